@@ -1,0 +1,129 @@
+"""Float64 arithmetic that gives the same bits on every device.
+
+Compilers fuse `a * b + c`, turn a division by a broadcast value into a product, reorder
+reductions, flush subnormals on some devices and bring their own `log`. Each function here
+closes one of those gaps.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+SMALLEST_NORMAL = 2.0**-1022
+MISSING_KEY = 2**63 - 1
+
+
+def _bits(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    return lax.bitcast_convert_type(x, jnp.int64)
+
+
+def _from_bits(bits: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return lax.bitcast_convert_type(bits, jnp.float64)
+
+
+def product(a: Array | float, b: Array) -> Array:
+    """`a * b`, safe to add to: clearing the last bit keeps the two operations from fusing."""
+    return _from_bits(_bits(a * b) & -2)
+
+
+def divide(a: Array, b: Array) -> Array:
+    """`a / b`, correctly rounded also where `b` is broadcast, and with 0 / 0 = 0."""
+    return a / jnp.where(a == 0, 1.0, b)
+
+
+def ordered_sum(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
+    """Sum over the last axis, pairwise in a fixed order."""
+    n = x.shape[-1]
+    if n == 1:
+        return x[..., 0]
+    half = n // 2
+    pairs = ordered_sum(x[..., :half] + x[..., half : 2 * half])
+    return pairs + x[..., -1] if n % 2 else pairs
+
+
+def exponent(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """floor(log2 |x|), and -1023 for zero."""
+    return ((_bits(x) >> 52) & 0x7FF) - 1023
+
+
+def power_of_two(power: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """2 ** power, limited to the range in which its reciprocal is normal too."""
+    return _from_bits((lax.clamp(jnp.int64(-1022), power, jnp.int64(1022)) + 1023) << 52)
+
+
+def bit_length(n: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+    return 32 - lax.clz(n.astype(jnp.int32))
+
+
+def fixed_point_power(peak: Float[Array, "*shape"], count: Int[Array, "..."]) -> Array:
+    """The power of two that lets `count` terms of size up to `peak` be summed in an int64."""
+    return 61 - bit_length(count) - exponent(peak)
+
+
+def segment_sum(
+    x: Float[Array, " n"], segment: Int[Array, " n"], n_segments: int
+) -> Float[Array, " segments"]:
+    """Sums that depend on neither the order of the terms nor on terms that are zero."""
+    peak = _from_bits(jax.ops.segment_max(_bits(jnp.abs(x)), segment, n_segments))
+    count = jax.ops.segment_sum((x != 0).astype(jnp.int32), segment, n_segments)
+    power = fixed_point_power(peak, count)
+    terms = (x * power_of_two(power)[segment]).astype(jnp.int64)
+    return jax.ops.segment_sum(terms, segment, n_segments) * power_of_two(-power)
+
+
+def atanh_tail(s: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """atanh(s) - s, to full precision for |s| < 0.18."""
+    square = s * s
+    series = jnp.full_like(s, 1 / 21)
+    for odd in range(19, 1, -2):
+        series = product(series, square) + 1 / odd
+    return product(product(series, square), s)
+
+
+def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Natural logarithm of a positive number. Zero gives a finite value, so 0 log 0 = 0."""
+    power = exponent(x * math.sqrt(2))
+    mantissa = x * power_of_two(-power)
+    s = (mantissa - 1) / (mantissa + 1)
+    return product(math.log(2), power.astype(jnp.float64)) + 2 * (s + atanh_tail(s))
+
+
+def widen(x: Array) -> Float[Array, "*shape"]:
+    """Convert to float64, keeping the float32 subnormals that XLA:CPU would flush."""
+    if x.dtype != jnp.float32:
+        return x.astype(jnp.float64)
+    bits = lax.bitcast_convert_type(x, jnp.int32)
+    size = bits & 0x7FFFFFFF
+    subnormal = jnp.where(bits < 0, -size, size).astype(jnp.float64) * 2.0**-149
+    return jnp.where(size < 0x800000, subnormal, x.astype(jnp.float64))
+
+
+def signed_key(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """An integer that orders as the float64 `x` does, subnormals included, with -0.0 as 0.0."""
+    bits = _bits(x)
+    return jnp.where(bits < 0, -(2**63) - bits, bits)
+
+
+def from_key(key: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return _from_bits(jnp.where(key < 0, -(2**63) - key, key))
+
+
+def order_key(x: Array) -> Int[Array, "*shape"]:
+    """`signed_key` of any number, with every NaN as `MISSING_KEY`, above all the rest."""
+    return jnp.where(jnp.isnan(x), MISSING_KEY, signed_key(widen(x)))
+
+
+def between(low: Array, high: Array, fraction: Array | float) -> Array:
+    """The point that far from `low` to `high`, or `low` if it rounds out of [low, high)."""
+
+    def part(share: Array | float, x: Array) -> Array:
+        # Only some devices flush subnormals, so flush everything near them on all.
+        term = share * jnp.where(jnp.abs(x) < 2.0**-900, 0.0, x)
+        return from_key(signed_key(term))
+
+    point = part(1 - fraction, low) + part(fraction, high)
+    key = order_key(point)
+    return jnp.where((signed_key(low) <= key) & (key < signed_key(high)), point, low)

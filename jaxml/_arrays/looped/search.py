@@ -1,0 +1,300 @@
+"""One node's best cut: each drawn feature is counted into bins if that is cheap, else sorted."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Int
+
+from jaxml._arrays.looped.candidates import (
+    Candidates,
+    Part,
+    Records,
+    keep_records,
+    new_candidates,
+    new_records,
+    score_candidates,
+)
+from jaxml._arrays.looped.cells import (
+    SortSpace,
+    Span,
+    make_cell,
+    new_sort_space,
+    position_of,
+    rank_of,
+    sort_cells,
+)
+from jaxml._arrays.native import add, read, repeat, when, write
+from jaxml._arrays.runs import Cut, Node, Ranks, Search, left_levels, level_bit
+
+_BIN_WORDS = 2**16
+_BINS_PER_ROW = 4
+
+
+class Tallied(NamedTuple):
+    """A node's rows: row `index[i]` adds `amounts[i, 1:]` to the totals of group `amounts[i, 0]`."""
+
+    index: Int[Array, " rows"]
+    amounts: Int[Array, "rows width+1"]
+    whole: Part
+
+    def add_to(self, totals: Array, position: Array, *index: Array) -> Array:
+        row = read(self.amounts, position)
+        return add(totals, row[1:], *index, row[0])
+
+
+class Bins(NamedTuple):
+    """Totals by rank, all zero between features."""
+
+    totals: Int[Array, "bins groups width"]
+    sizes: Int[Array, " bins"]
+    filled: Int[Array, " bins"]
+    level_keys: Int[Array, " levels"]
+    level_order: Int[Array, "draws levels"]
+    """For each draw, its levels in the order scanned; the last entry is their number."""
+
+
+class Scratch(NamedTuple):
+    space: SortSpace
+    bins: Bins
+    cuts: Candidates
+    records: Records
+
+
+def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Scratch:
+    n_ranks, n_levels = table.values.shape[1] + 1, table.max_levels + 1
+    n_bins = max(min(n_ranks, _BIN_WORDS // (shape[0] * shape[1])), n_levels)
+    bins = Bins(
+        totals=jnp.zeros((n_bins, *shape), jnp.int64),
+        sizes=jnp.zeros(n_bins, jnp.int32),
+        filled=jnp.zeros(n_bins, jnp.int32),
+        level_keys=jnp.zeros(n_levels, jnp.int64),
+        level_order=jnp.zeros((max_drawn, n_levels + 1), jnp.int32),
+    )
+    cuts = new_candidates(min(n_ranks, n_rows), shape, 1 + table.may_miss)
+    return Scratch(new_sort_space(n_rows), bins, cuts, new_records())
+
+
+def find_cut(
+    search: Search, node: Node, rows: Tallied, wanted: Bool[Array, ""], scratch: Scratch
+) -> tuple[Cut, Scratch]:
+    def more(state: tuple[Array, Array, Scratch]) -> Array:
+        draw, varied, _ = state
+        return wanted & (draw < jnp.where(varied, search.n_drawn, search.n_pool))
+
+    def next_feature(state: tuple[Array, Array, Scratch]) -> tuple[Array, Array, Scratch]:
+        draw, varied, scratch = state
+        varies, scratch = _Feature(search, node, rows, draw).search(scratch)
+        return draw + 1, varied | varies, scratch
+
+    records = scratch.records._replace(top=jnp.float64(-jnp.inf), n=jnp.int32(0))
+    state = jnp.int32(0), jnp.bool_(False), scratch._replace(records=records)
+    scratch = lax.while_loop(more, next_feature, state)[2]
+    return _winner(search.table, rows.whole.size, scratch), scratch
+
+
+def _winner(table: Ranks, size: Array, scratch: Scratch) -> Cut:
+    draw, feature, place, below, above, n_left, n_missing, side = scratch.records.winner()
+    n_left += side * n_missing
+    missing_left = jnp.where(n_missing > 0, side > 0, 2 * n_left > size)
+    levels = jnp.zeros(table.level_words, jnp.uint32)
+    cut = Cut(scratch.records.n > 0, feature, below, above, n_left, missing_left, levels)
+    if not table.max_levels:
+        return cut
+
+    order = scratch.bins.level_order
+    missing, categorical = read(table.n_values, feature), read(table.categorical, feature)
+    n_present = jnp.where(cut.found & categorical, read(order, draw, table.max_levels + 1), 0)
+
+    def find_missing(i: Array, left: Array) -> Array:
+        return jnp.where(read(order, draw, i) == missing, i <= place, left)
+
+    def mark(i: Array, against: Array) -> Array:
+        level = read(order, draw, i)
+        return add(against, level_bit(level) * ((i <= place) != missing_left), level >> 5)
+
+    missing_left = repeat(n_present, find_missing, missing_left)
+    levels = left_levels(repeat(n_present, mark, levels), missing_left & categorical)
+    return cut._replace(missing_left=missing_left, levels=levels)
+
+
+class _Feature:
+    """The search of one drawn feature in one node.
+
+    In a sparse column the rows of rank 0 are left out of the cells. They lie left of every
+    cut, and their totals follow by subtraction.
+    """
+
+    def __init__(self, search: Search, node: Node, rows: Tallied, draw: Array) -> None:
+        self.plan, self.node, self.rows, self.draw = search, node, rows, draw
+        self.feature = search.feature(node, draw)
+        self.missing_rank = read(search.table.n_values, self.feature)
+        self.categorical = read(search.table.categorical, self.feature) & (search.table.max_levels > 0)
+
+    def search(self, scratch: Scratch) -> tuple[Bool[Array, ""], Scratch]:
+        """Record the feature's good cuts, and say whether it varies in the node."""
+        cells, span = self._gather(scratch.space.cells)
+        varies = (span.size > 0) & ((span.low < span.high) | (span.size < self.rows.whole.size))
+        scratch = scratch._replace(space=scratch.space._replace(cells=cells))
+        return varies, when(varies, lambda s: self._search_cells(s, span), scratch)
+
+    def _gather(self, cells: Array) -> tuple[Array, Span]:
+        table = self.plan.table
+        sparse = read(table.sparse, self.feature) & ~self.categorical & (self.plan.only_cut is None)
+        skipped = sparse.astype(jnp.uint32)
+
+        def gather(i: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, ...]:
+            cells, n, low, high = state
+            rank = table.rank(self.feature, read(self.rows.index, i))
+            # A skipped rank wraps round to the largest unsigned number, and so is never `low`.
+            low = jnp.minimum(low, rank.astype(jnp.uint32) - skipped)
+            n_next = n + (rank.astype(jnp.uint32) >= skipped)
+            return write(cells, make_cell(rank, i), n), n_next, low, jnp.maximum(high, rank)
+
+        state = cells, jnp.int32(0), jnp.uint32(2**31 - 2), jnp.int32(0)
+        cells, n, low, high = repeat(self.rows.whole.size, gather, state)  # type: ignore[arg-type]
+        return cells, Span(n, (low + skipped).astype(jnp.int32), high)
+
+    def _search_cells(self, scratch: Scratch, span: Span) -> Scratch:
+        space, bins, cuts, records = scratch
+        if self.plan.only_cut is not None:
+            cells, span = self._coarsen(space.cells, span)
+            space = space._replace(cells=cells)
+        zeros, missing = self._zeros(space.cells, span), self._missing(space.cells, span)
+        limit = jnp.minimum(_BINS_PER_ROW * span.size, len(bins.sizes))
+        countable = self.categorical | (span.high - span.low < limit)
+
+        def count(state: tuple[Bins, Candidates, Array]) -> tuple[Bins, Candidates, Array]:
+            bins, n_filled = self._count(space.cells, span, state[0])
+            if self.plan.table.max_levels:
+                bins = when(self.categorical, lambda b: self._order_levels(b, span, n_filled), bins)
+            return *self._scan_bins(bins, n_filled, span, zeros, state[1]), n_filled
+
+        def sort(state: tuple[SortSpace, Candidates, Array]) -> tuple[SortSpace, Candidates, Array]:
+            space = sort_cells(state[0], span)
+            return space, *self._scan_cells(space.sorted, span, zeros, state[1])
+
+        # Each scan lists the cut below every distinct rank; the first may have no rows on its left.
+        bins, cuts, n = when(countable, count, (bins, cuts, jnp.int32(0)))
+        space, cuts, n = when(~countable, sort, (space, cuts, n))
+        cuts, top = score_candidates(lambda *left: self.plan.score(self.node, *left), cuts, n, missing)
+
+        def describe(i: Array, side: Array) -> Array:
+            n_left, above = read(cuts.places, i)
+            below = jnp.where(i > 0, read(cuts.places, i - 1, 1), 0)
+            return jnp.stack([self.draw, self.feature, i - 1, below, above, n_left, missing.size, side])
+
+        return Scratch(space, bins, cuts, keep_records(records, cuts, top, describe))
+
+    def _coarsen(self, cells: Array, span: Span) -> tuple[Array, Span]:
+        """Merge the ranks on each side of the only cut allowed."""
+        assert self.plan.only_cut is not None
+        missing, (size, low, high) = self.missing_rank, span
+
+        def highest_known(i: Array, top: Array) -> Array:
+            rank = rank_of(read(cells, i))
+            return jnp.where(rank == missing, top, jnp.maximum(top, rank))
+
+        def merge(i: Array, cells: Array) -> Array:
+            rank = rank_of(read(cells, i))
+            return write(cells, make_cell(jnp.where(rank == missing, rank, cut + (rank > cut)), i), i)
+
+        holes = high == missing
+        top = repeat(jnp.where(holes, size, 0), highest_known, jnp.where(holes, low, high))
+        cut = self.plan.only_cut(self.node, self.feature, low, top)
+        merged = repeat(jnp.where(self.categorical, 0, size), merge, cells)
+        high = jnp.where(self.categorical | holes, high, cut + 1)
+        return merged, Span(size, jnp.where(self.categorical, low, cut), high)
+
+    def _zeros(self, cells: Array, span: Span) -> Part:
+        """The rows left out."""
+        whole = self.rows.whole
+        some = span.size < whole.size
+
+        def tally(i: Array, totals: Array) -> Array:
+            return self.rows.add_to(totals, position_of(read(cells, i)))
+
+        listed = repeat(jnp.where(some, span.size, 0), tally, jnp.zeros_like(whole.totals))
+        return Part(jnp.where(some, whole.totals - listed, 0), whole.size - span.size)
+
+    def _missing(self, cells: Array, span: Span) -> Part:
+        def tally(i: Array, part: Part) -> Part:
+            cell = read(cells, i)
+            row, hole = read(self.rows.amounts, position_of(cell)), rank_of(cell) == self.missing_rank
+            return Part(add(part.totals, row[1:] * hole, row[0]), part.size + hole)
+
+        none = Part(jnp.zeros_like(self.rows.whole.totals), jnp.int32(0))
+        if not self.plan.table.may_miss:
+            return none
+        holes = (span.high == self.missing_rank) & ~self.categorical
+        return repeat(jnp.where(holes, span.size, 0), tally, none)
+
+    def _count(self, cells: Array, span: Span, bins: Bins) -> tuple[Bins, Array]:
+        """Fill the bins, and list those that are not empty."""
+
+        def tally(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            cell = read(cells, i)
+            index = rank_of(cell) - span.low
+            return self.rows.add_to(state[0], position_of(cell), index), add(state[1], 1, index)
+
+        def note(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            filled, n = state
+            return write(filled, index, n), n + (read(sizes, index) > 0)
+
+        totals, sizes = repeat(span.size, tally, (bins.totals, bins.sizes))
+        filled, n_filled = repeat(span.high - span.low + 1, note, (bins.filled, jnp.int32(0)))
+        return bins._replace(totals=totals, sizes=sizes, filled=filled), n_filled
+
+    def _order_levels(self, bins: Bins, span: Span, n: Array) -> Bins:
+        """List the filled bins by their keys, and keep that order in case this feature wins."""
+
+        def key(i: Array, keys: Array) -> Array:
+            index = read(bins.filled, i)
+            key = self.plan.level_key(self.node, self.feature, span.low + index, read(bins.totals, index))
+            return write(keys, key.astype(jnp.int64) << 31 | index, i)
+
+        def place(i: Array, filled: Array) -> Array:
+            own = read(keys, i)
+            smaller = repeat(n, lambda j, count: count + (read(keys, j) < own), jnp.int32(0))
+            return write(filled, own & (2**31 - 1), smaller)
+
+        def keep(i: Array, order: Array) -> Array:
+            return write(order, span.low + read(filled, i), self.draw, i)
+
+        keys = repeat(n, key, bins.level_keys)
+        filled = repeat(n, place, bins.filled)
+        order = write(repeat(n, keep, bins.level_order), n, self.draw, len(keys))
+        return bins._replace(filled=filled, level_keys=keys, level_order=order)
+
+    def _scan_bins(
+        self, bins: Bins, n_filled: Array, span: Span, zeros: Part, cuts: Candidates
+    ) -> tuple[Bins, Candidates]:
+        def scan(i: Array, state: tuple[Part, Candidates]) -> tuple[Part, Candidates]:
+            left, cuts = state
+            index = read(bins.filled, i)
+            own = Part(read(bins.totals, index), read(bins.sizes, index))
+            after = Part(left.totals + own.totals, left.size + own.size)
+            return after, cuts.put(i, Part(after.totals - own.totals, left.size), span.low + index)
+
+        def clear(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            index = read(bins.filled, i)
+            return write(state[0], jnp.zeros_like(zeros.totals), index), write(state[1], 0, index)
+
+        left, cuts = repeat(n_filled, scan, (zeros, cuts))
+        # Using the scan's result orders the clearing after it, which spares a copy of the bins.
+        totals, sizes = repeat(jnp.minimum(n_filled, left.size), clear, (bins.totals, bins.sizes))
+        return bins._replace(totals=totals, sizes=sizes), cuts
+
+    def _scan_cells(
+        self, cells: Array, span: Span, zeros: Part, cuts: Candidates
+    ) -> tuple[Candidates, Array]:
+        def scan(i: Array, state: tuple[Array, Candidates, Array]) -> tuple[Array, Candidates, Array]:
+            # Slot `n` is written for each cell, and kept if the next one has another rank.
+            totals, cuts, n = state
+            cell, above = read(cells, i), rank_of(read(cells, i + 1))
+            totals = self.rows.add_to(totals, position_of(cell))
+            cuts = cuts.put(n, Part(totals, zeros.size + i + 1), above)
+            return totals, cuts, n + (above != rank_of(cell))
+
+        state = zeros.totals, cuts.put(jnp.int32(0), zeros, span.low), jnp.int32(1)
+        return repeat(span.size - 1, scan, state)[1:]

@@ -1,0 +1,17 @@
+"""What makes a split good: the `Criterion` interface and the built-in criteria."""
+
+from jaxml.criteria._classification import Entropy, Gini, from_impurity, gini
+from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
+from jaxml.criteria._regression import Poisson, SquaredError
+
+__all__ = [
+    "ClassCriterion",
+    "Criterion",
+    "Entropy",
+    "Gini",
+    "Poisson",
+    "SquaredError",
+    "Summary",
+    "from_impurity",
+    "gini",
+]

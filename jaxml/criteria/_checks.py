@@ -1,0 +1,80 @@
+"""Trying a criterion's methods before they are buried in the grower."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxml._arrays.native import can_be_native
+from jaxml._arrays.scope import x64
+from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
+
+
+class Layout(NamedTuple):
+    """The sizes that a criterion works with."""
+
+    n_statistics: int
+    n_values: int
+    one_hot: bool
+    """Whether a row adds only its weight to its class, at a cost that ignores the others."""
+    native: bool
+    """Whether the methods can run inside the CPU's native loops."""
+
+    @property
+    def totals(self) -> tuple[int, int]:
+        """(groups, width) of a node's integer totals."""
+        return (self.n_statistics, 1) if self.one_hot else (1, 1 + self.n_statistics)
+
+
+def require_criterion(criterion: object) -> None:
+    if not isinstance(criterion, Criterion):
+        raise ValueError(
+            "criterion must be an instance of jaxml.criteria.Criterion, such as Gini(n_classes) "
+            f"or SquaredError(), not {criterion!r}."
+        )
+    try:
+        hash(criterion)
+    except TypeError as error:
+        raise ValueError(
+            f"criterion {type(criterion).__name__} must be hashable: make it a frozen dataclass "
+            "and keep its settings in numbers or tuples."
+        ) from error
+
+
+@functools.lru_cache(maxsize=256)
+@x64
+def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
+    """Trace every method, raising an error that names the one at fault."""
+    jaxprs = []
+
+    def shape_of(method: Callable[..., Any], name: str, ndim: int, *args: Any) -> tuple[int, ...]:
+        owner = f"{type(criterion).__name__.lstrip('_')}.{name}"
+        try:
+            traced, result = jax.make_jaxpr(lambda *a: method(*a), return_shape=True)(*args)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            raise ValueError(
+                f"The criterion's method {owner} failed under JAX tracing ({cause}). Write it with "
+                "jax.numpy, and jnp.where in place of `if`."
+            ) from error
+        shape = getattr(result, "shape", None)
+        if shape is None or len(shape) != ndim or 0 in shape:
+            got = f"shape {shape}" if shape is not None else f"a {type(result).__name__}"
+            wanted = "a vector" if ndim else "a scalar"
+            raise ValueError(f"The criterion's method {owner} must return {wanted}, not {got}.")
+        jaxprs.append(traced.jaxpr)
+        return shape
+
+    classes = isinstance(criterion, ClassCriterion)
+    y = jax.ShapeDtypeStruct(target_shape, jnp.int32 if classes else jnp.float64)
+    (n_statistics,) = shape_of(criterion.statistics, "statistics", 1, y, y, y)
+    weight, sums = (jax.ShapeDtypeStruct(shape, jnp.float64) for shape in [(), (n_statistics,)])
+    node = Summary(weight, sums, y, y)  # type: ignore[arg-type]
+    shape_of(criterion.impurity, "impurity", 0, node)
+    (n_values,) = shape_of(criterion.value, "value", 1, node)
+    shape_of(criterion.score, "score", 0, node, node)
+    shape_of(criterion.order, "order", 0, node, node)
+    one_hot = type(criterion).statistics is ClassCriterion.statistics
+    return Layout(n_statistics, n_values, one_hot, all(map(can_be_native, jaxprs)))

@@ -1,0 +1,124 @@
+"""The one tree grower: open nodes are described and split until none is left."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int, UInt
+
+from jaxml._arrays import looped, tiled
+from jaxml._arrays.exact import SMALLEST_NORMAL
+from jaxml._arrays.forms import in_form
+from jaxml._arrays.hashing import derive
+from jaxml._arrays.native import native
+from jaxml._arrays.runs import Open, Ranks, Rows, Stage
+from jaxml._arrays.segments import take
+from jaxml.criteria._checks import Layout, layout_of
+from jaxml.tree._settings import Rules, Style
+from jaxml.tree._splitting import Splitter, Stream, columns_of
+from jaxml.tree._summary import describe, summarise
+from jaxml.tree._table import Tree, blank_tree, map_nodes, number_children, zero_unless
+
+
+class Grown(NamedTuple):
+    """A tree whose nodes lie in the order in which they were made."""
+
+    tree: Tree
+    order: Int[Array, " nodes"]
+    """The slots in breadth-first order."""
+
+
+class _State(NamedTuple):
+    tree: Tree
+    root_weight: Float[Array, ""]
+    work: Any
+
+
+def blank_for(table: Ranks, y: Array, style: Style, zeros: Any = jnp.zeros) -> Tree:
+    """A table with room for any tree on these rows."""
+    n_values = layout_of(style.criterion, y.shape[1:]).n_values
+    return blank_tree(2 * len(y) - 1, n_values, table.level_words, zeros)
+
+
+def grow(
+    table: Ranks,
+    y: Array,
+    weight: Float[Array, " rows"],
+    seed: UInt[Array, ""],
+    rules: Rules,
+    style: Style,
+    into: Tree,
+    axis_name: str | None = None,
+) -> Grown:
+    """Grow a tree on the rows of positive weight, overwriting the first slots of `into`."""
+    weight = jnp.where(weight >= SMALLEST_NORMAL, weight, 0.0)
+    rows = Rows(jnp.arange(len(y), dtype=jnp.int32), y, weight)
+    zero, size = jnp.int32(0), (weight > 0).sum(dtype=jnp.int32)
+    root = Open(zero, zero, size, zero, derive(seed, Stream.ROOT))
+    tree, columns = into.replace(n_nodes=jnp.int32(1)), columns_of(seed, rules)
+    layout = layout_of(style.criterion, y.shape[1:])
+
+    def run(stages: list[Stage], state: _State, *plan: Any) -> _State:
+        for stage in stages:
+            step = partial(_step, stage, Splitter(*plan, style), layout)  # type: ignore[call-arg]
+            state = lax.while_loop(lambda s, go=stage.needed: go(s.work), step, state)  # type: ignore[misc]
+        return state
+
+    def natively(state: tuple[_State, Array], *plan: Any) -> tuple[_State, Array]:
+        grown = run([looped.STAGE], state[0]._replace(work=looped.begin(state[0].work)), *plan)
+        return grown, looped.breadth_first(state[1], grown.tree.left, grown.tree.n_nodes)
+
+    def in_loops() -> Grown:
+        work = looped.new_work(rows, root, table, layout.totals, style.max_drawn)
+        state = _State(tree, jnp.float64(0), work), jnp.zeros(len(tree.left) + 2, jnp.int32)
+        grown, order = native(natively)(state, table, columns, rules)
+        return Grown(grown.tree, order[:-2])
+
+    def in_tiles() -> Grown:
+        work, stages = tiled.begin(rows, root, table, style.max_drawn, axis_name)
+        grown = run(stages, _State(tree, jnp.float64(0), work), table, columns, rules)
+        return Grown(grown.tree, jnp.arange(len(tree.left), dtype=jnp.int32))
+
+    return in_form(style.form if layout.native else "tiled", in_loops, in_tiles)
+
+
+def arrange(grown: Grown) -> Tree:
+    """Put the nodes in breadth-first order, and clear the unused slots."""
+    used = jnp.arange(len(grown.order)) < grown.tree.n_nodes
+    tree = map_nodes(lambda array: zero_unless(used, take(array, grown.order)), grown.tree)
+    return tree.replace(left=number_children(tree.left > 0))
+
+
+def _step(stage: Stage, splitter: Splitter, layout: Layout, state: _State) -> _State:
+    """Describe the nodes of one step, split those that may be, and open their children."""
+    tree, style = state.tree, splitter.style
+    runs = stage.runs(state.work)
+    node = runs.open
+    sums = summarise(runs, node.size, style.criterion, layout)
+    described = describe(runs, sums, style.criterion, style.first_seen)
+    root_weight = jnp.where(node.slot.ravel()[0] == 0, described.weight.ravel()[0], state.root_weight)
+
+    subject, wanted = runs.each(partial(splitter.admit, root_weight))(node, sums, described)
+    cut = runs.best_cut(splitter.search(), subject, wanted & runs.taken)
+    runs.partition(splitter.goes_left, cut)
+
+    left = tree.n_nodes + 2 * runs.count_before(cut.found)
+    split = {
+        "feature": cut.feature,
+        "threshold": runs.each(splitter.threshold)(node, cut),
+        "left": left,
+        "missing_left": cut.missing_left,
+        "levels": cut.levels,
+    }
+    fields = {name: zero_unless(cut.found, values) for name, values in split.items()}
+    fields |= described._asdict() | {"n_rows": node.size, "depth": node.depth}
+    stored = {k: runs.store(getattr(tree, k), node.slot, v, runs.taken) for k, v in fields.items()}
+    tree = tree.replace(**stored, n_nodes=tree.n_nodes + 2 * cut.found.sum(dtype=jnp.int32))
+
+    def child(side: int, start: Array, size: Array) -> Open:
+        return Open(left + side, start, size, node.depth + 1, derive(node.seed, Stream.CHILD + side))
+
+    children = child(0, node.start, cut.n_left), child(1, node.start + cut.n_left, node.size - cut.n_left)
+    return _State(tree, root_weight, runs.advance(*children, cut.found))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import jax
+import numpy as np
 from jax import lax
 
 R = TypeVar("R")
@@ -12,17 +13,33 @@ Form = Literal["looped", "tiled", "either"]
 """`either` traces both forms and leaves the choice to the compiler's platform."""
 
 
+FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "looped"}
+
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # Loops inside a native call need no call of their own, and those take a third of the time.
+    "looped": {"xla_disable_hlo_passes": "small-while-loop-hoisting"},
+    "tiled": {},
+}
+"""For a program of one form that is not nested in another."""
+
+
 def form_for(device: jax.Device) -> Form:
-    return "looped" if device.platform == "cpu" else "tiled"
+    return FORM_BY_PLATFORM.get(device.platform, "tiled")
+
+
+def is_traced(*arrays: Any) -> bool:
+    return any(isinstance(array, jax.core.Tracer) for array in jax.tree.leaves(arrays))
 
 
 def form_of(*arrays: Any) -> Form:
     """The form for a computation on these arrays. Only a traced one needs both."""
-    for array in jax.tree.leaves(arrays):
-        if isinstance(array, jax.core.Tracer):
-            return "either"
+    if is_traced(arrays):
+        return "either"
     devices = [d for a in jax.tree.leaves(arrays) if isinstance(a, jax.Array) for d in a.devices()]
-    forms = {form_for(device) for device in devices}
+    # An array made inside a caller's `jit` is traced, even if `arrays` were made outside it.
+    if is_traced(probe := jax.device_put(np.int32(0))):
+        return "either"
+    forms = {form_for(device) for device in [*devices, *probe.devices()]}
     return forms.pop() if len(forms) == 1 else "either"
 
 

@@ -45,3 +45,13 @@ def permute(seed: UInt[Array, ""], index: Int[Array, "*shape"], n: Array) -> Int
         return jnp.where((coin >> 63 == 1) | (turn == 0), partner, x)
 
     return jax.lax.fori_loop(0, 8, shuffle, index.astype(jnp.int32), unroll=True)
+
+
+def as_key(key: Array) -> Array:
+    """A typed key, from a typed or a raw one."""
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    if dtype == jnp.uint32 and shape == (2,):
+        return jax.random.wrap_key_data(key, impl="threefry2x32")
+    if dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key) or shape != ():
+        raise ValueError(f"key must be a single JAX random key, such as jax.random.key(0), not {key!r}.")
+    return key

@@ -10,6 +10,8 @@ Otherwise XLA copies the whole array on every step. A test inspects the programs
 """
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -22,6 +24,8 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from jaxml._arrays.scope import x64
 
 S = TypeVar("S")
+
+_isolating = ContextVar("isolating", default=False)
 
 # What the native emitter is known to handle. It cannot sort, scatter or call a library.
 _NATIVE_PRIMITIVES = frozenset(
@@ -55,8 +59,8 @@ def _refill(like: S, filled: Iterable[Array]) -> S:
 def native(function: Callable[..., S]) -> Callable[..., S]:
     """Compile `function(state, *args) -> state` as one native call.
 
-    Every traced value that it uses must be among its arguments. Under `vmap` the batch runs
-    one by one.
+    Every traced value that it uses must be among its arguments, and every large array that it
+    fills must come in with the state. Under `vmap` the batch runs one by one.
     """
 
     @jax.custom_batching.custom_vmap
@@ -68,7 +72,11 @@ def native(function: Callable[..., S]) -> Callable[..., S]:
             # reads them all. For the same reason empty arrays stay out of the call.
             firsts = (lax.slice(a, (0,) * a.ndim, (1,) * a.ndim).reshape(()) for a in _filled(rest))
             always = sum((first != 0).astype(jnp.int32) for first in firsts) >= 0
-            return _filled(when(jnp.asarray(always), lambda s: function(s, *rest), state))
+            token = _isolating.set(jax.__version_info__ >= (0, 12, 2))
+            try:
+                return _filled(when(jnp.asarray(always), lambda s: function(s, *rest), state))
+            finally:
+                _isolating.reset(token)
 
         # Marking a result marks the call that made it.
         results = jax.jit(unpack)(*_filled(args))
@@ -93,44 +101,61 @@ def _corner(array: Array, index: tuple[Array | int, ...]) -> list[Any]:
     return start + [np.uint32(0)] * (array.ndim - len(index))
 
 
-import os
-_T=int(os.environ.get("T",16384))
-def _apart(function: Callable[..., S], *args: Any) -> S:
-    """Call `function` so that XLA 0.12 sees no kernel beside it that it could run in parallel."""
-    return set_xla_metadata(jax.jit(function)(*args), inlineable="false")
+def _read_block(sizes: tuple[int, ...], array: Array, *index: Array | int) -> Array:
+    shape = sizes + array.shape[len(sizes) :]
+    return lax.dynamic_slice(array, _corner(array, index), shape, allow_negative_indices=False)
 
 
-def _big(array: Array) -> bool:
-    return _native.on and array.size * array.dtype.itemsize > _T
+def _write_block(array: Array, block: Array, *index: Array | int) -> Array:
+    corner = _corner(array, index)
+    return lax.dynamic_update_slice(array, block, corner, allow_negative_indices=False)
 
-class _native: on=True
 
 def _read(array: Array, *index: Array | int) -> Array:
-    sizes = (1,) * len(index) + array.shape[len(index) :]
-    block = lax.dynamic_slice(array, _corner(array, index), sizes, allow_negative_indices=False)
-    return lax.reshape(block, array.shape[len(index) :])
+    return lax.reshape(_read_block((1,) * len(index), array, *index), array.shape[len(index) :])
 
 
 def _write(array: Array, value: Array | int, *index: Array | int) -> Array:
     shape = (1,) * len(index) + array.shape[len(index) :]
-    block = lax.reshape(lax.convert_element_type(value, array.dtype), shape)
-    corner = _corner(array, index)
-    return lax.dynamic_update_slice(array, block, corner, allow_negative_indices=False)
+    return _write_block(array, lax.reshape(lax.convert_element_type(value, array.dtype), shape), *index)
 
 
 def _add(array: Array, value: Array | int, *index: Array | int) -> Array:
     return _write(array, _read(array, *index) + value, *index)
 
-def _read_block(size, array, start):
-    return lax.dynamic_slice(array, _corner(array, (start,)), (size, *array.shape[1:]), allow_negative_indices=False)
-def _write_block(array, block, start):
-    return lax.dynamic_update_slice(array, block, _corner(array, (start,)), allow_negative_indices=False)
-from functools import partial
-def read_block(array,start,size): return _apart(partial(_read_block,size),array,start) if _big(array) else _read_block(size,array,start)
-def write_block(array,*a): return _apart(_write_block,array,*a) if _big(array) else _write_block(array,*a)
-def read(array,*a): return _apart(_read,array,*a) if _big(array) else _read(array,*a)
-def write(array,*a): return _apart(_write,array,*a) if _big(array) else _write(array,*a)
-def add(array,*a): return _apart(_add,array,*a) if _big(array) else _add(array,*a)
+
+def _access(function: Callable[..., Array], array: Array, *args: Array | int) -> Array:
+    """Give an access to a large array a call of its own, where XLA needs that to stay native.
+
+    From JAX 0.12.2 a call is interpreted after all if a loop body holds two kernels that could
+    run in parallel and have 256 KiB of operands each, however little of them they touch.
+    """
+    if _isolating.get() and array.size * array.dtype.itemsize > 2**15:
+        return set_xla_metadata(jax.jit(function)(array, *args), inlineable="false")
+    return function(array, *args)
+
+
+def read(array: Array, *index: Array | int) -> Array:
+    """`array[index]`, clamped to the last element."""
+    return _access(_read, array, *index)
+
+
+def write(array: Array, value: Array | int, *index: Array | int) -> Array:
+    """`array.at[index].set(value)`, clamped to the last element."""
+    return _access(_write, array, value, *index)
+
+
+def add(array: Array, value: Array | int, *index: Array | int) -> Array:
+    return _access(_add, array, value, *index)
+
+
+def read_block(array: Array, start: Array | int, size: int) -> Array:
+    return _access(partial(_read_block, (size,)), array, start)
+
+
+def write_block(array: Array, block: Array, start: Array) -> Array:
+    return _access(_write_block, array, block, start)
+
 
 def repeat(n: Array, body: Callable[[Array, S], S], state: S) -> S:
     """`for i in range(n): state = body(i, state)`."""

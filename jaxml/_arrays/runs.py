@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, UInt
 
@@ -45,21 +46,31 @@ class Ranks:
     The rank of a categorical value is its level. Rows and columns may be padded.
     """
 
-    ranks: UInt[Array, "rows features"]
+    ranks: UInt[Array, " 2*rows*features"]
+    """Row by row, then again column by column."""
     values: Float[Array, "features values"]
     n_values: Int[Array, " features"]
     categorical: Bool[Array, " features"]
     sparse: Bool[Array, " features"]
     """Whether most rows have rank 0. A hint for speed: it never changes a result."""
+    n_rows: int = field(metadata={"static": True})
     max_levels: int = field(metadata={"static": True})
     may_miss: bool = field(metadata={"static": True})
+
+    @property
+    def max_rank(self) -> int:
+        return max(self.values.shape[1], self.max_levels)
 
     @property
     def level_words(self) -> int:
         return -(-self.max_levels // 32)
 
-    def rank(self, feature: Int[Array, ""], row: Int[Array, ""]) -> Int[Array, ""]:
-        return read(self.ranks, row, feature).astype(jnp.int32)
+    def rank(self, feature: Array, row: Array, node_size: Array) -> Int[Array, ""]:
+        """Read the layout that suits the node: a large one uses most of a column's cache lines."""
+        n, d = np.uint32(self.n_rows), np.uint32(len(self.n_values))
+        feature, by_column = feature.astype(jnp.uint32), node_size > self.n_rows // 64
+        start, stride = jnp.where(by_column, (d + feature) * n, feature), jnp.where(by_column, 1, d)
+        return read(self.ranks, start + row.astype(jnp.uint32) * stride).astype(jnp.int32)
 
 
 class Search(NamedTuple):
@@ -98,6 +109,9 @@ class Cut(NamedTuple):
     levels: UInt[Array, "*nodes words"]
     """The levels that go left, as bits. Levels absent from the node follow missing values."""
 
+
+MAX_CELLS = 2**31
+"""Both copies of the ranks are addressed with 32 bits."""
 
 TIE = 2.0**-48
 
@@ -139,8 +153,8 @@ class Runs(Groups, Protocol):
 
     def best_cut(self, search: Search, node: Node, wanted: Bool[Array, "*nodes"]) -> Cut: ...
 
-    def partition(self, goes_left: Callable[[Cut, Rows], Array], cut: Cut) -> None:
-        """Move the rows that go left to the front of each run that has a cut."""
+    def partition(self, goes_left: Callable[[Cut, Rows, Array], Array], cut: Cut) -> None:
+        """Move to the front of each run with a cut the rows that `goes_left(cut, row, size)`."""
 
     def count_before(self, flag: Bool[Array, "*nodes"]) -> Int[Array, "*nodes"]:
         """How many earlier nodes of this step are flagged."""

@@ -63,7 +63,7 @@ def begin(
         return flag if axis_name is None else lax.pmax(flag.astype(jnp.int32), axis_name) > 0
 
     def stage(size: int, until: int) -> Stage:
-        key_bits = size.bit_length() + table.values.shape[1].bit_length()
+        key_bits = size.bit_length() + table.max_rank.bit_length()
         slots = min(max(size // 8, 1), 2 ** (63 - key_bits))
 
         def needed(work: Work) -> Array:
@@ -111,7 +111,8 @@ class Tile(Segments):
         return jnp.where(own[:, :, None], amounts[:, None, :], 0)
 
     def _ranks(self, table: Ranks, feature: Int[Array, " nodes"]) -> Int[Array, " cells"]:
-        return jax.vmap(table.rank)(take(feature, self.segment), self.rows.index)
+        feature, size = take((feature, self.open.size), self.segment)
+        return jax.vmap(table.rank)(feature, self.rows.index, size)
 
     def _features(self, search: Search, node: Node, wanted: Array) -> Int[Array, "draws nodes"]:
         """The drawn features, the first replaced by a later draw where all are constant."""
@@ -145,7 +146,7 @@ class Tile(Segments):
 
     def _sort(self, table: Ranks, rank: Int[Array, " cells"]) -> tuple[Array, Array]:
         """Each node's cells in order of rank, and those ranks, from one unsigned key."""
-        cell_bits, rank_bits = len(rank).bit_length(), table.values.shape[1].bit_length()
+        cell_bits, rank_bits = len(rank).bit_length(), table.max_rank.bit_length()
         segment, wide_rank, cell = (a.astype(jnp.uint64) for a in (self.segment, rank, self.cell))
         key = lax.sort((segment << rank_bits | wide_rank) << cell_bits | cell, is_stable=True)
         order, sorted_rank = key & (2**cell_bits - 1), (key >> cell_bits) & (2**rank_bits - 1)
@@ -248,9 +249,9 @@ class Tile(Segments):
         levels = left_levels(levels, missing_left & categorical)
         return cut._replace(missing_left=missing_left, levels=levels)
 
-    def partition(self, goes_left: Callable[[Cut, Rows], Array], cut: Cut) -> None:
-        own, first = take((cut, self.first), self.segment)
-        left = jax.vmap(goes_left)(own, self.rows)
+    def partition(self, goes_left: Callable[[Cut, Rows, Array], Array], cut: Cut) -> None:
+        own, first, size = take((cut, self.first, self.open.size), self.segment)
+        left = jax.vmap(goes_left)(own, self.rows, size)
         n_left, local = self._running(left.astype(jnp.int32)), self.cell - first
         place = self.position - local + jnp.where(left, n_left - 1, own.n_left + local - n_left)
         moved = partial(self.store, index=place, where=self.live & own.found)

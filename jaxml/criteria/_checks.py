@@ -6,10 +6,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
 
+from jaxml._arrays.forms import is_traced
 from jaxml._arrays.native import can_be_native
 from jaxml._arrays.scope import x64
+from jaxml.criteria._classification import Entropy, Gini
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
+from jaxml.criteria._regression import Poisson, SquaredError
 
 
 class Layout(NamedTuple):
@@ -28,7 +33,56 @@ class Layout(NamedTuple):
         return (self.n_statistics, 1) if self.one_hot else (1, 1 + self.n_statistics)
 
 
-def require_criterion(criterion: object) -> None:
+def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
+    """Raise a ValueError if the criterion is faulty or does not suit these targets."""
+    _require_criterion(criterion)
+    layout_of(criterion, y.shape[1:])
+    if is_traced(y, weight):
+        return
+    y = np.asarray(y)[np.asarray(weight) > 0]
+    if isinstance(criterion, Poisson) and (y.min() < 0 or y.max() <= 0):
+        raise ValueError("The Poisson criterion needs y with no negative value and a positive sum.")
+    if type(criterion) not in (Gini, Entropy, SquaredError, Poisson):
+        _try_on_targets(criterion, y)
+
+
+@x64
+def _try_on_targets(criterion: Criterion, y: NDArray) -> None:
+    """A NaN would silently rule out every cut. Try a mixed node and a pure one."""
+    distinct = np.unique(y, axis=0)
+    sample = distinct[np.linspace(0, len(distinct) - 1, 1024).round().astype(int)]
+    for rows in sample, sample[[0] * len(sample)]:
+        results = _evaluate(criterion, rows)
+        if is_traced(results):
+            return
+        for name in "statistics", "impurity", "value":
+            if not np.isfinite(results[name]).all():
+                raise ValueError(
+                    f"The criterion's method {type(criterion).__name__.lstrip('_')}.{name} returned "
+                    "NaN or infinity on these targets. Guard divisions and logarithms of zero, "
+                    "for example with jnp.where or jax.scipy.special.xlogy."
+                )
+        if np.isnan(results["score"]) and rows is sample and 1 < len(distinct):
+            raise ValueError(
+                f"The criterion's method {type(criterion).__name__}.score returned NaN for two "
+                "sides that each hold all the targets. Return -inf to rule a cut out."
+            )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _evaluate(criterion: Criterion, y: Any) -> dict[str, Any]:
+    low, high = y.min(0), y.max(0)
+    statistics = jax.vmap(criterion.statistics, (0, None, None))(y, low, high)
+    node = Summary(jnp.float64(len(y)), statistics.sum(0, dtype=jnp.float64), low, high)
+    return {
+        "statistics": statistics,
+        "impurity": criterion.impurity(node),
+        "value": criterion.value(node),
+        "score": criterion.score(node, node),
+    }
+
+
+def _require_criterion(criterion: object) -> None:
     if not isinstance(criterion, Criterion):
         raise ValueError(
             "criterion must be an instance of jaxml.criteria.Criterion, such as Gini(n_classes) "

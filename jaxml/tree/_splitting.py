@@ -122,10 +122,10 @@ class Splitter(NamedTuple):
 
         return lax.while_loop(lambda bounds: bounds[0] < bounds[1] - 1, halve, (low, high))[0]
 
-    def goes_left(self, cut: Cut, row: Rows) -> Bool[Array, ""]:
+    def goes_left(self, cut: Cut, row: Rows, size: Array) -> Bool[Array, ""]:
         table = self.table
-        rank = table.rank(cut.feature, row.index)
-        left = rank <= cut.below
+        rank = table.rank(cut.feature, row.index, size)
+        left = rank < cut.above
         if table.max_levels:
             listed = read(cut.levels, rank >> 5) & level_bit(rank) != 0
             left = jnp.where(read(table.categorical, cut.feature), listed, left)

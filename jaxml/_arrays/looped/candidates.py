@@ -11,8 +11,7 @@ from jaxtyping import Float, Int
 from jaxml._arrays.native import read, read_block, repeat, write, write_block
 from jaxml._arrays.runs import lowest_tie
 
-import os
-_BLOCK = int(os.environ.get("B",8))
+_BLOCK = 8
 # At most 33 floats tie with the top score, so a ring of the last 64 records holds the winner.
 _RING = 64
 
@@ -75,7 +74,7 @@ def score_candidates(
         sides = [jnp.where(used, jax.vmap(score)(totals, sizes), -jnp.inf)]
         if cuts.scores.shape[1] == 2:
             moved = jax.vmap(score)(totals + missing.totals, sizes + missing.size)
-            sides.append(jnp.where(used & (missing.size > 0), moved, -jnp.inf))
+            sides.append(jnp.where(used & (missing.size > 0) & (sizes > 0), moved, -jnp.inf))
         scores = write_block(state[0], jnp.stack(sides, axis=1), start)
         new = read_block(scores, start, _BLOCK)
         return scores, jnp.where(new > state[1], new, state[1])

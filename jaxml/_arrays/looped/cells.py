@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._arrays.exact import bit_length
-from jaxml._arrays.native import add, read, repeat, write
+from jaxml._arrays.native import add, read, read_block, repeat, write, write_block
 
 _DIGIT_BITS = 11
 _FEW = 32
@@ -47,7 +47,7 @@ def position_of(cell: Array) -> Array:
 def sort_cells(space: SortSpace, span: Span) -> SortSpace:
     """Fill `sorted`. The list in `cells` is lost."""
     few = span.size <= _FEW
-    window = jnp.where(jnp.arange(_FEW) < span.size, space.cells[:_FEW], 2**63 - 1)
+    window = jnp.where(jnp.arange(_FEW) < span.size, read_block(space.cells, 0, _FEW), 2**63 - 1)
 
     def place(i: Array, out: Array) -> Array:
         # Each cell's place is the number of smaller ones: quadratic, but with no branch.
@@ -73,7 +73,7 @@ def _radix_sort(space: SortSpace, span: Span, skip: Array) -> SortSpace:
             return ((rank_of(cell) - low) >> (shift & 31)) & (n_digits - 1) & (2**_DIGIT_BITS - 1)
 
         def clear(block: Array, counts: Array) -> Array:
-            return lax.dynamic_update_slice(counts, jnp.zeros(16, jnp.int32), [16 * block])
+            return write_block(counts, jnp.zeros(16, jnp.int32), 16 * block)
 
         def accumulate(d: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             counts = add(state[0], state[1], d)

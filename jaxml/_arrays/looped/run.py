@@ -141,11 +141,11 @@ class Run:
         self.work = work._replace(scratch=scratch)
         return cut
 
-    def partition(self, goes_left: Callable[[Cut, Rows], Array], cut: Cut) -> None:
+    def partition(self, goes_left: Callable[[Cut, Rows, Array], Array], cut: Cut) -> None:
         def place(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             spare, n_left = state
             record = read(self.work.rows, self.open.start + i)
-            left = goes_left(cut, _unpack(record, self.work.no_rows))
+            left = goes_left(cut, _unpack(record, self.work.no_rows), size)
             position = jnp.where(left, n_left, cut.n_left + i - n_left)
             return write(spare, record, position), n_left + left
 

@@ -62,7 +62,7 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Scratch:
-    n_ranks, n_levels = table.values.shape[1] + 1, table.max_levels + 1
+    n_ranks, n_levels = table.max_rank + 1, table.max_levels + 1
     n_bins = max(min(n_ranks, _BIN_WORDS // (shape[0] * shape[1])), n_levels)
     bins = Bins(
         totals=jnp.zeros((n_bins, *shape), jnp.int64),
@@ -145,7 +145,7 @@ class _Feature:
 
         def gather(i: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, ...]:
             cells, n, low, high = state
-            rank = table.rank(self.feature, read(self.rows.index, i))
+            rank = table.rank(self.feature, read(self.rows.index, i), self.rows.whole.size)
             # A skipped rank wraps round to the largest unsigned number, and so is never `low`.
             low = jnp.minimum(low, rank.astype(jnp.uint32) - skipped)
             n_next = n + (rank.astype(jnp.uint32) >= skipped)

@@ -1,0 +1,24 @@
+"""Rounding sizes up, so that similar problems share a compiled program."""
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+def round_up(n: int, least: int, steps: int = 1) -> int:
+    """The next size of a scale that starts at `least` and doubles in `steps` equal steps."""
+    step = max(2 ** (max(int(n) - 1, 1).bit_length() - 1) // steps, 1)
+    return max(least, -(-int(n) // step) * step)
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Zeros that JAX can use on the CPU without a copy. Pages never written cost no memory."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def pad_rows(array: NDArray, n_rows: int, dtype: DTypeLike | None = None) -> NDArray:
+    padded = aligned_zeros((n_rows, *array.shape[1:]), dtype or array.dtype)
+    padded[: len(array)] = array
+    return padded

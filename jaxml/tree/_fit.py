@@ -1,0 +1,196 @@
+"""Fitting one tree."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int, UInt
+
+from jaxml._arrays.arguments import as_labels, as_table, as_targets, as_weights, check_number
+from jaxml._arrays.exact import divide, product
+from jaxml._arrays.forms import form_of, is_traced
+from jaxml._arrays.hashing import as_key, seed_of
+from jaxml._arrays.runs import MAX_CELLS, Ranks
+from jaxml._arrays.scope import x64
+from jaxml.criteria import ClassCriterion, Criterion
+from jaxml.criteria._checks import check_criterion
+from jaxml.tree._growth import arrange, blank_for, grow
+from jaxml.tree._limits import cut_back
+from jaxml.tree._ranking import rank
+from jaxml.tree._settings import Limits, Rules, Settings, Style, resolve
+from jaxml.tree._table import Categories, Tree
+
+MAX_LEVELS = 2**14
+MAX_ROWS = 2**27
+
+
+class Split(NamedTuple):
+    """The best cut of all the rows. If none is `found`, `impurity` is that of the rows."""
+
+    feature: Int[Array, ""]
+    threshold: Float[Array, ""]
+    impurity: Float[Array, ""]
+    found: Bool[Array, ""]
+
+
+class Problem(NamedTuple):
+    """The checked arguments of a fit."""
+
+    X: Array
+    y: Array
+    weight: Float[Array, " rows"]
+    categories: Categories
+    may_miss: bool
+    settings: Settings
+
+
+def check_size(n_rows: int, n_features: int) -> None:
+    if n_rows > MAX_ROWS or n_rows * n_features > MAX_CELLS:
+        raise ValueError(
+            f"X has {n_rows:,} rows and {n_features:,} columns with padding; trees take up to "
+            f"{MAX_ROWS:,} rows and {MAX_CELLS:,} cells. Sample the rows or drop columns."
+        )
+
+
+def targets_for(criterion: Criterion, y: Any, n_rows: int) -> Array:
+    if isinstance(criterion, ClassCriterion):
+        return as_labels(y, n_rows, criterion.n_classes)
+    return as_targets(y, n_rows)
+
+
+def pose(
+    X: Any,
+    y: Any,
+    criterion: Criterion,
+    sample_weight: Any,
+    categories: Mapping[int, int] | None,
+    others: Any,
+    **keywords: Any,
+) -> Problem:
+    """Check the arguments that `tree.fit` and `forest.fit` share."""
+    X = as_table(X)
+    check_size(*X.shape)
+    y, weight = targets_for(criterion, y, len(X)), as_weights(sample_weight, len(X))
+    check_criterion(criterion, y, weight)
+    pairs = tuple(
+        (
+            check_number("A column in categories", column, 0, X.shape[1] - 1, whole=True),
+            check_number("A number of levels in categories", n_levels, 1, MAX_LEVELS, whole=True),
+        )
+        for column, n_levels in sorted((categories or {}).items())
+    )
+    form = form_of(X, y, weight, others, keywords)
+    settings = resolve(criterion, form, (weight > 0).sum(), range(X.shape[1]), X.shape[1], **keywords)
+    may_miss = jnp.issubdtype(X.dtype, jnp.floating) and (is_traced(X) or bool(np.isnan(X).any()))
+    X, y, weight = (lax.stop_gradient(a) if is_traced(a) else a for a in (X, y, weight))
+    return Problem(X, y, weight, pairs, bool(may_miss), settings)
+
+
+def fit_ranked(
+    table: Ranks,
+    y: Array,
+    weight: Float[Array, " rows"],
+    seed: UInt[Array, ""],
+    rules: Rules,
+    limits: Limits,
+    style: Style,
+    axis_name: str | None = None,
+) -> Tree:
+    grown = grow(table, y, weight, seed, rules, style, blank_for(table, y, style), axis_name)
+    return cut_back(arrange(grown), limits)
+
+
+def described(tree: Tree, problem: Problem) -> Tree:
+    classifier = isinstance(problem.settings.style.criterion, ClassCriterion)
+    return tree.replace(n_features=problem.X.shape[1], categories=problem.categories, classifier=classifier)
+
+
+@partial(jax.jit, static_argnames=("categories", "may_miss", "style"))
+def _fit(
+    X: Array,
+    y: Array,
+    weight: Array,
+    key: Array | None,
+    rules: Rules,
+    limits: Limits,
+    style: Style,
+    categories: Categories,
+    may_miss: bool,
+) -> Tree:
+    seed = jnp.uint64(0) if key is None else seed_of(key)
+    rules, limits = lax.stop_gradient((rules, limits))
+    return fit_ranked(rank(X, categories, may_miss), y, weight, seed, rules, limits, style)
+
+
+@x64
+def fit(
+    X: ArrayLike,
+    y: ArrayLike,
+    criterion: Criterion,
+    *,
+    sample_weight: ArrayLike | None = None,
+    key: Array | None = None,
+    categories: Mapping[int, int] | None = None,
+    max_depth: ArrayLike | None = None,
+    min_samples_split: ArrayLike = 2,
+    min_samples_leaf: ArrayLike = 1,
+    min_weight_fraction_leaf: ArrayLike = 0.0,
+    min_impurity_decrease: ArrayLike = 0.0,
+    max_leaf_nodes: ArrayLike | None = None,
+    ccp_alpha: ArrayLike = 0.0,
+    max_features: ArrayLike | str | None = None,
+    feature_sampling: str = "split",
+    splitter: str = "best",
+    tie_break: str = "class_order",
+) -> Tree:
+    """Grow an exact tree, in a table of `2 * rows - 1` nodes.
+
+    Args:
+        X: Shape (rows, features). NaN is a missing value.
+        y: Labels from 0 for a `ClassCriterion`; otherwise shape (rows,) or (rows, outputs).
+        criterion: What makes a split good.
+        sample_weight: Shape (rows,). A row of weight zero is absent.
+        key: With a random key each node draws its features, as in a forest. Without one,
+            features are taken in order.
+        categories: Maps each categorical column to its number of levels. Its values are
+            levels from 0; any other value counts as missing.
+
+    The other keywords mean what they do in the estimators. Numeric ones may be traced.
+    """
+    problem = pose(
+        *(X, y, criterion, sample_weight, categories, key),
+        shuffle=key is not None,
+        max_depth=max_depth,
+        min_samples_split=min_samples_split,
+        min_samples_leaf=min_samples_leaf,
+        min_weight_fraction_leaf=min_weight_fraction_leaf,
+        min_impurity_decrease=min_impurity_decrease,
+        max_leaf_nodes=max_leaf_nodes,
+        ccp_alpha=ccp_alpha,
+        max_features=max_features,
+        feature_sampling=feature_sampling,
+        splitter=splitter,
+        tie_break=tie_break,
+    )
+    rules = problem.settings.rules
+    draws = is_traced(rules.n_drawn) or rules.n_drawn < rules.n_columns or splitter == "random"
+    if key is None and draws:
+        raise ValueError("max_features and splitter='random' draw at random: pass key=jax.random.key(0).")
+    key = None if key is None else as_key(key)
+    return described(_fit(*problem[:3], key, *problem.settings, problem.categories, problem.may_miss), problem)
+
+
+@x64
+def best_split(
+    X: ArrayLike, y: ArrayLike, criterion: Criterion, *, sample_weight: ArrayLike | None = None
+) -> Split:
+    """The root's split, with the weighted mean impurity of its two sides."""
+    stump = fit(X, y, criterion, sample_weight=sample_weight, max_depth=1)
+    found = stump.left[0] > 0
+    sides = product(divide(stump.weight[1:3], stump.weight[0]), stump.impurity[1:3]).sum()
+    return Split(stump.feature[0], stump.threshold[0], jnp.where(found, sides, stump.impurity[0]), found)

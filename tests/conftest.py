@@ -1,0 +1,42 @@
+import contextlib
+
+import jax
+import pytest
+
+from jaxml._arrays import forms
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "gpu"], help="where the tests run")
+
+
+def pytest_configure(config):
+    jax.config.update("jax_num_cpu_devices", 4)
+    jax.config.update("jax_default_device", jax.devices(config.getoption("--device"))[0])
+
+
+@pytest.fixture
+def gpu_form(monkeypatch):
+    """A context in which the CPU runs the accelerators' form of every primitive."""
+
+    @contextlib.contextmanager
+    def forced():
+        with monkeypatch.context() as patch:
+            patch.setitem(forms.FORM_BY_PLATFORM, "cpu", "tiled")
+            yield
+
+    return forced
+
+
+@pytest.fixture
+def compilations():
+    """The names of the programs compiled since the list was last cleared."""
+    names = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

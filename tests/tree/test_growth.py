@@ -1,0 +1,134 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import (
+    CATEGORIES,
+    CRITERIA,
+    assert_same,
+    best_cost,
+    impurity,
+    messy_table,
+    on_host,
+    rows_by_node,
+    split_cost,
+)
+
+from jaxml import criteria, tree
+
+
+@pytest.mark.parametrize("name", CRITERIA)
+def test_every_split_is_optimal_and_every_node_describes_its_rows(name):
+    for seed, min_leaf in enumerate([1, 1, 4]):
+        X, y, w = messy_table(name, seed)
+        # Lining levels up is optimal for one target or two classes, and with no leaf size.
+        y = y % 2 if y.dtype == int and min_leaf == 1 else y
+        model = tree.fit(X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, min_samples_leaf=min_leaf)
+        leaves, model = np.asarray(tree.apply(model, X)), on_host(model)
+        masks = rows_by_node(model, X)
+        assert masks[leaves, np.arange(len(X))].all() and not model.left[leaves].any()
+        masks &= w > 0
+        for node, m in enumerate(masks):
+            assert model.n_rows[node] == m.sum() >= min_leaf
+            assert model.weight[node] == pytest.approx(w[m].sum(), rel=1e-13)
+            assert model.impurity[node] == pytest.approx(impurity(name, y[m], w[m]), abs=1e-12)
+            columns = X[m] if min_leaf == 1 else X[m, :3]
+            best = best_cost(name, columns, y[m], w[m], CATEGORIES, min_leaf)
+            if model.left[node]:
+                assert split_cost(name, y[m], w[m], masks[model.left[node]][m]) <= best + 1e-10
+            else:
+                assert best == np.inf or len(np.unique(y[m])) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "splitter"), [*((name, "best") for name in CRITERIA), ("gini", "random")]
+)
+def test_both_forms_grow_the_same_bits(name, splitter, gpu_form):
+    def grow(seed):
+        X, y, w = messy_table(name, seed)
+        rules = {"max_features": 2, "min_samples_leaf": 1 + seed % 2, "splitter": splitter}
+        key = jax.random.key(seed)
+        return tree.fit(X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, key=key, **rules)
+
+    for seed in range(6):
+        looped = grow(seed)
+        with gpu_form():
+            assert_same(looped, grow(seed))
+
+
+def test_both_forms_agree_where_sorting_takes_several_passes_and_tiles(gpu_form):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(17_000, 3)).astype(np.float32)
+    y = (X.sum(1) + r.normal(size=len(X)) / 4 > 0).astype(int)
+    looped = tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2)
+    with gpu_form():
+        assert_same(looped, tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2))
+
+
+def test_scores_equal_within_rounding_go_to_the_lowest_feature_and_threshold():
+    x, y = np.arange(8.0), [0, 1, 0, 0, 0, 1, 0, 0]
+    split = tree.best_split(np.column_stack([x, x]), y, criteria.Gini(2))
+    assert (int(split.feature), float(split.threshold)) == (0, 1.5)
+
+
+def test_best_split_worked_values():
+    X = np.array([[0.1], [0.2], [0.7], [0.8]])
+    split = on_host(tree.best_split(X, [0, 0, 1, 1], criteria.Gini(2)))
+    assert split.found and split.impurity == 0
+    assert split.threshold == pytest.approx(0.45)
+    assert not tree.best_split(X, [0, 0, 0, 0], criteria.Gini(2)).found
+
+
+def test_random_cuts_are_uniform_over_the_values_not_the_ranks():
+    X, y = np.array([[0.0], [1], [2], [10]]), np.array([0, 1, 0, 1])
+
+    def cut(key):
+        return tree.fit(X, y, criteria.Gini(2), key=key, splitter="random", max_depth=1).threshold[0]
+
+    cuts = np.asarray(jax.vmap(cut)(jax.random.split(jax.random.key(0), 4000)))
+    assert_allclose(np.histogram(cuts, 5, (0, 10))[0] / 4000, 0.2, atol=0.025)
+
+
+def test_a_row_of_zero_weight_is_absent():
+    X, y, w = messy_table("squared_error", 0)
+    fit = {"criterion": criteria.SquaredError(), "categories": CATEGORIES, "sample_weight": w}
+    spoilt = np.where((w > 0)[:, None], X, 3.0), np.where(w > 0, y, 1e30)
+    assert_same(tree.fit(X, y, **fit), tree.fit(*spoilt, **fit))
+
+
+def test_slots_past_the_last_node_are_zero():
+    X, y, w = messy_table("gini", 0)
+    model = on_host(tree.fit(X, y, CRITERIA["gini"], sample_weight=w, categories=CATEGORIES))
+    assert len(model.left) == 2 * len(X) - 1
+    for array in jax.tree.leaves(model):
+        assert array.ndim == 0 or not array[model.n_nodes :].any()
+    assert_array_equal(np.diff(model.depth[: model.n_nodes]) >= 0, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": np.zeros(4)}, "X must have shape"),
+        ({"X": [["a"]] * 4}, "X must hold real numbers"),
+        ({"y": [0, 1, 2, 0]}, "y must hold integers from 0 to 1"),
+        ({"y": [0, 1]}, "y must have shape"),
+        ({"sample_weight": [1, -1, 1, 1]}, "sample_weight must be"),
+        ({"criterion": "gini"}, "criterion must be an instance"),
+        ({"min_samples_leaf": 0}, "min_samples_leaf"),
+        ({"max_features": 1}, "pass key"),
+        ({"key": 0}, "key must be"),
+        ({"categories": {5: 2}}, "categories"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    arguments = {"X": np.zeros((4, 2)), "y": [0, 1, 0, 1], "criterion": criteria.Gini(2)}
+    with pytest.raises(ValueError, match=message):
+        tree.fit(**arguments | change)
+
+
+def test_random_cuts_route_rows_as_they_were_counted():
+    for seed in range(4):
+        X, y, w = messy_table("gini", seed)
+        rules = {"max_features": 2, "splitter": "random", "key": jax.random.key(seed)}
+        model = on_host(tree.fit(X, y, CRITERIA["gini"], sample_weight=w, categories=CATEGORIES, **rules))
+        assert_array_equal(model.n_rows[: model.n_nodes], rows_by_node(model, X) @ (w > 0).astype(int))

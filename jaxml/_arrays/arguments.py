@@ -90,7 +90,8 @@ def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:
     if weight.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight must have shape ({n_rows},) to match X, not {weight.shape}.")
     if is_traced(weight):
-        return jnp.broadcast_to(weight.astype(jnp.float64), (n_rows,))
+        # Its type is kept, because a gradient cannot pass back through a conversion to 64 bits.
+        return weight if weight.ndim else jnp.broadcast_to(weight, (n_rows,))
     weight = np.broadcast_to(np.asarray(weight, np.float64), (n_rows,))
     if not ((weight >= 0) & (weight < 1e290)).all():
         raise ValueError("sample_weight must be finite, under 1e290 and not negative.")

@@ -90,7 +90,7 @@ def bootstrap_indices(
     n_rows = check_number("n_rows", n_rows, 1, MAX_DRAWS, whole=True)
     n_trees = check_number("n_trees", n_trees, 1, MAX_TREES, whole=True)
     size = check_number("n_draws", n_rows if n_draws is None else n_draws, 1, MAX_DRAWS, whole=True)
-    weight = as_weights(sample_weight, n_rows)
+    weight = as_weights(sample_weight, n_rows).astype("float64")
     urn = Urn((weight > 0).sum(), size, weight=None if sample_weight is None else weight)
     return _draw_all(as_key(key), urn, n_trees, size)
 

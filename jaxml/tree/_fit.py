@@ -58,6 +58,7 @@ def check_size(n_rows: int, n_features: int) -> None:
 
 
 def targets_for(criterion: Criterion, y: Any, n_rows: int) -> Array:
+    y = lax.stop_gradient(y) if is_traced(y) else y
     if isinstance(criterion, ClassCriterion):
         return as_labels(y, n_rows, criterion.n_classes)
     return as_targets(y, n_rows)
@@ -87,8 +88,8 @@ def pose(
     form = form_of(X, y, weight, others, keywords)
     settings = resolve(criterion, form, (weight > 0).sum(), range(X.shape[1]), X.shape[1], **keywords)
     may_miss = jnp.issubdtype(X.dtype, jnp.floating) and (is_traced(X) or bool(np.isnan(X).any()))
-    X, y, weight = (lax.stop_gradient(a) if is_traced(a) else a for a in (X, y, weight))
-    return Problem(X, y, weight, pairs, bool(may_miss), settings)
+    X, weight = (lax.stop_gradient(a) if is_traced(a) else a for a in (X, weight))
+    return Problem(X, y, weight.astype("float64"), pairs, bool(may_miss), settings)
 
 
 def fit_ranked(

@@ -47,7 +47,7 @@ def _check_prunable(model: Tree) -> None:
 def _sample(model: Tree, X: Any, y: Any, weight: Any) -> Sample:
     X, width = as_table(X, model.n_features), model.value.shape[1]
     y = as_labels(y, len(X), width) if model.classifier else as_targets(y, len(X))
-    return Sample(X, y, as_weights(weight, len(X)))
+    return Sample(X, y, as_weights(weight, len(X)).astype("float64"))
 
 
 def _refitter(

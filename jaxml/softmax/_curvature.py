@@ -1,0 +1,80 @@
+"""The preconditioner: each class's own block of the Hessian, inverted.
+
+A block is the covariance of the columns, with each row weighted by how unsure the model is of
+that class. Using it amounts to centring and whitening the columns for each class.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
+
+from jaxml.softmax._design import Dense, matmul
+from jaxml.softmax._objective import Objective, Theta
+
+_MOST_BLOCK_ENTRIES = 2**24
+_SAMPLE_PER_FEATURE = 3
+_LEAST_SAMPLE = 2048
+
+
+class Curvature(NamedTuple):
+    mass: Float[Array, "k 1"]
+    """The intercept's curvature."""
+    mean: Float[Array, "k features"]
+    scale: Float[Array, "k features"]
+    """One over the square root of each centred column's curvature."""
+    whiten: Float[Array, "k features features"] | None
+    """Decorrelates the scaled columns. None for wide or sparse input."""
+
+    def solve(self, gradient: Theta, fit_intercept: bool) -> Theta:
+        step = (gradient[:, :-1] - self.mean * gradient[:, -1:]) * self.scale
+        if self.whiten is not None:
+            white = matmul(self.whiten, step.astype(self.whiten.dtype)[:, :, None])
+            step = matmul(white.transpose(0, 2, 1), self.whiten)[:, 0]
+        step = step * self.scale
+        intercept = gradient[:, -1:] / self.mass - (self.mean * step).sum(1, keepdims=True)
+        return jnp.concatenate([step, intercept * fit_intercept], axis=1)
+
+
+def curvature_at(objective: Objective, theta: Theta, floor: float = 0.003) -> Curvature:
+    X, error = objective.X, jnp.abs(objective.per_row(theta)[1])
+    epsilon = jnp.finfo(error.dtype).eps
+    # Two floors bound the steps: for rows that are wrong, and for columns whose rows are all sure.
+    weight = objective.weight.astype(error.dtype)
+    doubt = weight * error * jnp.maximum(1 - error, 0.5)
+    doubt += floor * doubt.sum(1, keepdims=True) * weight
+    mass = jnp.maximum(doubt.sum(1, keepdims=True).astype(jnp.float64), 1e-30)
+    mean = X.sums(doubt) / mass * objective.fit_intercept
+    square = X.sums(doubt, power=2)
+    variance = jnp.maximum(square - mass * mean**2, 16 * epsilon * square)
+    diagonal = variance + objective.l2[:-1]
+    scale = jnp.where(diagonal > 1e-200, lax.rsqrt(diagonal), 0.0)
+    n_rows, n_features = X.shape
+    if not isinstance(X, Dense) or len(theta) * n_features**2 > _MOST_BLOCK_ENTRIES:
+        return Curvature(mass, mean, scale, None)
+
+    def block(of_class: tuple[Array, ...]) -> Float[Array, "features features"]:
+        doubt, leverage, mean, scale, share = of_class
+        rows, weight = X.values, doubt
+        if n_rows > size:
+            # Rows are sampled by their part in the block, which finds those with rare values.
+            ends = jnp.cumsum(doubt * leverage)
+            index = jnp.searchsorted(ends, (jnp.arange(size, dtype=ends.dtype) + 0.5) / size * ends[-1])
+            rows, weight = X.values[index], ends[-1] / (size * leverage[index])
+        white = (rows - mean) * scale * jnp.sqrt(weight)[:, None]
+        gram = matmul(white.T, white)
+        # Only the correlations come from the sample: the diagonal is known.
+        unit = jnp.where(jnp.diag(gram) > share, jnp.sqrt(share / jnp.diag(gram)), 1)
+        identity = jnp.eye(n_features, dtype=gram.dtype)
+        damping = n_features * (8 * epsilon + (n_rows > size) * 0.1 / size)
+        factor = jnp.linalg.cholesky(jnp.where(identity > 0, 1 + damping, gram * unit * unit[:, None]))
+        inverse = solve_triangular(factor, identity, lower=True)
+        return jnp.where(jnp.isfinite(inverse).all(), inverse, identity)
+
+    size = max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * n_features)
+    leverage = Dense(X.values**2).times(jnp.minimum(scale**2 * mass, 1e20)) + n_features / 4
+    parts = doubt, leverage, mean, scale, variance * scale**2
+    return Curvature(mass, mean, scale, lax.map(block, tuple(a.astype(error.dtype) for a in parts)))

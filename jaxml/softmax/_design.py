@@ -1,0 +1,113 @@
+"""The design matrix, dense or sparse. Per-class arrays have classes first, so rows vectorise."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxml._arrays.arguments import as_table
+from jaxml._arrays.padding import pad_rows, round_up
+
+_CHUNK = 2**14
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """At full precision: GPUs default to a shorter format."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense:
+    values: Float[Array, "rows features"]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def astype(self, dtype: Any) -> "Dense":
+        return Dense(self.values.astype(dtype))
+
+    def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
+        # Barriers keep XLA:CPU from folding the transposes into a product that is ten times slower.
+        columns = lax.optimization_barrier(coef.astype(self.values.dtype).T)
+        return lax.optimization_barrier(matmul(self.values, columns)).T
+
+    def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
+        """Weighted column sums of the values, or of their squares."""
+        return matmul(by.astype(self.values.dtype), self.values**power).astype(jnp.float64)
+
+    def rows(self, index: Int[Array, " batch"]) -> "Dense":
+        return Dense(self.values[index])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sparse:
+    """Entries in row order, padded with zeros and taken a chunk at a time to bound memory."""
+
+    values: Float[Array, " entries"]
+    row: Int[Array, " entries"]
+    column: Int[Array, " entries"]
+    starts: Int[Array, " rows+1"]
+    shape: tuple[int, int] = field(metadata={"static": True})
+    longest_row: int = field(metadata={"static": True})
+
+    def astype(self, dtype: Any) -> "Sparse":
+        return replace(self, values=self.values.astype(dtype))
+
+    def _apply(self, by: Array, source: Array, target: Array, size: int, power: int) -> Array:
+        by = by.T.astype(self.values.dtype)
+
+        def add(out: Array, chunk: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            return out.at[chunk[2]].add(chunk[0][:, None] ** power * by[chunk[1]]), None
+
+        width = min(_CHUNK, len(source))
+        values, source, target = (a.reshape(-1, width) for a in (self.values, source, target))
+        return lax.scan(add, jnp.zeros((size, by.shape[1]), by.dtype), (values, source, target))[0].T
+
+    def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
+        return self._apply(coef, self.column, self.row, self.shape[0], 1)
+
+    def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
+        return self._apply(by, self.row, self.column, self.shape[1], power).astype(jnp.float64)
+
+    def rows(self, index: Int[Array, " batch"]) -> "Sparse":
+        size = min(round_up(len(index) * self.longest_row, 1), len(self.values))
+        starts = jnp.pad(jnp.cumsum(self.starts[index + 1] - self.starts[index]), (1, 0))
+        place = jnp.arange(size)
+        row = jnp.minimum(jnp.searchsorted(starts, place, side="right") - 1, len(index) - 1)
+        entry = self.starts[index[row]] + place - starts[row]
+        values = jnp.where(place < starts[-1], self.values[entry], 0)
+        shape = len(index), self.shape[1]
+        return Sparse(values, row, self.column[entry], starts, shape, self.longest_row)
+
+
+Design = Dense | Sparse
+
+
+def as_design(X: Any, n_features: int | None = None, n_rows: int | None = None) -> Design:
+    """Wrap an array or a SciPy sparse matrix. The latter gets empty rows up to `n_rows`."""
+    if isinstance(X, Design):
+        return X
+    if not scipy.sparse.issparse(X):
+        X = as_table(X, n_features)
+        return Dense(jnp.asarray(X if X.dtype in (np.float32, np.float64) else X.astype("float64")))
+    as_table(np.broadcast_to(np.zeros((), X.dtype), X.shape), n_features)
+    X = scipy.sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    lengths, n_rows = np.diff(X.indptr), n_rows or X.shape[0]
+    size = round_up(X.nnz, 1024, steps=4 if X.nnz > 8 * _CHUNK else 1)
+    row = np.repeat(np.arange(X.shape[0], dtype=np.int32), lengths)
+    # Sparse columns are not centred, so they need float64 to cancel their means.
+    arrays = pad_rows(X.data, size, np.float64), pad_rows(row, size), pad_rows(X.indices, size, np.int32)
+    starts = np.pad(X.indptr.astype(np.int64), (0, n_rows - X.shape[0]), mode="edge")
+    values, rows, columns, starts = map(jnp.asarray, (*arrays, starts))
+    return Sparse(values, rows, columns, starts, (n_rows, X.shape[1]), round_up(lengths.max(), 16))

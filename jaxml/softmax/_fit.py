@@ -1,0 +1,211 @@
+"""Fitting softmax regression."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from jaxml._arrays.arguments import as_labels, as_weights, check_choice, check_number
+from jaxml._arrays.forms import is_traced
+from jaxml._arrays.hashing import as_key, seed_of
+from jaxml._arrays.scope import callers_float, x64
+from jaxml.softmax._descent import descend
+from jaxml.softmax._design import Design, as_design
+from jaxml.softmax._implicit import pull_through_optimum
+from jaxml.softmax._lbfgs import class_shares, fix_gauge, minimise, start_from_shares
+from jaxml.softmax._model import Info, Softmax
+from jaxml.softmax._objective import Objective, Theta, pose, standardise
+
+MAX_ITER = 2**24
+
+
+class Inputs(NamedTuple):
+    """The traced arguments of a fit."""
+
+    X: Design
+    y: Int[Array, " rows"]
+    weight: Float[Array, " rows"]
+    alpha: Float[Array, ""]
+    l1_ratio: Float[Array, ""]
+    tol: Float[Array, ""]
+    max_iter: Int[Array, ""]
+    init: Softmax | None = None
+    key: Array | None = None
+    learning_rate: Float[Array, ""] | None = None
+    """If given, the optimiser is plain descent."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The static ones."""
+
+    n_classes: int
+    fit_intercept: bool
+    curve_size: int
+    optimizer: optax.GradientTransformation | None = None
+    batch_size: int | None = None
+
+
+def _objective(plan: Plan, inputs: Inputs) -> Objective:
+    return pose(*inputs[:5], plan.n_classes, plan.fit_intercept)  # type: ignore[call-arg]
+
+
+def _finish(objective: Objective, theta: Theta) -> Softmax:
+    """The model whose intercepts sum to zero, of all those with the same probabilities."""
+    model, present = objective.to_model(theta), class_shares(objective) > 0
+    return replace(model, intercept=model.intercept - (model.intercept * present).sum() / present.sum())
+
+
+def _rows_of_theta(plan: Plan) -> int:
+    return 1 if plan.n_classes == 2 else plan.n_classes
+
+
+@partial(jax.jit, static_argnums=0)
+def solve(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
+    objective, curve = _objective(plan, inputs), jnp.zeros(plan.curve_size)
+    limits = inputs.tol, inputs.max_iter, curve
+    optimizer = plan.optimizer if inputs.learning_rate is None else optax.sgd(inputs.learning_rate)
+    if optimizer is None:
+        objective, k = standardise(objective), _rows_of_theta(plan)
+        theta = start_from_shares(objective, k)
+        if inputs.init is not None:
+            theta += fix_gauge(objective, class_shares(objective), objective.from_model(inputs.init, k) - theta)
+        theta, info = minimise(objective, theta, *limits)
+        model = _finish(objective, theta)
+    else:
+        theta = jnp.zeros((plan.n_classes, inputs.X.shape[1] + 1))
+        if inputs.init is not None:
+            theta = objective.from_model(inputs.init, plan.n_classes)
+        seed = jnp.uint64(0) if inputs.key is None else seed_of(inputs.key)
+        theta, info = descend(objective, theta, *limits, optimizer, plan.batch_size, seed)
+        model = objective.to_model(theta)
+    taken = jnp.arange(plan.curve_size) < info.n_iter
+    return model, info._replace(loss_curve=jnp.where(taken, info.loss_curve, info.loss))
+
+
+def _in_precision(dtype: Any, arrays: Any) -> Any:
+    return jax.tree.map(lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, arrays)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@x64
+def _solve(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[Softmax, Info]:
+    return _in_precision(dtype, solve(plan, inputs))
+
+
+@x64
+def _forward(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[tuple[Softmax, Info], tuple[Inputs, Softmax]]:
+    if plan.optimizer is not None:
+        raise ValueError("Only the default solver can be differentiated through: leave optimizer=None.")
+    model, info = solve(plan, inputs)
+    return _in_precision(dtype, (model, info)), (inputs, model)
+
+
+@x64
+@partial(jax.jit, static_argnums=(0, 1))
+def _backward(plan: Plan, dtype: Any, saved: tuple[Inputs, Softmax], cotangent: tuple[Softmax, Info]) -> tuple[Inputs]:
+    (inputs, model), (of_model, of_info) = saved, cotangent
+
+    def build(inputs: Inputs) -> Objective:
+        return standardise(_objective(plan, inputs))
+
+    objective = build(inputs)
+    theta = objective.from_model(model, _rows_of_theta(plan))
+    (of_theta,) = jax.vjp(partial(_finish, objective), theta)[1](_in_precision(jnp.float64, of_model))
+    through = pull_through_optimum(build, inputs, theta, of_theta)
+    # The final loss is a minimum over theta, so only its direct dependence counts.
+    (direct,) = jax.vjp(lambda i: build(i).evaluate(theta).value, inputs)[1](of_info.loss.astype(jnp.float64))
+    return (jax.tree.map(lambda a, b: None if a.dtype == jax.dtypes.float0 else a + b, through, direct),)
+
+
+_solve.defvjp(_forward, _backward)
+
+
+def check_optimizer(optimizer: Any, batch_size: Any, n_rows: int) -> int | None:
+    """The batch size to use."""
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}.")
+    if batch_size is not None and optimizer is None:
+        raise ValueError("batch_size needs an optax optimiser: the default solver uses all rows at each step.")
+    return None if batch_size is None else min(check_number("batch_size", batch_size, 1, whole=True), n_rows)
+
+
+def fit(
+    X: Any,
+    y: ArrayLike,
+    n_classes: int,
+    *,
+    alpha: ArrayLike = 1.0,
+    l1_ratio: ArrayLike = 0.0,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: ArrayLike = 1e-4,
+    max_iter: int = 100,
+    init: Softmax | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    batch_size: int | None = None,
+    key: Array | None = None,
+) -> tuple[Softmax, Info]:
+    """Minimise the weighted sum of log losses plus `alpha` times the penalty.
+
+    The penalty is `l1_ratio * |W|_1 + (1 - l1_ratio) * |W|^2 / 2`, where for two classes `W` is
+    the difference of their coefficients. With the default solver, `jax.grad` works through the
+    model and `info.loss`, with respect to `alpha`, `l1_ratio`, `sample_weight` and a dense `X`.
+
+    Args:
+        X: Shape (rows, features), dense or SciPy sparse, with no NaN. Dense float32 is
+            multiplied in float32, and anything else in float64.
+        y: Labels from 0 to `n_classes - 1`.
+        n_classes: The number of classes.
+        alpha: The strength of the penalty, 1 / C.
+        l1_ratio: The share of L1 in the penalty.
+        sample_weight: Shape (rows,). A row of weight zero is absent.
+        fit_intercept: Whether to fit an intercept, which is not penalised.
+        tol: The default solver ends when a Newton step would move the scores by under
+            `20 * tol`; an optimiser, when no gradient exceeds `tol` times its column's size.
+        max_iter: The most steps, or passes over the rows with mini-batches.
+        init: A model to start from.
+        optimizer: Any optax optimiser, run on the raw columns in place of the default solver.
+        batch_size: Rows in each of the optimiser's steps. All by default.
+        key: Shuffles the mini-batches.
+    """
+    precision = callers_float()
+
+    @x64
+    def checked() -> tuple[Softmax, Info]:
+        design = as_design(X)
+        if not is_traced(design) and not jnp.isfinite(design.values).all():
+            raise ValueError("X holds NaN or infinity. Fill or drop those values first.")
+        n_rows, k = design.shape[0], check_number("n_classes", n_classes, 1, whole=True)
+        if init is not None and (not isinstance(init, Softmax) or init.coef.shape != (k, design.shape[1])):
+            raise ValueError(f"init must be a Softmax with coef of shape {(k, design.shape[1])}.")
+        steps = check_number("max_iter", max_iter, 0, MAX_ITER, whole=True)
+        intercept = check_choice("fit_intercept", fit_intercept, True, False)
+        plan = Plan(k, intercept, max(steps, 1), optimizer, check_optimizer(optimizer, batch_size, n_rows))
+        inputs = Inputs(
+            design,
+            as_labels(y, n_rows, k),
+            as_weights(sample_weight, n_rows),
+            *(
+                value if is_traced(value) else np.float64(value)
+                for value in (
+                    check_number("alpha", alpha, 0, 1e300),
+                    check_number("l1_ratio", l1_ratio, 0, 1),
+                    check_number("tol", tol, 0),
+                )
+            ),
+            max_iter=np.int32(steps),
+            init=init,
+            key=None if key is None else as_key(key),
+        )
+        inputs = jax.tree.map(jnp.asarray, inputs)
+        return _solve(plan, precision if is_traced(inputs) else design.values.dtype, inputs)
+
+    return checked()

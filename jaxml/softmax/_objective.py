@@ -1,0 +1,141 @@
+"""scikit-learn's objective, on columns that may be shifted and scaled for the solver's sake."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxml.softmax._design import Dense, Design
+from jaxml.softmax._model import Softmax
+
+Theta = Float[Array, "k features+1"]
+"""Coefficients, then the intercept. With a single row, the first of two classes scores zero."""
+
+
+class Evaluation(NamedTuple):
+    value: Float[Array, ""]
+    gradient: Theta
+    """Of the smooth part: all but the L1 penalty."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Objective:
+    """Weighted mean log loss, plus a penalty on the coefficients of the original columns."""
+
+    X: Design
+    y: Int[Array, " rows"]
+    weight: Float[Array, " rows"]
+    """Sums to 1."""
+    l2: Float[Array, " features+1"]
+    l1: Float[Array, " features+1"]
+    centre: Float[Array, " features"]
+    scale: Float[Array, " features"]
+    n_classes: int = field(metadata={"static": True})
+    fit_intercept: bool = field(metadata={"static": True})
+
+    @property
+    def unpenalised(self) -> Bool[Array, ""]:
+        return (self.l1 + self.l2).max() == 0
+
+    def fits_every_row(self, theta: Theta) -> Bool[Array, ""]:
+        """If so, scaling `theta` up lowers the loss without end."""
+        return jnp.where(self.weight > 0, self.per_row(theta)[0], 0).max() < 0.69
+
+    def scores(self, theta: Theta) -> Float[Array, "k rows"]:
+        scores = self.X.times(theta[:, :-1])
+        return scores + theta[:, -1:].astype(scores.dtype)
+
+    def pull_back(self, by: Float[Array, "k rows"]) -> Theta:
+        """The transpose of `scores`."""
+        intercept = by.sum(1, keepdims=True).astype(jnp.float64) * self.fit_intercept
+        return jnp.concatenate([self.X.sums(by), intercept], axis=1)
+
+    def per_row(self, theta: Theta) -> tuple[Float[Array, " rows"], Float[Array, "k rows"]]:
+        """Each row's log loss, and its probabilities less its one-hot label."""
+        scores = self.scores(theta)
+        if len(theta) < self.n_classes:
+            sign = 1 - 2 * self.y.astype(scores.dtype)
+            return jax.nn.softplus(sign * scores[0]), sign * jax.nn.sigmoid(sign * scores)
+        own = self.y == jnp.arange(len(theta), dtype=jnp.int32)[:, None]
+        shifted = scores - lax.stop_gradient(scores.max(0))
+        odds, own_score = jnp.exp(shifted), jnp.where(own, shifted, 0).sum(0)
+        # Summing the other classes apart keeps the small residuals of confident rows exact.
+        others = jnp.where(own, 0, odds).sum(0)
+        total = others + jnp.exp(own_score)
+        loss = jnp.where(own_score == 0, jnp.log1p(others), jnp.log(total) - own_score)
+        return loss, jnp.where(own, -others, odds) / total
+
+    def penalised(self, theta: Theta) -> tuple[Theta, Float[Array, "k 1"]]:
+        """What the penalty applies to, and the sign with which each row of `theta` enters it."""
+        if len(theta) == self.n_classes == 2:
+            return theta[1:] - theta[:1], jnp.array([[-1.0], [1.0]])
+        return theta, jnp.ones((1, 1))
+
+    def evaluate(self, theta: Theta) -> Evaluation:
+        loss, residual = self.per_row(theta)
+        coef, sign = self.penalised(theta)
+        penalty = (0.5 * self.l2 * coef**2 + self.l1 * jnp.abs(coef)).sum()
+        gradient = self.pull_back(self.weight.astype(residual.dtype) * residual) + sign * self.l2 * coef
+        return Evaluation((self.weight * loss).sum() + penalty, gradient)
+
+    def steepest(self, theta: Theta, gradient: Theta) -> Theta:
+        """The least subgradient with the L1 penalty. It is zero where a zero should stay."""
+        coef, sign = self.penalised(theta)
+        at_zero = gradient - jnp.clip(gradient, -self.l1, self.l1)
+        return jnp.where(coef == 0, at_zero, gradient + self.l1 * sign * jnp.sign(coef))
+
+    def within_orthant(self, new: Theta, theta: Theta, steepest: Theta) -> Theta:
+        """Stop at zero the L1-penalised coefficients that a step would carry across it."""
+        coef, moved, pull = (self.penalised(a)[0] for a in (new, theta, -steepest))
+        crossed = coef * jnp.where(moved == 0, pull, moved) <= 0
+        return jnp.where(crossed & (self.l1 > 0), 0.0, new)
+
+    def to_model(self, theta: Theta) -> Softmax:
+        if len(theta) < self.n_classes:
+            theta = jnp.concatenate([-theta, theta]) / 2
+        coef = theta[:, :-1] * self.scale
+        return Softmax(coef, theta[:, -1] - (coef * self.centre).sum(1))
+
+    def from_model(self, model: Softmax, k: int) -> Theta:
+        intercept = (model.intercept + (model.coef * self.centre).sum(1)) * self.fit_intercept
+        coef = jnp.where(self.scale > 0, model.coef / self.scale, 0.0)
+        theta = jnp.concatenate([coef, intercept[:, None]], axis=1)
+        return theta[1:] - theta[:1] if k < self.n_classes else theta
+
+    def on_rows(self, index: Int[Array, " batch"], weight: Float[Array, " batch"]) -> "Objective":
+        return replace(self, X=self.X.rows(index), y=self.y[index], weight=weight)
+
+
+def pose(
+    X: Design, y: Array, weight: Array, alpha: Array, l1_ratio: Array, n_classes: int, fit_intercept: bool
+) -> Objective:
+    """The objective on the columns as they are."""
+    weight = weight.astype(jnp.float64)
+    n_features, total = X.shape[1], weight.sum()
+    strength = jnp.ones(n_features + 1).at[-1].set(0) * alpha / total
+    l2, l1 = strength * (1 - l1_ratio), strength * l1_ratio
+    centre, scale = jnp.zeros(n_features), jnp.ones(n_features)
+    return Objective(X, y, weight / total, l2, l1, centre, scale, n_classes, fit_intercept)
+
+
+def standardise(objective: Objective) -> Objective:
+    """The same objective on dense columns near [-1, 1], where float32 loses least."""
+    if not isinstance(objective.X, Dense):
+        return objective
+    X, weight = lax.stop_gradient((objective.X.values, objective.weight))
+    low, high, centre = X.min(0), X.max(0), jnp.zeros_like(X[0])
+    if objective.fit_intercept:
+        mean = Dense(X).sums(weight[None])[0].astype(X.dtype)
+        # A row's own value is as good a centre, and makes a constant column exactly zero.
+        sample = X[jnp.where(weight > 0, jnp.arange(len(X)), len(X)).min()]
+        centre = jnp.where(jnp.abs(mean - sample) <= 1e-3 * jnp.abs(sample), sample, mean)
+    reach = jnp.maximum(high - centre, centre - low)
+    scale = jnp.where(reach > jnp.finfo(X.dtype).tiny ** 0.45, 1 / reach, 0)
+    factor = jnp.append(scale.astype(jnp.float64), 1.0)
+    scaled = Dense((objective.X.values - centre) * scale)
+    l2, l1 = objective.l2 * factor**2, objective.l1 * factor
+    return replace(objective, X=scaled, l2=l2, l1=l1, centre=centre.astype(jnp.float64), scale=factor[:-1])

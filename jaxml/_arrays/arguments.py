@@ -38,6 +38,7 @@ def check_number(
 
 
 def check_choice(name: str, value: Any, *choices: Any) -> Any:
+    value = plain(value)
     if not any(isinstance(value, type(c)) and value == c for c in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value

@@ -20,7 +20,7 @@ def derive(seed: Array, counter: Array | int) -> UInt[Array, "*shape"]:
 def seed_of(key: Array) -> UInt[Array, ""]:
     """The seed that a JAX random key, typed or raw, stands for."""
     seed = jnp.uint64(0)
-    for word in jax.random.key_data(key):
+    for word in jax.random.key_data(as_key(key)):
         seed = derive(seed, word.astype(jnp.uint64))
     return seed
 

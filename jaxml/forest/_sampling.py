@@ -34,7 +34,7 @@ class Urn(NamedTuple):
 
 
 def tree_seed(key: Array, number: Int[Array, ""]) -> UInt[Array, ""]:
-    return seed_of(jax.random.fold_in(key, number))
+    return seed_of(jax.random.fold_in(as_key(key), number))
 
 
 def draw(seed: UInt[Array, ""], urn: Urn, size: int) -> Int[Array, " size"]:

@@ -1,0 +1,42 @@
+"""Predicting in blocks of a few fixed sizes, so that a new number of rows compiles nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from jaxml._arrays.forms import form_for
+from jaxml._arrays.padding import pad_rows
+from jaxml.estimators._columns import Table
+from jaxml.estimators._devices import in_threads, memory_errors
+
+
+def _block_size(n_rows: int, n_features: int, device: jax.Device) -> int:
+    rows, cells = (2**13, 2**21) if form_for(device) == "looped" else (2**17, 2**26)
+    largest = max(min(rows, 2 ** ((cells // n_features) | 1).bit_length() // 2), 16)
+    return min(size for size in (16, 512, largest) if min(n_rows, largest) <= size <= largest)
+
+
+def by_blocks(
+    function: Callable[[Any, np.int32], jax.Array], X: Table, device: jax.Device, n_threads: int = 1, axis: int = 0
+) -> NDArray:
+    """Join `function(padded block, its number of rows)` along the result's `axis` of rows."""
+    size = _block_size(*X.shape, device)
+    dtype = np.float32 if X.dtype == np.float32 and size > 512 else np.float64
+
+    def one(start: int) -> NDArray:
+        block = X[start : start + size]
+        n_rows = block.shape[0]
+        if isinstance(block, jax.Array):
+            block = jnp.pad(jax.device_put(block, device), ((0, size - n_rows), (0, 0)))
+        else:
+            block = pad_rows(block.toarray() if scipy.sparse.issparse(block) else block, size, dtype)
+        result = np.asarray(function(block, np.int32(n_rows)))
+        return result[:, :n_rows] if axis else result[:n_rows]
+
+    with memory_errors("Predict with fewer trees, or with device='cpu'."):
+        return np.concatenate(list(in_threads(n_threads, one, range(0, X.shape[0], size))), axis)

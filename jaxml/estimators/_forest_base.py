@@ -1,0 +1,236 @@
+"""What the four forest estimators share."""
+
+import copy
+import dataclasses
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from jaxml._arrays.arguments import check_choice, check_number
+from jaxml._arrays.scope import x64
+from jaxml.estimators import _out_of_bag
+from jaxml.estimators._bags import Bags
+from jaxml.estimators._devices import local_device, resolve_devices
+from jaxml.estimators._tree_based import Data, TreeBased
+from jaxml.estimators._tree_view import decision_path
+from jaxml.estimators._trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from jaxml.forest import Forest
+from jaxml.forest._fit import count_draws
+from jaxml.forest._sampling import MAX_TREES, as_indices, tree_seed
+from jaxml.tree import Tree
+from jaxml.tree._settings import Rules, count_features
+from jaxml.tree._splitting import columns_of
+
+
+def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(trees, "Growing trees", total, console=Console(file=sys.stderr))
+
+
+@jax.jit
+def _columns_of_trees(key: jax.Array, numbers: jax.Array, rules: Rules) -> jax.Array:
+    return jax.vmap(lambda number: columns_of(tree_seed(key, number), rules))(numbers)
+
+
+def _read_indices(indices: Any, n_rows: int, n_trees: int) -> NDArray:
+    """One sample for each tree, of any lengths, padded with -1."""
+    samples = [np.asarray(sample) for sample in indices] if np.iterable(indices) else []
+    if len(samples) != n_trees or any(s.ndim != 1 or not (s >= 0).any() for s in samples):
+        raise ValueError(f"indices must hold a list of row numbers for each of the {n_trees} trees to grow.")
+    longest = max(map(len, samples))
+    padded = [np.append(as_indices(s[None], n_rows), np.full(longest - len(s), -1, np.int32)) for s in samples]
+    return np.stack(padded)
+
+
+@dataclass(eq=False, repr=False)
+class BaseForest(TreeBased):
+    n_estimators: int = 100
+    _: KW_ONLY
+    bootstrap: bool = True
+    max_samples: float | None = None
+    oob_score: Any = False
+    feature_sampling: str = "split"
+    n_jobs: int | None = None
+    verbose: int = 0
+    warm_start: bool = False
+
+    splitter: ClassVar[str] = "best"
+
+    @x64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, indices: Any = None) -> Self:
+        """Grow the forest.
+
+        Args:
+            X: An array, a dataframe or a sparse matrix.
+            y: Labels or targets.
+            sample_weight: Bootstrap draws are proportional to it. With `indices` or
+                `bootstrap=False` it weights the rows instead.
+            indices: Each tree's own sample of row numbers, such as whole groups or time blocks.
+        """
+        warm = check_choice("warm_start", self.warm_start, True, False) and self.__sklearn_is_fitted__()
+        return self._fit(self._read(X, y, self._columns if warm else None), sample_weight, indices)
+
+    def _fit(self, data: Data, sample_weight: Any, indices: Any = None) -> Self:
+        n_trees = check_number("n_estimators", self.n_estimators, 1, MAX_TREES, whole=True)
+        self._check_choices(indices)
+        class_weight = getattr(self, "class_weight", None)
+        per_sample = isinstance(class_weight, str) and class_weight == "balanced_subsample"
+        weight, _ = self._weights(data, sample_weight, None if per_sample else class_weight)
+        settings = self._settings(data, weight, shuffle=True)
+        trees, runs, features = self._kept(data, n_trees)
+
+        bags = self._new_bags(weight, len(trees), n_trees - len(trees), indices)
+        if bags.n_trees:
+            grown = self._grow(data, bags, settings, int(data.y.max()) + 1 if per_sample else 0)
+            trees += _with_progress(grown, bags.n_trees) if self.verbose else grown
+            runs = [*runs, bags]
+            features = [*features, *self._features_of(bags, settings.rules)]
+
+        # The rest reads the new trees, and must leave this estimator as it is if it fails.
+        fitted = copy.copy(self)._set_trees(data, trees, _bags=runs, estimators_features_=features)
+        del trees
+        fitted._describe(data, weight)
+        self.__dict__ = vars(fitted)
+        return self
+
+    def _check_choices(self, indices: Any) -> None:
+        draws = check_choice("bootstrap", self.bootstrap, True, False) and indices is None
+        check_number("verbose", int(self.verbose) if isinstance(self.verbose, bool) else self.verbose, 0, whole=True)
+        if self.max_samples is not None and not draws:
+            raise ValueError("max_samples needs bootstrap=True and no indices. Set it to None.")
+        if not callable(self.oob_score):
+            check_choice("oob_score", self.oob_score, True, False)
+        if self.oob_score and not draws and indices is None:
+            raise ValueError("oob_score needs bootstrap=True, because otherwise no row is out of bag.")
+
+    def _kept(self, data: Data, n_trees: int) -> tuple[list[Tree], list[Bags], list[NDArray]]:
+        """The trees that a warm start keeps, with their samples and columns."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return [], [], []
+        width = data.y.shape[1] if data.classes is None else len(data.classes)
+        if width != self._model.arrays.value.shape[2] or (
+            data.classes is not None and data.classes.tolist() != self.classes_.tolist()
+        ):
+            raise ValueError("With warm_start=True, y must have the same classes or outputs as before.")
+        if n_trees < len(self._model):
+            raise ValueError(f"With warm_start=True, n_estimators must be at least the {len(self._model)} trees grown.")
+        if n_trees == len(self._model):
+            message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+            warnings.warn(message, UserWarning, stacklevel=2)
+        return list(self._model), vars(self)["_bags"], vars(self)["estimators_features_"]
+
+    def _new_bags(self, weight: NDArray, first: int, n_trees: int, indices: Any) -> Bags:
+        seed, n_rows = self._seed(resolve_devices(self.device)), len(weight)
+        bags = Bags(seed, first, n_trees, n_rows, weight=None if (weight == 1).all() else weight)
+        if indices is not None:
+            indices = _read_indices(indices, n_rows, n_trees)
+            if not np.append(weight, 0)[indices].any(1).all():
+                raise ValueError("Each sample in indices needs a row of positive sample_weight.")
+            return dataclasses.replace(bags, indices=indices)
+        n_draws = count_draws(self.max_samples, np.count_nonzero(weight), n_rows)[0] if self.bootstrap else 0
+        return dataclasses.replace(bags, n_draws=int(n_draws))
+
+    def _features_of(self, bags: Bags, rules: Rules) -> list[NDArray]:
+        if rules.n_pool == rules.n_columns:
+            return [np.array(rules.columns[: rules.n_pool], np.intp)] * bags.n_trees
+        drawn = _columns_of_trees(bags.key, np.array(bags.numbers, np.int32), rules)
+        return list(np.sort(np.asarray(drawn, np.intp)[:, : rules.n_pool]))
+
+    def _describe(self, data: Data, weight: NDArray) -> None:
+        """Set the attributes that come from running the training rows through the trees."""
+        if self.oob_score:
+            vars(self).update(_out_of_bag.attributes(self, data, weight))
+
+    def _samples(self) -> Iterator[NDArray]:
+        self._require_fitted()
+        return (sample for bags in vars(self)["_bags"] for sample in bags.samples())
+
+    def _counts(self, n_rows: int | None = None) -> Iterator[NDArray]:
+        self._require_fitted()
+        sizes = {bags.n_rows for bags in vars(self)["_bags"]}
+        if len(sizes) != 1 or n_rows not in (None, *sizes):
+            raise ValueError(
+                "Out-of-bag results need the very rows that every tree drew its sample from, "
+                f"but the trees record samples of {sorted(sizes)} rows."
+            )
+        return (np.bincount(sample, minlength=max(sizes)) for sample in self._samples())
+
+    @property
+    def estimators_samples_(self) -> list[NDArray]:
+        """The row numbers that each tree drew."""
+        return list(self._samples())
+
+    @property
+    def in_bag_counts_(self) -> NDArray:
+        """How often each tree drew each training row, of shape (trees, rows)."""
+        return np.stack(list(self._counts()))
+
+    @property
+    def model_(self) -> Forest:
+        """The forest for the functions of `jaxml.forest`."""
+        self._require_fitted()
+        return Forest(self._model.on(local_device(self.device)))
+
+    @property
+    def estimator_(self) -> DecisionTree:
+        """An unfitted tree with this forest's rules."""
+        self._require_fitted()
+        kind = DecisionTreeClassifier if self._model.arrays.classifier else DecisionTreeRegressor
+        names = set(kind().get_params()) - {"class_weight", "random_state"}
+        return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)})
+
+    @property
+    def estimators_(self) -> list[DecisionTree]:
+        """The trees. As in scikit-learn, a classifier's predict places in `classes_`."""
+        self._require_fitted()
+        if "estimators" not in self._model.cache:
+            shared = {name: vars(self)[name] for name in ("n_outputs_", "n_classes_") if name in vars(self)}
+            if "n_classes_" in shared:
+                shared["classes_"] = np.arange(shared["n_classes_"], dtype=np.float64)
+            shared["max_features_"] = count_features(self.max_features, len(self._columns.usable))
+            template = self.estimator_
+            self._model.cache["estimators"] = [
+                copy.copy(template)._set_fitted(self._columns, _model=self._model.part(i, i + 1), **shared)
+                for i in range(len(self._model))
+            ]
+        return self._model.cache["estimators"]
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: int) -> DecisionTree:
+        return self.estimators_[index]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def apply(self, X: Any) -> NDArray:
+        """The leaf that each row reaches in each tree, of shape (rows, trees)."""
+        return self._leaves(self._encode(X)).T.astype(np.intp)
+
+    def decision_path(self, X: Any) -> tuple[scipy.sparse.csr_matrix, NDArray]:
+        """Which nodes each row passes, and where each tree's nodes start among the columns."""
+        leaves = self.apply(X).T
+        paths = [decision_path(*pair) for pair in zip(self._model, leaves, strict=True)]
+        return scipy.sparse.hstack(paths).tocsr(), np.cumsum([0, *self._model.arrays.n_nodes])
+
+    def _tree_values(self, X: Any) -> NDArray:
+        leaves = self._leaves(self._encode(X))
+        return np.asarray(self._model.arrays.value[np.arange(len(leaves))[:, None], leaves])
+
+    def oob_permutation_importance(self, X: Any, y: Any, *, random_state: Any = 0) -> NDArray:
+        """How much each tree's out-of-bag score falls, on average, when a column is shuffled.
+
+        `X` and `y` are the training rows. The score is accuracy or R². Unlike
+        `feature_importances_`, this does not favour columns with many values.
+        """
+        return _out_of_bag.permutation_importance(self, X, y, random_state)

@@ -1,0 +1,146 @@
+"""The forest estimators."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from jaxml._arrays.arguments import check_choice, check_number
+from jaxml.estimators._forest_base import BaseForest
+from jaxml.estimators._tree_based import Data, as_predicted, log_of
+from jaxml.forest._from_leaves import quantiles as leaf_quantiles
+
+
+class StoredLeaves(NamedTuple):
+    """The training rows of positive weight, as a quantile forest needs them."""
+
+    leaves: NDArray
+    y: NDArray
+    weight: NDArray
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestClassifier(ClassifierMixin, BaseForest):
+    criterion: Any = "gini"
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
+    tie_break: str = "class_order"
+    voting: str = "soft"
+
+    def _check_choices(self, indices: Any) -> None:
+        super()._check_choices(indices)
+        self._votes_hard()
+
+    def _votes_hard(self) -> bool:
+        return check_choice("voting", self.voting, "soft", "hard") == "hard"
+
+    def predict_proba(self, X: Any) -> NDArray:
+        """The mean of the trees' class shares, or with hard voting the shares of their votes."""
+        return self._mean(self._encode(X), self._votes_hard())
+
+    def predict_log_proba(self, X: Any) -> NDArray:
+        """The logarithm of `predict_proba`."""
+        return log_of(self.predict_proba(X))
+
+    def predict(self, X: Any) -> NDArray:
+        """The most probable label."""
+        X = self._encode(X)
+        shares = self._mean(X, self._votes_hard())
+        best = shares.argmax(1)
+        if self.tie_break == "first_seen":
+            tied = shares == shares.max(1, keepdims=True)
+            rows = np.flatnonzero(tied.sum(1) > 1)
+            if len(rows):
+                votes = np.take_along_axis(np.asarray(self._model.arrays.label), self._leaves(X[rows]), 1)
+                counted = tied[rows, votes]
+                earliest = votes[counted.argmax(0), np.arange(len(rows))]
+                best[rows] = np.where(counted.any(0), earliest, best[rows])
+        return self.classes_[best]
+
+    def predict_trees(self, X: Any) -> NDArray:
+        """Each tree's class shares, of shape (trees, rows, classes)."""
+        return self._tree_values(X)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ForestRegressor(RegressorMixin, BaseForest):
+    criterion: Any = "squared_error"
+    max_features: float | str | None = 1.0
+    store_leaves: bool = False
+
+    def _check_choices(self, indices: Any) -> None:
+        super()._check_choices(indices)
+        check_choice("store_leaves", self.store_leaves, True, False)
+
+    def _describe(self, data: Data, weight: NDArray) -> None:
+        super()._describe(data, weight)
+        rows = np.flatnonzero(weight)
+        self._stored = StoredLeaves(self._leaves(data.X[rows]), data.y[rows], weight[rows]) if self.store_leaves else None
+
+    def predict(self, X: Any) -> NDArray:
+        """The mean of the trees' values."""
+        return as_predicted(self._mean(self._encode(X)))
+
+    def predict_trees(self, X: Any) -> NDArray:
+        """Each tree's prediction, of shape (trees, rows), then outputs if there are several."""
+        return as_predicted(self._tree_values(X))
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray:
+        """Meinshausen's quantile forest. Needs `store_leaves=True`.
+
+        The shape is (rows, quantiles), then outputs if there are several.
+        """
+        X, stored = self._encode(X), vars(self).get("_stored")
+        if stored is None:
+            raise ValueError("predict_quantiles needs a forest fitted with store_leaves=True.")
+        levels = np.array([check_number("quantiles", q, 0, 1) for q in np.ravel(quantiles)], np.float64)
+        leaves = self._leaves(X)
+        columns = [leaf_quantiles(stored.leaves, y, stored.weight, leaves, levels) for y in stored.y.T]
+        return as_predicted(np.stack(columns, axis=-1))
+
+
+class RandomForestClassifier(ForestClassifier):
+    """A random forest of exact classification trees.
+
+    It takes the parameters of scikit-learn's, and these.
+
+    Args:
+        criterion: "gini", "entropy", "log_loss" or a `jaxml.criteria.ClassCriterion`.
+        categorical_features: As for `DecisionTreeClassifier`.
+        feature_sampling: "tree" draws `max_features` columns once for each tree, not each split.
+        voting: "hard" gives each tree one vote.
+        tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row,
+            and a tied vote that of the earliest tree.
+        n_jobs: None uses every core. It never changes the result.
+        device: "cpu", "gpu", a JAX device or a list of them. None is JAX's default.
+    """
+
+
+class RandomForestRegressor(ForestRegressor):
+    """A random forest of exact regression trees, for one target or several.
+
+    It takes the parameters of scikit-learn's, the additions of `RandomForestClassifier` but for
+    `voting` and `tie_break`, and these.
+
+    Args:
+        criterion: "squared_error", "poisson" or a `jaxml.criteria.Criterion`.
+        store_leaves: Whether to keep the training rows' leaves, for `predict_quantiles`.
+    """
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreesClassifier(ForestClassifier):
+    """`RandomForestClassifier` with one random cut for each drawn feature, and no bootstrap."""
+
+    bootstrap: bool = False
+    splitter: ClassVar[str] = "random"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreesRegressor(ForestRegressor):
+    """`RandomForestRegressor` with one random cut for each drawn feature, and no bootstrap."""
+
+    bootstrap: bool = False
+    splitter: ClassVar[str] = "random"

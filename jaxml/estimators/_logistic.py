@@ -1,0 +1,252 @@
+"""The softmax regression estimator."""
+
+import math
+import sys
+import warnings
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import scipy.sparse
+import scipy.special
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxml._arrays.arguments import check_choice, check_number
+from jaxml._arrays.padding import pad_rows, round_up
+from jaxml._arrays.scope import x64
+from jaxml._arrays.sharding import place, to_host
+from jaxml.estimators._base import Estimator
+from jaxml.estimators._blocks import by_blocks
+from jaxml.estimators._columns import Table, learn_columns, refuse_values
+from jaxml.estimators._devices import Devices, local_device, memory_errors, resolve_devices
+from jaxml.estimators._targets import class_weights, learn_labels, read_weights
+from jaxml.softmax import Info, Softmax
+from jaxml.softmax._design import Dense, Design, as_design
+from jaxml.softmax._fit import MAX_ITER, Inputs, Plan, check_optimizer, solve
+from jaxml.softmax._model import outputs_of
+
+_SAME_OBJECTIVE = ("auto", "lbfgs", "newton-cg", "newton-cholesky", "newton-cd", "newton-cd-gram", "sag", "saga")
+_FILL = "LogisticRegression needs finite numbers: fill the gaps first, for example with SimpleImputer."
+
+
+def _design(X: Table, devices: Devices) -> Design:
+    """The table on the devices, with absent rows added so that few programs serve all sizes."""
+    n_rows = round_up(X.shape[0], 512, steps=4 if X.shape[0] < 2**14 else 8)
+    n_rows += -n_rows % len(devices)
+    if scipy.sparse.issparse(X):
+        if len(devices) > 1:
+            raise ValueError("A sparse X is fitted on one device. Pass a single device, or a dense X.")
+        return place(as_design(X, n_rows=n_rows), devices)
+    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    if isinstance(X, jax.Array):
+        return Dense(place(jnp.pad(X.astype(dtype), ((0, n_rows - len(X)), (0, 0))), devices, split=True))
+    return Dense(place(pad_rows(X, n_rows, dtype), devices, split=True))  # type: ignore[arg-type]
+
+
+def _block_scores(model: Softmax, block: Any, n_rows: np.int32) -> jax.Array:
+    return outputs_of(model, Dense(block), jnp.float64, False)
+
+
+@dataclass(eq=False, repr=False)
+class LogisticRegression(ClassifierMixin, Estimator):
+    """Softmax regression that reaches the optimum on unscaled columns.
+
+    It takes the parameters of scikit-learn's, and these.
+
+    Args:
+        alpha: The penalty's strength, 1 / `C`. Give either one; neither means 1.
+        solver: "auto" is preconditioned L-BFGS, and scikit-learn's names for the same objective
+            select it too. "gd" is plain descent from zero. Any optax optimiser may be given.
+        tol: The default solver ends when a Newton step would move the scores by under
+            `20 * tol`. Zero runs every step.
+        learning_rate: The step of `solver="gd"`, by default 0.1.
+        batch_size: Rows in each step of "gd" or an optimiser. `max_iter` then counts passes.
+        device: "cpu", "gpu", a JAX device or a list of them to share the rows.
+    """
+
+    penalty: Any = "deprecated"
+    _: KW_ONLY
+    C: float | None = None
+    alpha: float | None = None
+    l1_ratio: float | None = 0.0
+    dual: Any = False
+    tol: float = 1e-4
+    fit_intercept: bool = True
+    intercept_scaling: Any = 1
+    class_weight: Any = None
+    random_state: Any = None
+    solver: Any = "auto"
+    max_iter: int = 100
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    device: Any = None
+
+    if TYPE_CHECKING:
+        classes_: NDArray = field(init=False)
+        coef_: NDArray = field(init=False)
+        intercept_: NDArray = field(init=False)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _penalty(self) -> tuple[float, float]:
+        """(alpha, l1_ratio)."""
+        if self.C is not None and self.alpha is not None:
+            raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
+        alpha = check_number("alpha", 1.0 if self.alpha is None else self.alpha, 0, 1e300)
+        alpha = alpha if self.C is None else 1 / check_number("C", self.C, 1e-300)
+        ratio = check_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
+        penalty = check_choice("penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None)
+        implied = {"l2": 0, "l1": 1}.get(penalty, ratio)
+        if ratio not in (0, implied) or (penalty is None and alpha not in (0, 1)):
+            raise ValueError(f"penalty={penalty!r} contradicts l1_ratio, C or alpha. Leave penalty unset.")
+        return 0.0 if penalty is None else alpha, implied
+
+    def _solver(self, n_rows: int) -> tuple[Any, float | None, int | None]:
+        """(optimiser, learning rate of plain descent, batch size)."""
+        for name, allowed in ("dual", [False]), ("intercept_scaling", [1]), ("n_jobs", [None, -1]):
+            if getattr(self, name) not in (*allowed, "deprecated"):
+                raise ValueError(f"{name}={getattr(self, name)!r} is not supported. Leave it as {allowed[0]}.")
+        if isinstance(self.solver, str) and self.solver == "gd":
+            rate = check_number("learning_rate", 0.1 if self.learning_rate is None else self.learning_rate, 1e-300, 1e300)
+            return None, rate, check_optimizer(optax.identity(), self.batch_size, n_rows)
+        if self.learning_rate is not None:
+            raise ValueError("learning_rate is for solver='gd'. An optax optimiser carries its own.")
+        if isinstance(self.solver, optax.GradientTransformation):
+            return self.solver, None, check_optimizer(self.solver, self.batch_size, n_rows)
+        if not isinstance(self.solver, str) or self.solver not in _SAME_OBJECTIVE:
+            raise ValueError(
+                f"solver must be 'auto', 'gd', an optax optimiser or one of {_SAME_OBJECTIVE[1:]}, not "
+                f"{self.solver!r}. ('liblinear' has another objective: it penalises the intercept.)"
+            )
+        return None, None, check_optimizer(None, self.batch_size, n_rows)
+
+    def _start(self, classes: NDArray, n_features: int) -> Softmax | None:
+        if not check_choice("warm_start", self.warm_start, True, False) or not self.__sklearn_is_fitted__():
+            return None
+        if self.classes_.tolist() != classes.tolist() or self._columns.n_features != n_features:
+            raise ValueError("With warm_start=True, X and y must have the same columns and classes as before.")
+        return self._softmax()
+
+    @x64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Minimise the weighted log loss plus the penalty."""
+        devices, penalty = resolve_devices(self.device), self._penalty()
+        if self.warm_start and self.__sklearn_is_fitted__():
+            columns, X = self._columns, self._columns.encode(X, type(self).__name__)
+        else:
+            columns, X = learn_columns(X, None)
+        refuse_values(X, columns, _FILL, allow_nan=False)
+        classes, y = learn_labels(y, X.shape[0])
+        weight = read_weights(sample_weight, len(y))
+        weight = weight * class_weights(self.class_weight, classes, y, weight)[y]
+        optimizer, rate, batch_size = self._solver(len(y))
+        max_iter = check_number("max_iter", self.max_iter, 0, MAX_ITER, whole=True)
+        intercept = check_choice("fit_intercept", self.fit_intercept, True, False)
+        plan = Plan(len(classes), intercept, round_up(max_iter, 8192), optimizer, batch_size)
+
+        with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
+            design = _design(X, devices)
+            rows = place((pad_rows(y, design.shape[0]), pad_rows(weight, design.shape[0])), devices, split=True)
+            rest = (
+                *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
+                np.int32(max_iter),
+                self._start(classes, X.shape[1]),
+                np.array([0, self._seed(devices)], np.uint32),
+                None if rate is None else np.float64(rate),
+            )
+            model, info = to_host(solve(plan, Inputs(design, *rows, *place(rest, devices))))
+        self._report(info)
+        return self._set_model(columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter])
+
+    def _set_model(self, columns: Any, classes: NDArray, model: Softmax, single: bool, curve: Any) -> Self:
+        coef, intercept = (a[1:] - a[:1] if len(classes) == 2 else a for a in (model.coef, model.intercept))
+        dtype = np.float32 if single else np.float64
+        return self._set_fitted(
+            columns,
+            classes_=classes,
+            coef_=np.array(coef, dtype),
+            intercept_=np.array(intercept, dtype),
+            n_iter_=np.array([len(curve)], np.int32),
+            loss_curve_=np.array(curve, np.float64),
+        )
+
+    def _report(self, info: Info) -> None:
+        if not math.isfinite(info.loss):
+            raise ValueError("The loss became infinite. Lower the learning rate, or scale the columns of X.")
+        if self.verbose:
+            print(f"LogisticRegression: objective {info.loss:.8g} after {info.n_iter} steps", file=sys.stderr)
+        if info.converged or self.tol == 0:
+            return
+        if info.separable:
+            message = "the classes are separable, so there is no optimum without a penalty. Set C to a finite value."
+        elif info.n_iter < self.max_iter:
+            message = f"rounding errors stopped it short of tol={self.tol}. Raise tol, or use float64."
+        else:
+            message = f"it took all of max_iter={self.max_iter} steps. Raise max_iter, or strengthen the penalty."
+        warnings.warn(f"LogisticRegression did not converge: {message}", ConvergenceWarning, stacklevel=4)
+
+    def _softmax(self) -> Softmax:
+        """The model that `coef_` and `intercept_` state, which the user may have edited."""
+        self._require_fitted()
+        coef = self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_  # type: ignore[attr-defined]
+        arrays = (np.asarray(a, np.float64) for a in (coef, self.intercept_))
+        return Softmax(*(np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays))  # type: ignore[arg-type]
+
+    @property
+    def model_(self) -> Softmax:
+        """The model for the functions of `jaxml.softmax`."""
+        return x64(jax.device_put)(self._softmax(), local_device(self.device))
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a sparse matrix."""
+        self._require_fitted()
+        self.coef_ = scipy.sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as an array again."""
+        self._require_fitted()
+        self.coef_ = scipy.sparse.csr_matrix(self.coef_).toarray()
+        return self
+
+    def _scores(self, X: Any) -> tuple[NDArray, Any]:
+        """Each class's score in float64, and the type to return results in."""
+        model, X = self._softmax(), self._columns.encode(X, type(self).__name__)
+        refuse_values(X, self._columns, _FILL, allow_nan=False)
+        if scipy.sparse.issparse(X):
+            scores = X @ model.coef.T + model.intercept
+        else:
+            scores = by_blocks(partial(_block_scores, self.model_), X, local_device(self.device))
+        return scores, np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
+
+    def decision_function(self, X: Any) -> NDArray:
+        """Each class's score; for two classes, the second's less the first's."""
+        scores, dtype = self._scores(X)
+        return (scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores).astype(dtype)
+
+    def predict(self, X: Any) -> NDArray:
+        """The label of highest score."""
+        best = self._scores(X)[0].argmax(1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> NDArray:
+        """Class probabilities."""
+        scores, dtype = self._scores(X)
+        return scipy.special.softmax(scores, axis=1).astype(dtype)
+
+    def predict_log_proba(self, X: Any) -> NDArray:
+        """Log probabilities, which stay finite far from the data."""
+        scores, dtype = self._scores(X)
+        return scipy.special.log_softmax(scores, axis=1).astype(dtype)

@@ -1,0 +1,223 @@
+"""What single trees and forests share: parameters, reading the data, growing and routing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
+
+from jaxml import criteria, forest
+from jaxml._arrays.arguments import check_number
+from jaxml._arrays.forms import COMPILER_OPTIONS, Form, form_for
+from jaxml._arrays.runs import Ranks
+from jaxml._arrays.scope import x64
+from jaxml.criteria._checks import check_criterion, layout_of
+from jaxml.estimators._bags import Bags
+from jaxml.estimators._base import Estimator
+from jaxml.estimators._blocks import by_blocks
+from jaxml.estimators._columns import Columns, Table, learn_columns, refuse_values
+from jaxml.estimators._devices import count_threads, local_device, resolve_devices
+from jaxml.estimators._growing import Job, densify, grow_trees, rank_table
+from jaxml.estimators._targets import class_weights, learn_labels, read_targets, read_weights
+from jaxml.forest._prediction import mean_of
+from jaxml.tree import Tree
+from jaxml.tree._host import stack, trim, unstack
+from jaxml.tree._prediction import leaves_of
+from jaxml.tree._settings import Settings, resolve
+
+_BUILT_IN: dict[bool, dict[str, Any]] = {
+    True: {"gini": criteria.Gini, "entropy": criteria.Entropy, "log_loss": criteria.Entropy},
+    # Friedman's improvement ranks the cuts of a node just as squared error does.
+    False: {"squared_error": criteria.SquaredError, "friedman_mse": criteria.SquaredError, "poisson": criteria.Poisson},
+}
+_RULES = (
+    *("max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf"),
+    *("min_impurity_decrease", "max_leaf_nodes", "ccp_alpha", "max_features"),
+    *("feature_sampling", "splitter", "tie_break"),
+)
+
+
+class HeldTrees:
+    """Stacked trees in NumPy, which any device can use, and whatever is derived from them.
+
+    A single tree is a stack of one.
+    """
+
+    def __init__(self, arrays: Tree) -> None:
+        self.arrays = arrays
+        self.cache: dict[Any, Any] = {}
+
+    def on(self, device: jax.Device) -> Tree:
+        if device not in self.cache:
+            self.cache[device] = x64(jax.device_put)(self.arrays, device)
+        return self.cache[device]
+
+    def __len__(self) -> int:
+        return len(self.arrays.n_nodes)
+
+    def __iter__(self) -> Iterator[Tree]:
+        return (trim(unstack(self.arrays, number)) for number in range(len(self)))
+
+    @classmethod
+    def of(cls, trees: list[Tree]) -> "HeldTrees":
+        return cls(stack(trees))
+
+    def part(self, start: int, stop: int) -> "HeldTrees":
+        return HeldTrees(jax.tree.map(lambda array: array[start:stop], self.arrays))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (list(self),)
+
+
+class Data(NamedTuple):
+    """A table read and ranked, which any number of fits can share."""
+
+    columns: Columns
+    X: Table
+    y: NDArray
+    classes: NDArray | None
+    table: Ranks
+
+
+@cache
+def _program(function: Any, form: Form, **static: Any) -> Any:
+    return jax.jit(partial(function, form=form, **static), compiler_options=COMPILER_OPTIONS[form])
+
+
+class _Fitted(Estimator):
+    """Attributes that are no parameters of `TreeBased` itself."""
+
+    criterion: Any
+    classes_: NDArray
+    _model: HeldTrees
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TreeBased(_Fitted):
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    categorical_features: Any = "from_dtype"
+    random_state: Any = None
+    device: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = tags.estimator_type == "regressor"
+        return tags
+
+    @property
+    def _n_threads(self) -> int:
+        return count_threads(getattr(self, "n_jobs", 1))
+
+    def _read(self, X: Any, y: Any, columns: Columns | None = None) -> Data:
+        if self.monotonic_cst is not None:
+            raise ValueError("monotonic_cst is not supported. Leave it as None.")
+        devices = resolve_devices(self.device)
+        if columns is None:
+            columns, X = learn_columns(X, self.categorical_features)
+        else:
+            X = columns.encode(X, type(self).__name__)
+        refuse_values(X, columns, "Replace it with NaN or a large number.", allow_nan=True)
+        n_rows, X = X.shape[0], densify(X)
+        classes, y = learn_labels(y, n_rows) if is_classifier(self) else (None, read_targets(y, n_rows))
+        return Data(columns, X, y, classes, rank_table(X, columns, devices, self._n_threads))
+
+    def _criterion(self, classes: NDArray | None) -> criteria.Criterion:
+        criterion, names = self.criterion, _BUILT_IN[classes is not None]
+        if isinstance(criterion, str) and criterion in names:
+            return names[criterion]() if classes is None else names[criterion](len(classes))
+        if not isinstance(criterion, criteria.Criterion):
+            raise ValueError(
+                f"criterion must be {', '.join(map(repr, names))} or a jaxml.criteria.Criterion, not {criterion!r}."
+            )
+        if getattr(criterion, "n_classes", None) != (None if classes is None else len(classes)):
+            wanted = "not a ClassCriterion" if classes is None else f"a ClassCriterion of {len(classes)} classes"
+            raise ValueError(f"criterion must be {wanted} for this y, but is {criterion!r}.")
+        return criterion
+
+    def _weights(self, data: Data, sample_weight: Any, class_weight: Any) -> tuple[NDArray, NDArray | None]:
+        """Each row's weight with its class's, and the classes' weights."""
+        weight = read_weights(sample_weight, len(data.y))
+        if data.classes is None:
+            return weight, None
+        by_class = class_weights(class_weight, data.classes, data.y, weight > 0)
+        return weight * by_class[data.y], by_class
+
+    def _settings(self, data: Data, weight: NDArray, **more: Any) -> Settings:
+        criterion = self._criterion(data.classes)
+        check_criterion(criterion, data.y, weight)
+        width = data.y.shape[1] if data.classes is None else len(data.classes)
+        if (n_values := layout_of(criterion, data.y.shape[1:]).n_values) != width:
+            name = type(criterion).__name__
+            raise ValueError(f"The criterion's method {name}.value must return {width} values here, not {n_values}.")
+        if self.max_depth is not None:
+            check_number("max_depth", self.max_depth, 1, whole=True)
+        rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
+        form, shape = form_for(resolve_devices(self.device)[0]), len(data.table.n_values)
+        return resolve(criterion, form, np.count_nonzero(weight), data.columns.usable, shape, **rules)
+
+    def _grow(self, data: Data, bags: Bags, settings: Settings, balance: int = 0) -> Iterator[Tree]:
+        job = Job(data.table, data.y, bags, balance, settings, resolve_devices(self.device), self._n_threads)
+        about = {"n_features": data.columns.n_features, "categories": data.columns.categories}
+        return (tree.replace(**about, classifier=data.classes is not None) for tree in grow_trees(job))
+
+    def _set_trees(self, data: Data, trees: list[Tree], **attributes: Any) -> Self:
+        if data.classes is not None:
+            attributes |= {"classes_": data.classes, "n_classes_": len(data.classes)}
+        n_outputs = data.y.shape[1] if data.classes is None else 1
+        return self._set_fitted(data.columns, _model=HeldTrees.of(trees), n_outputs_=n_outputs, **attributes)
+
+    def _encode(self, X: Any) -> Table:
+        self._require_fitted()
+        return self._columns.encode(X, type(self).__name__)
+
+    def _run(self, function: Any, X: Table, axis: int, model: HeldTrees | None = None, **static: Any) -> NDArray:
+        device = local_device(self.device)
+        program = partial(_program(function, form_for(device), **static), (model or self._model).on(device))
+        return by_blocks(program, X, device, self._n_threads, axis)
+
+    def _leaves(self, X: Table, model: HeldTrees | None = None) -> NDArray:
+        """Shape (trees, rows)."""
+        return self._run(leaves_of, X, 1, model)
+
+    def _mean(self, X: Table, votes: bool = False) -> NDArray:
+        """Shape (rows, classes or outputs)."""
+        return self._run(mean_of, X, 0, votes=votes)
+
+    @property
+    def is_categorical_(self) -> NDArray | None:
+        """Which columns are split by subsets, or None if there is none."""
+        self._require_fitted()
+        levels = self._columns.levels
+        return np.isin(np.arange(self._columns.n_features), list(levels)) if levels else None
+
+    @property
+    def feature_importances_(self) -> NDArray:
+        """Each column's share of the impurity removed."""
+        self._require_fitted()
+        if "importances" not in self._model.cache:
+            trees = self._model.on(local_device(self.device))
+            self._model.cache["importances"] = forest.feature_importances(forest.Forest(trees))
+        return np.array(self._model.cache["importances"])
+
+
+def log_of(probabilities: NDArray) -> NDArray:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+def as_predicted(values: NDArray) -> NDArray:
+    """Drop the last axis where there is one output."""
+    return values[..., 0] if values.shape[-1] == 1 else values

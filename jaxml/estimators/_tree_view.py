@@ -1,0 +1,43 @@
+"""A tree in the arrays of scikit-learn's `tree_`."""
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from jaxml.tree import Tree
+
+
+class TreeView:
+    """Read-only, with nodes in breadth-first order. A categorical split's threshold is -inf."""
+
+    def __init__(self, tree: Tree) -> None:
+        split, width = np.asarray(tree.left > 0), tree.value.shape[1]
+        self.node_count = self.capacity = len(split)
+        self.n_leaves = int((~split).sum())
+        self.max_depth = int(tree.depth.max())
+        self.n_features = tree.n_features
+        self.n_outputs, self.max_n_classes = (1, width) if tree.classifier else (width, 1)
+        self.n_classes = np.full(self.n_outputs, self.max_n_classes, np.intp)
+        self.children_left = np.where(split, tree.left, -1).astype(np.intp)
+        self.children_right = np.where(split, tree.left + 1, -1).astype(np.intp)
+        self.feature = np.where(split, tree.feature, -2).astype(np.intp)
+        self.threshold = np.where(split, tree.threshold, -2.0)
+        self.missing_go_to_left = np.array(tree.missing_left, np.uint8)
+        self.value = np.array(tree.value).reshape(-1, self.n_outputs, self.max_n_classes)
+        self.impurity = np.array(tree.impurity)
+        self.n_node_samples = np.array(tree.n_rows, np.intp)
+        self.weighted_n_node_samples = np.array(tree.weight)
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+
+def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
+    """Which nodes each row passes, from the leaves that they reach."""
+    parent = np.concatenate([[0], np.repeat(np.flatnonzero(tree.left), 2)])
+    starts = np.concatenate([[0], np.cumsum(tree.depth[leaves] + 1)])
+    nodes, node, place = np.zeros(starts[-1], np.intp), leaves, starts[1:] - 1
+    while len(node):
+        nodes[place] = node
+        node, place = parent[node[node > 0]], place[node > 0] - 1
+    return scipy.sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(leaves), len(tree.left)))

@@ -1,0 +1,242 @@
+"""The decision tree estimators."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.utils import Bunch
+
+from jaxml import tree as core
+from jaxml._arrays.arguments import check_choice, check_number, check_share
+from jaxml._arrays.forms import Form
+from jaxml._arrays.scope import x64
+from jaxml.criteria import SquaredError
+from jaxml.estimators._bags import Bags
+from jaxml.estimators._devices import local_device, resolve_devices
+from jaxml.estimators._growing import densify
+from jaxml.estimators._targets import place_labels, read_labels, read_targets, read_weights
+from jaxml.estimators._tree_based import Data, HeldTrees, TreeBased, as_predicted, log_of
+from jaxml.estimators._tree_pruning import Pruner, hold_out, pruning_rules, sample_of
+from jaxml.estimators._tree_view import TreeView, decision_path
+from jaxml.tree import Tree
+from jaxml.tree._host import pad, unstack
+from jaxml.tree._prediction import leaf_values, leaves_of
+from jaxml.tree._refit import Sample
+from jaxml.tree._settings import count_features
+
+
+def _linear_values(trees: Tree, X: jax.Array, n_live: jax.Array, form: Form) -> jax.Array:
+    return leaf_values(unstack(trees, 0), leaves_of(trees, X, n_live, form)[0], X)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTree(TreeBased):
+    splitter: str = "best"
+    pruning: Any = None
+    graft: bool = False
+    critical_fraction: float = 0.8
+    validation_fraction: float | None = 0.25
+
+    __metadata_request__fit = {"check_input": "$UNUSED$"}  # noqa: RUF012
+
+    @x64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Grow the tree, then prune it as the parameters say. The input is always checked."""
+        return self._fit(self._read(X, y), sample_weight)
+
+    def _fit(self, data: Data, sample_weight: Any) -> Self:
+        rules, alpha = pruning_rules(self.pruning), self._leaf_alpha()
+        check_choice("graft", self.graft, True, False)
+        check_share("critical_fraction", self.critical_fraction)
+        if self.validation_fraction is not None:
+            check_number("validation_fraction", self.validation_fraction, 1e-9, 1 - 1e-9)
+        weight, by_class = self._weights(data, sample_weight, getattr(self, "class_weight", None))
+        seed, held = self._seed(resolve_devices(self.device)), weight
+        if "reduced_error" in rules and self.validation_fraction is not None:
+            held = weight * hold_out(data.y, weight, self.validation_fraction, seed)
+            weight = weight - held
+
+        n_drawn = count_features(self.max_features, len(data.columns.usable))
+        shuffle = n_drawn < len(data.columns.usable) or self.splitter == "random"
+        settings = self._settings(data, weight, shuffle=shuffle)
+        (tree,) = self._grow(data, Bags(seed, 0, 1, len(weight), weight=weight), settings)
+        if rules or alpha:
+            with jax.default_device(local_device(self.device)):
+                pruner = self._pruner(sample_of(data.X, data.y, weight), data.classes)
+                for rule in rules:
+                    if rule == "reduced_error":
+                        tree = pruner.reduced_error(tree, sample_of(data.X, data.y, held))
+                    else:
+                        tree = pruner.critical_value(tree, self.critical_fraction)
+                tree = pruner.linear_leaves(tree, alpha) if alpha else tree
+        return self._set_trees(data, [tree], max_features_=n_drawn, _class_weights=by_class)
+
+    def _leaf_alpha(self) -> float | None:
+        """The ridge penalty, if the leaves are linear."""
+        return None
+
+    def _pruner(self, training: Sample | None, classes: NDArray | None) -> Pruner:
+        criterion = self._criterion(classes) if self.graft else None
+        return Pruner(training, criterion, self.graft, getattr(self, "tie_break", "class_order"))
+
+    def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+        X = densify(self._encode(X))
+        weight = read_weights(sample_weight, len(X))
+        if not self._tree.classifier:
+            return sample_of(X, read_targets(y, len(X)), weight)
+        # A label that the tree never saw is wrong at every node, so it can decide nothing.
+        place = place_labels(read_labels(y, len(X)), self.classes_)
+        if (place < 0).all():
+            raise ValueError(f"y has none of the labels that the tree was fitted on: {self.classes_.tolist()}.")
+        by_class = vars(self).get("_class_weights")
+        weight = weight * (place >= 0) * (1.0 if by_class is None else by_class[place])
+        return sample_of(X, np.maximum(place, 0), weight)
+
+    @x64
+    def prune(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_train: Any = None,
+        y_train: Any = None,
+        sample_weight: Any = None,
+        train_weight: Any = None,
+    ) -> Self:
+        """A new estimator, pruned by reduced error on these rows.
+
+        Grafting and linear leaves need the training rows too, and their weights if they had any.
+        """
+        rows, alpha = self._sample(X, y, sample_weight), self._leaf_alpha()
+        training = None
+        if self.graft or alpha:
+            if X_train is None or y_train is None:
+                raise ValueError("With graft=True or linear leaves, prune needs X_train and y_train.")
+            training = self._sample(X_train, y_train, train_weight)
+        pruner, pruned = self._pruner(training, vars(self).get("classes_")), copy.copy(self)
+        with jax.default_device(local_device(self.device)):
+            tree = pruner.reduced_error(self._tree.replace(centre=None, slope=None), rows)
+            pruned._model = HeldTrees.of([pruner.linear_leaves(tree, alpha) if alpha else tree])
+        return pruned
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """`ccp_alphas` at which the pruned tree changes, and its total leaf `impurities`."""
+        grown = clone(self).set_params(ccp_alpha=0.0, pruning=None).fit(X, y, sample_weight)
+        alphas, impurities, length = map(np.array, core.cost_complexity_path(pad(grown._tree)))
+        return Bunch(ccp_alphas=alphas[:length], impurities=impurities[:length])
+
+    @property
+    def _tree(self) -> Tree:
+        self._require_fitted()
+        return next(iter(self._model))
+
+    @property
+    def model_(self) -> Tree:
+        """The tree for the functions of `jaxml.tree`."""
+        self._require_fitted()
+        return x64(jax.device_put)(unstack(self._model.arrays, 0), local_device(self.device))
+
+    @property
+    def tree_(self) -> TreeView:
+        """The tree in scikit-learn's arrays."""
+        self._require_fitted()
+        if "view" not in self._model.cache:
+            self._model.cache["view"] = TreeView(self._tree)
+        return self._model.cache["view"]
+
+    def get_depth(self) -> int:
+        """The number of splits on the longest path."""
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return self.tree_.n_leaves
+
+    def apply(self, X: Any, check_input: bool = True) -> NDArray:
+        """The leaf that each row reaches."""
+        return self._leaves(self._encode(X))[0].astype(np.intp)
+
+    def decision_path(self, X: Any, check_input: bool = True) -> scipy.sparse.csr_matrix:
+        """Which nodes each row passes, of shape (rows, nodes)."""
+        return decision_path(self._tree, self.apply(X))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
+    """An exact classification tree.
+
+    It takes the parameters of scikit-learn's, and these.
+
+    Args:
+        criterion: "gini", "entropy", "log_loss" or a `jaxml.criteria.ClassCriterion`.
+        categorical_features: "from_dtype" splits a dataframe's category, text and object
+            columns by subsets. A list names more such columns; None allows none.
+        tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row.
+        pruning: "reduced_error", "critical_value" or a sequence of them, applied in order.
+        graft: Whether pruning replaces a node by one of its branches, not by a leaf.
+        critical_fraction: The share of splits that set the critical value.
+        validation_fraction: The share of rows held out for reduced-error pruning. None prunes
+            on the training rows.
+        device: "cpu", "gpu" or a JAX device. None is JAX's default.
+    """
+
+    criterion: Any = "gini"
+    class_weight: Any = None
+    tie_break: str = "class_order"
+
+    __metadata_request__predict = {"check_input": "$UNUSED$"}  # noqa: RUF012
+    __metadata_request__predict_proba = {"check_input": "$UNUSED$"}  # noqa: RUF012
+
+    def predict(self, X: Any, check_input: bool = True) -> NDArray:
+        """The label of each row's leaf."""
+        leaves = self.apply(X)
+        return self.classes_[self._model.arrays.label[0, leaves]]
+
+    def predict_proba(self, X: Any, check_input: bool = True) -> NDArray:
+        """The class shares of each row's leaf."""
+        leaves = self.apply(X)
+        return np.asarray(self._model.arrays.value[0, leaves])
+
+    def predict_log_proba(self, X: Any) -> NDArray:
+        """The logarithm of `predict_proba`."""
+        return log_of(self.predict_proba(X))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeRegressor(RegressorMixin, DecisionTree):
+    """An exact regression tree, for one target or several.
+
+    It takes the parameters of scikit-learn's, the additions of `DecisionTreeClassifier` but for
+    `tie_break`, and these.
+
+    Args:
+        criterion: "squared_error", "poisson" or a `jaxml.criteria.Criterion`.
+        leaf_model: "linear" fits a ridge regression in each leaf.
+        leaf_alpha: Its penalty, on columns scaled to unit variance over all training rows.
+    """
+
+    criterion: Any = "squared_error"
+    leaf_model: str = "constant"
+    leaf_alpha: float = 1e-3
+
+    __metadata_request__predict = {"check_input": "$UNUSED$"}  # noqa: RUF012
+
+    def _leaf_alpha(self) -> float | None:
+        alpha = check_number("leaf_alpha", self.leaf_alpha, 1e-12, 1e300)
+        if check_choice("leaf_model", self.leaf_model, "constant", "linear") == "constant":
+            return None
+        if self._criterion(None) != SquaredError():
+            raise ValueError("leaf_model='linear' fits by least squares, so it needs criterion='squared_error'.")
+        return alpha
+
+    def predict(self, X: Any, check_input: bool = True) -> NDArray:
+        """The value of each row's leaf."""
+        X = self._encode(X)
+        if self._model.arrays.slope is not None:
+            return as_predicted(self._run(_linear_values, X, 0))
+        return as_predicted(np.asarray(self._model.arrays.value[0, self._leaves(X)[0]]))

@@ -1,0 +1,61 @@
+"""Resizing node tables that are held as NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml._arrays.padding import aligned_zeros, round_up
+from jaxml.tree._growth import Grown
+from jaxml.tree._table import SPLIT_FIELDS, Tree, map_nodes, node_arrays, number_children
+
+
+def collect(grown: Grown) -> Tree:
+    """`arrange` into new arrays of just the nodes in use."""
+    n_nodes = np.array(grown.tree.n_nodes)
+    order = np.asarray(grown.order)[:n_nodes].astype(np.intp)
+    tree = map_nodes(lambda array: np.asarray(array).take(order, axis=0), grown.tree)
+    return tree.replace(left=number_children(tree.left > 0), n_nodes=n_nodes)
+
+
+def trim(tree: Tree) -> Tree:
+    n_nodes = np.asarray(tree.n_nodes)
+    return map_nodes(lambda array: np.asarray(array)[:n_nodes], tree).replace(n_nodes=n_nodes)
+
+
+def unstack(trees: Tree, number: int) -> Tree:
+    return jax.tree.map(lambda array: array[number, ...], trees)
+
+
+def capacity_for(n_nodes: Any) -> int:
+    """Few sizes, so that programs are shared, but finer ones where the padding would be large."""
+    return round_up(n_nodes, 256, steps=1 if n_nodes <= 2**14 else 8)
+
+
+def stack(trees: Sequence[Tree], capacity: int | None = None) -> Tree:
+    """Stack trees of any sizes, padding with zeros."""
+    sizes = np.array([int(tree.n_nodes) for tree in trees], np.int32)
+    arrays, capacity = {}, capacity or capacity_for(sizes.max())
+    for name, like in node_arrays(trees[0]).items():
+        arrays[name] = aligned_zeros((len(trees), capacity, *like.shape[1:]), like.dtype)
+        for out, tree, size in zip(arrays[name], trees, sizes, strict=True):
+            out[:size] = getattr(tree, name)[:size]
+    return trees[0].replace(**arrays, n_nodes=sizes)
+
+
+def pad(tree: Tree, least: int = 1024) -> Tree:
+    """A table of one of very few sizes, for the programs that prune."""
+    return unstack(stack([tree], max(least, 4 ** -(-int(tree.n_nodes).bit_length() // 2))), 0)
+
+
+def cut_at_depth(trees: Tree, max_depth: int) -> Tree:
+    """The stacked trees as if grown with this limit. The tables keep their size."""
+    used = (trees.depth <= max_depth) & (np.arange(trees.left.shape[1]) < trees.n_nodes[:, None])
+    split = trees.depth < max_depth
+    arrays = {}
+    for name, array in node_arrays(trees).items():
+        keep = split if name in SPLIT_FIELDS else used
+        arrays[name] = aligned_zeros(array.shape, array.dtype)
+        np.copyto(arrays[name], array, where=np.expand_dims(keep, tuple(range(2, array.ndim))))
+    return trees.replace(**arrays, n_nodes=used.sum(1, dtype=np.int32))

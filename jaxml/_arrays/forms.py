@@ -17,7 +17,11 @@ FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "looped"}
 
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     # Loops inside a native call need no call of their own, and those take a third of the time.
-    "looped": {"xla_disable_hlo_passes": "small-while-loop-hoisting"},
+    # The higher optimisation levels only compile longer.
+    "looped": {
+        "xla_disable_hlo_passes": "small-while-loop-hoisting",
+        "xla_backend_optimization_level": 1,
+    },
     "tiled": {},
 }
 """For a program of one form that is not nested in another."""

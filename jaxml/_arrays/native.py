@@ -140,6 +140,15 @@ def read(array: Array, *index: Array | int) -> Array:
     return _access(_read, array, *index)
 
 
+def read_in_chain(array: Array, major: Array, minor: Array) -> Array:
+    """`read`, for a loop body whose accesses each depend on the one before. These may fuse."""
+    # Under `vmap` a single index is used as it is, where a pair is first stored as a matrix.
+    flat = array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+    wide = jnp.uint32 if len(flat) < 2**32 else jnp.uint64
+    index = major.astype(wide) * wide(array.shape[1]) + minor.astype(wide)
+    return lax.dynamic_index_in_dim(flat, index, keepdims=False, allow_negative_indices=False)
+
+
 def write(array: Array, value: Array | int, *index: Array | int) -> Array:
     """`array.at[index].set(value)`, clamped to the last element."""
     return _access(_write, array, value, *index)

@@ -9,9 +9,9 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxml._arrays.forms import Form, in_form
-from jaxml._arrays.native import native, read_block, repeat, write_block
+from jaxml._arrays.native import add, native, repeat, write
 
-LANES = 16
+LANES = 32
 """On a CPU this many rows descend together, so that their loads overlap."""
 
 Visit = Callable[[Any, Int[Array, ""], Int[Array, " rows"]], Array]
@@ -23,27 +23,25 @@ def _whole(visit: Visit, data: Any, n_trees: int, n_rows: int) -> Array:
     return jax.vmap(lambda tree: visit(data, tree, rows))(jnp.arange(n_trees, dtype=jnp.int32))
 
 
-def _looped(visit: Visit, data: Any, n_trees: int, n_rows: int, n_live: Array, add: bool) -> Array:
+def _looped(visit: Visit, data: Any, n_trees: int, n_rows: int, n_live: Array, summed: bool) -> Array:
     lanes = jnp.arange(LANES, dtype=jnp.int32)
     like = jax.eval_shape(visit, data, lanes[0], lanes)
-    padded = -(-n_rows // LANES) * LANES
+    n_blocks = -(-n_rows // LANES)
 
     def fill(out: Array, data: Any, n_live: Array) -> Array:
         def one_tree(tree: Array, out: Array) -> Array:
             def one_block(block: Array, out: Array) -> Array:
-                start = block * LANES
-                result = visit(data, tree, start + jnp.arange(LANES, dtype=jnp.int32))
-                if add:
-                    return write_block(out, read_block(out, start, LANES) + result, start)
-                return write_block(out, result, tree * padded + start)
+                result = visit(data, tree, block * LANES + jnp.arange(LANES, dtype=jnp.int32)).ravel()
+                return add(out, result, block) if summed else write(out, result, tree, block)
 
             return repeat(lax.div(n_live + LANES - 1, jnp.int32(LANES)), one_block, out)
 
         return repeat(jnp.int32(n_trees), one_tree, out)
 
-    out = jnp.zeros((padded if add else n_trees * padded, *like.shape[1:]), like.dtype)
+    trees = () if summed else (n_trees,)
+    out = jnp.zeros((*trees, n_blocks, like.size), like.dtype)
     out = native(fill)(out, data, jnp.asarray(n_live, jnp.int32))
-    return out[:n_rows] if add else out.reshape(n_trees, padded, *like.shape[1:])[:, :n_rows]
+    return lax.slice_in_dim(out.reshape(*trees, -1, *like.shape[1:]), 0, n_rows, axis=len(trees))
 
 
 def for_each_tree(
@@ -52,7 +50,7 @@ def for_each_tree(
     """Results of shape (trees, rows, ...). Those of rows from `n_live` on mean nothing."""
     return in_form(
         form,
-        lambda: _looped(visit, data, n_trees, n_rows, n_live, add=False),
+        lambda: _looped(visit, data, n_trees, n_rows, n_live, summed=False),
         lambda: _whole(visit, data, n_trees, n_rows),
     )
 
@@ -67,6 +65,6 @@ def sum_over_trees(
     """The sum of `for_each_tree`, added tree by tree so that every device rounds alike."""
     return in_form(
         form,
-        lambda: _looped(visit, data, n_trees, n_rows, n_live, add=True),
+        lambda: _looped(visit, data, n_trees, n_rows, n_live, summed=True),
         lambda: sum_in_order(_whole(visit, data, n_trees, n_rows)),
     )

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from jaxml._arrays.forms import form_for
 from jaxml._arrays.padding import pad_rows
+from jaxml._arrays.sweeps import LANES
 from jaxml.estimators._columns import Table
 from jaxml.estimators._devices import in_threads, memory_errors
 
 
 def _block_size(n_rows: int, n_features: int, device: jax.Device) -> int:
     rows, cells = (2**13, 2**21) if form_for(device) == "looped" else (2**17, 2**26)
-    largest = max(min(rows, 2 ** ((cells // n_features) | 1).bit_length() // 2), 16)
-    return min(size for size in (16, 512, largest) if min(n_rows, largest) <= size <= largest)
+    largest = max(min(rows, 2 ** ((cells // n_features) | 1).bit_length() // 2), LANES)
+    return min(size for size in (LANES, 512, largest) if min(n_rows, largest) <= size <= largest)
 
 
 def by_blocks(

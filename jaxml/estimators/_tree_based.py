@@ -26,7 +26,7 @@ from jaxml.estimators._targets import class_weights, learn_labels, read_targets,
 from jaxml.forest._prediction import mean_of
 from jaxml.tree import Tree
 from jaxml.tree._host import stack, trim, unstack
-from jaxml.tree._prediction import leaves_of
+from jaxml.tree._prediction import Routes, leaves_of, routes_of
 from jaxml.tree._settings import Settings, resolve
 
 _BUILT_IN: dict[bool, dict[str, Any]] = {
@@ -55,6 +55,11 @@ class HeldTrees:
         if device not in self.cache:
             self.cache[device] = x64(jax.device_put)(self.arrays, device)
         return self.cache[device]
+
+    def routes(self, device: jax.Device) -> Routes:
+        if ("routes", device) not in self.cache:
+            self.cache["routes", device] = x64(routes_of)(self.on(device))
+        return self.cache["routes", device]
 
     def __len__(self) -> int:
         return len(self.arrays.n_nodes)
@@ -185,7 +190,8 @@ class TreeBased(_Fitted):
 
     def _run(self, function: Any, X: Table, axis: int, model: HeldTrees | None = None, **static: Any) -> NDArray:
         device = local_device(self.device)
-        program = partial(_program(function, form_for(device), **static), (model or self._model).on(device))
+        model = model or self._model
+        program = partial(_program(function, form_for(device), **static), model.on(device), model.routes(device))
         return by_blocks(program, X, device, self._n_threads, axis)
 
     def _leaves(self, X: Table, model: HeldTrees | None = None) -> NDArray:

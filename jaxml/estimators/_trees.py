@@ -25,13 +25,13 @@ from jaxml.estimators._tree_pruning import Pruner, hold_out, pruning_rules, samp
 from jaxml.estimators._tree_view import TreeView, decision_path
 from jaxml.tree import Tree
 from jaxml.tree._host import pad, unstack
-from jaxml.tree._prediction import leaf_values, leaves_of
+from jaxml.tree._prediction import Routes, leaf_values, leaves_of
 from jaxml.tree._refit import Sample
 from jaxml.tree._settings import count_features
 
 
-def _linear_values(trees: Tree, X: jax.Array, n_live: jax.Array, form: Form) -> jax.Array:
-    return leaf_values(unstack(trees, 0), leaves_of(trees, X, n_live, form)[0], X)
+def _linear_values(trees: Tree, routes: Routes, X: jax.Array, n_live: jax.Array, form: Form) -> jax.Array:
+    return leaf_values(unstack(trees, 0), leaves_of(trees, routes, X, n_live, form)[0], X)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

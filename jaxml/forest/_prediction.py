@@ -11,13 +11,13 @@ from jaxtyping import Float, Int
 from jaxml._arrays.arguments import as_table
 from jaxml._arrays.exact import divide
 from jaxml._arrays.forms import Form, form_of
-from jaxml._arrays.native import read
+from jaxml._arrays.native import read_in_chain
 from jaxml._arrays.scope import callers_float, differentiable, x64
 from jaxml._arrays.sweeps import sum_in_order, sum_over_trees
 from jaxml.forest._fit import Forest
 from jaxml.tree import Tree
 from jaxml.tree._gains import importances_of, normalised
-from jaxml.tree._prediction import Keys, descend, keys_of, leaves_of
+from jaxml.tree._prediction import Keys, Routes, descend, keys_of, leaves_of
 
 
 def _check(model: Forest) -> None:
@@ -28,17 +28,19 @@ def _check(model: Forest) -> None:
         )
 
 
-def mean_of(trees: Tree, X: Array, n_live: Array, form: Form, votes: bool = False) -> Float[Array, "rows outputs"]:
+def mean_of(
+    trees: Tree, routes: Routes, X: Array, n_live: Array, form: Form, votes: bool = False
+) -> Float[Array, "rows outputs"]:
     """`predict` in one pass that keeps no leaves. With `votes`, the shares of the trees' labels."""
+    n_values = trees.value.shape[-1]
 
-    def value(data: tuple[Tree, Keys], tree: Array, rows: Array) -> Array:
-        leaves, trees = descend(data, tree, rows), data[0]
-        if votes:
-            label = jax.vmap(partial(read, trees.label, tree))(leaves)
-            return jax.nn.one_hot(label, trees.value.shape[-1], dtype=jnp.float64)
-        return jax.vmap(partial(read, trees.value, tree))(leaves)
+    def value(data: tuple[Routes, Keys, Array], tree: Array, rows: Array) -> Array:
+        routes, keys, by_node = data
+        found = jax.vmap(partial(read_in_chain, by_node, tree))(descend(routes, keys, tree, rows))
+        return jax.nn.one_hot(found, n_values, dtype=jnp.float64) if votes else found
 
-    total = sum_over_trees(form, value, (trees, keys_of(X, trees)), len(trees.left), len(X), n_live)
+    data = routes, keys_of(X, trees), trees.label if votes else trees.value
+    total = sum_over_trees(form, value, data, len(trees.left), len(X), n_live)
     return divide(total, jnp.float64(len(trees.left)))
 
 
@@ -47,7 +49,7 @@ def apply(model: Forest, X: ArrayLike) -> Int[Array, "trees rows"]:
     """The leaf that each row reaches in each tree."""
     _check(model)
     X = as_table(X, model.trees.n_features)
-    return leaves_of(model.trees, X, len(X), form_of(model, X))
+    return leaves_of(model.trees, None, X, len(X), form_of(model, X))
 
 
 @partial(jax.jit, static_argnames=("dtype", "mean"))

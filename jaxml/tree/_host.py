@@ -30,7 +30,7 @@ def unstack(trees: Tree, number: int) -> Tree:
 
 def capacity_for(n_nodes: Any) -> int:
     """Few sizes, so that programs are shared, but finer ones where the padding would be large."""
-    return round_up(n_nodes, 256, steps=1 if n_nodes <= 2**14 else 8)
+    return round_up(n_nodes, 256, steps=1 if n_nodes <= 2**11 else 4)
 
 
 def stack(trees: Sequence[Tree], capacity: int | None = None) -> Tree:

@@ -1,17 +1,19 @@
 """Routing rows to leaves, and reading predictions off them."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped, UInt
 
 from jaxml._arrays.arguments import as_table
 from jaxml._arrays.exact import MISSING_KEY, from_key, order_key, signed_key
 from jaxml._arrays.forms import Form, form_of
-from jaxml._arrays.native import read
+from jaxml._arrays.native import read_in_chain
 from jaxml._arrays.runs import level_bit
 from jaxml._arrays.scope import callers_float, differentiable, x64
 from jaxml._arrays.sweeps import for_each_tree
@@ -30,33 +32,61 @@ def as_stack(model: Tree) -> Tree:
     return jax.tree.map(lambda array: array[None], model)
 
 
-def child(trees: Tree, keys: Keys, tree: Array, row: Array, node: Array) -> Int[Array, ""]:
-    """Where a row goes from a node of one of the stacked trees. At a leaf it stays."""
-    left, key = read(trees.left, tree, node), read(keys, row, read(trees.feature, tree, node))
-    goes_left = key <= signed_key(read(trees.threshold, tree, node))
-    if trees.levels.shape[-1]:
+class Routes(NamedTuple):
+    """The splits of stacked trees, packed so that a step reads one record and takes no branch."""
+
+    records: Int[Array, "trees nodes 2"]
+    """`threshold's key + missing_left`, and `left << 32 | feature << 1 | missing_left`."""
+    levels: UInt[Array, "trees nodes words"]
+
+
+@jax.jit
+def routes_of(trees: Tree) -> Routes:
+    split, flag = trees.left > 0, trees.missing_left.astype(jnp.int64)
+    # A leaf is its own left child, and sends every row there.
+    left = jnp.where(split, trees.left, jnp.arange(split.shape[-1]))
+    limit = jnp.where(split, signed_key(lax.stop_gradient(trees.threshold)) + flag, MISSING_KEY)
+    packed = left << 32 | trees.feature.astype(jnp.int64) << 1 | flag
+    return Routes(jnp.stack([limit, packed], axis=-1), trees.levels)
+
+
+def child(routes: Routes, keys: Keys, tree: Array, row: Array, node: Array) -> Int[Array, ""]:
+    """Where a row goes from a node of one of the trees. At a leaf it stays."""
+    limit, packed = read_in_chain(routes.records, tree, node)
+    key = read_in_chain(keys, row, packed.astype(jnp.uint32) >> 1)
+    # Adding the flag wraps the key of a missing value round, from the highest to the lowest.
+    goes_right = key + (packed & 1) > limit
+    if routes.levels.shape[-1]:
         level = from_key(key).astype(jnp.int32)
-        goes_left |= read(trees.levels, tree, node, level >> 5) & level_bit(level) != 0
-    goes_left = jnp.where(key == MISSING_KEY, read(trees.missing_left, tree, node), goes_left)
-    return jnp.where(left > 0, left + ~goes_left, node)
+        words = routes.levels.reshape(-1, routes.levels.shape[-1])
+        word = read_in_chain(words, tree * routes.levels.shape[1] + node, jnp.clip(level >> 5, 0, words.shape[1] - 1))
+        listed = word & level_bit(level) != 0
+        goes_right &= ~listed | (key == MISSING_KEY)
+    return (packed >> 32).astype(jnp.int32) + goes_right
 
 
-def descend(
-    data: tuple[Tree, Keys], tree: Array, rows: Int[Array, " rows"], start: Array | int = 0
-) -> Int[Array, " rows"]:
-    """The leaf that each row reaches from `start`."""
+def descend(routes: Routes, keys: Keys, tree: Array, rows: Int[Array, " rows"]) -> Int[Array, " rows"]:
+    """The leaf that each row reaches."""
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        node = jax.vmap(partial(child, *data, tree))(rows, state[0])
+        node = jax.vmap(partial(child, routes, keys, tree))(rows, state[0])
         return node, jnp.any(node != state[0])
 
-    return lax.while_loop(lambda s: s[1], step, (jnp.zeros_like(rows) + start, jnp.bool_(True)))[0]
+    return lax.while_loop(lambda s: s[1], step, (jnp.zeros_like(rows), jnp.bool_(True)))[0]
+
+
+def advance_in(model: Tree, X: Array) -> Callable[[Int[Array, " rows"]], Int[Array, " rows"]]:
+    """A function that takes each row of `X` one step down from its node."""
+    step = partial(child, routes_of(as_stack(model)), keys_of(X, model), jnp.int32(0))
+    return partial(jax.vmap(step), jnp.arange(len(X), dtype=jnp.int32))
 
 
 @partial(jax.jit, static_argnames="form")
-def leaves_of(trees: Tree, X: Array, n_live: Array | int, form: Form) -> Int[Array, "trees rows"]:
-    data = lax.stop_gradient((trees, keys_of(lax.stop_gradient(X), trees)))
-    return for_each_tree(form, descend, data, len(trees.left), len(X), jnp.asarray(n_live))
+def leaves_of(
+    trees: Tree, routes: Routes | None, X: Array, n_live: Array | int, form: Form
+) -> Int[Array, "trees rows"]:
+    data = routes or routes_of(trees), keys_of(lax.stop_gradient(X), trees)
+    return for_each_tree(form, lambda d, *at: descend(*d, *at), data, len(trees.left), len(X), jnp.asarray(n_live))  # type: ignore[call-arg]
 
 
 @jax.jit
@@ -81,7 +111,7 @@ def apply(model: Tree, X: ArrayLike) -> Int[Array, " rows"]:
     """The leaf that each row reaches."""
     check_tree(model)
     X = as_table(X, model.n_features)
-    return leaves_of(as_stack(model), X, len(X), form_of(model, X))[0]
+    return leaves_of(as_stack(model), None, X, len(X), form_of(model, X))[0]
 
 
 def predict(model: Tree, X: ArrayLike) -> Float[Array, "rows outputs"]:

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxml._arrays.exact import exponent, ordered_sum, power_of_two, product, segment_sum
 from jaxml.tree._passes import nodes_of, parents, rebuild
-from jaxml.tree._prediction import Keys, as_stack, child, descend, keys_of
+from jaxml.tree._prediction import advance_in
 from jaxml.tree._refit import Sample
 from jaxml.tree._table import Tree
 
@@ -36,10 +36,12 @@ def _no_worse(a: Array, b: Array, node: Array, n_slots: int) -> Array:
 
 @partial(jax.jit, static_argnames="graft")
 def prune(tree: Tree, sample: Sample, graft: bool) -> Tree:
-    keys, error, parent = keys_of(sample.X, tree), _errors(tree, sample), parents(tree)
+    advance, error, parent = advance_in(tree, sample.X), _errors(tree, sample), parents(tree)
     nodes, n_slots, deepest = nodes_of(tree), len(tree.left), tree.depth.max()
-    rows = jnp.arange(len(keys), dtype=jnp.int32)
-    leaf = descend((as_stack(tree), keys), jnp.int32(0), rows)
+
+    def reach(stand_in: Int[Array, " nodes"], start: Int[Array, " rows"]) -> Int[Array, " rows"]:
+        """Each row's leaf below `start`, with every child replaced by its stand-in."""
+        return lax.while_loop(lambda n: jnp.any(tree.left[n] > 0), lambda n: stand_in[advance(n)], start)
 
     def climb(step: Array, below: Array) -> tuple[Array, Array, Array]:
         """(each row's node, that node if it is a split of this step's level, those splits)."""
@@ -59,7 +61,7 @@ def prune(tree: Tree, sample: Sample, graft: bool) -> Tree:
         node, segment, splits = climb(step, below)
         went_right = below != tree.left[node]
         branches = stand_in[tree.left], stand_in[tree.left + 1]
-        left, right = (error(_reach(tree, keys, stand_in, branch[node])) for branch in branches)
+        left, right = (error(reach(stand_in, branch[node])) for branch in branches)
         own = jnp.where(went_right, right, left)
         no_worse = partial(_no_worse, node=segment, n_slots=n_slots)
         better = jnp.where(no_worse(right, left), branches[1], branches[0])
@@ -69,14 +71,8 @@ def prune(tree: Tree, sample: Sample, graft: bool) -> Tree:
             chosen = jnp.where(others == 0, branch, chosen)
         return node, jnp.where(splits, chosen, stand_in)
 
+    leaf = reach(nodes, jnp.zeros(len(sample.X), jnp.int32))
     if graft:
         stand_in = lax.fori_loop(jnp.int32(0), deepest - 1, replace, (leaf, nodes))[1]
         return rebuild(tree, tree.left > 0, stand_in)
     return rebuild(tree, lax.fori_loop(jnp.int32(0), deepest, collapse, (leaf, error(leaf), tree.left > 0))[2])
-
-
-def _reach(tree: Tree, keys: Keys, stand_in: Int[Array, " nodes"], start: Array) -> Int[Array, " rows"]:
-    """The leaf that each row reaches from `start`, with every child replaced by its stand-in."""
-    advance = jax.vmap(partial(child, as_stack(tree), keys, jnp.int32(0)))
-    rows = jnp.arange(len(keys), dtype=jnp.int32)
-    return lax.while_loop(lambda n: jnp.any(tree.left[n] > 0), lambda n: stand_in[advance(rows, n)], start)

@@ -13,7 +13,7 @@ from jaxml._arrays.runs import Rows
 from jaxml._arrays.segments import Segments
 from jaxml.criteria import Criterion
 from jaxml.criteria._checks import layout_of
-from jaxml.tree._prediction import as_stack, child, descend, keys_of
+from jaxml.tree._prediction import advance_in, as_stack, leaves_of
 from jaxml.tree._summary import describe, summarise
 from jaxml.tree._table import Tree
 
@@ -29,7 +29,7 @@ def refit(tree: Tree, sample: Sample, criterion: Criterion, first_seen: bool, ke
     """Count the rows into the nodes again. With `keep_leaves`, leaves predict as before."""
     n_slots, layout = len(tree.left), layout_of(criterion, sample.y.shape[1:])
     rows = Rows(jnp.arange(len(sample.y), dtype=jnp.int32), sample.y, sample.weight)
-    advance = jax.vmap(partial(child, as_stack(tree), keys_of(sample.X, tree), jnp.int32(0)))
+    advance = advance_in(tree, sample.X)
 
     def one_level(level: Array, state: tuple[Tree, Array]) -> tuple[Tree, Array]:
         new, node = state
@@ -45,7 +45,7 @@ def refit(tree: Tree, sample: Sample, criterion: Criterion, first_seen: bool, ke
             weight=jnp.where(size > 0, found.weight, new.weight),
             n_rows=new.n_rows + size,
         )
-        return new, advance(rows.index, node)
+        return new, advance(node)
 
     blank = {name: jnp.zeros_like(getattr(tree, name)) for name in ("impurity", "weight", "n_rows")}
     state = tree.replace(**blank), jnp.zeros_like(rows.index)
@@ -60,8 +60,7 @@ def fit_linear_leaves(tree: Tree, sample: Sample, alpha: Float[Array, ""]) -> Tr
     all rows and weights to a mean of 1. A missing value counts as its leaf's mean.
     """
     X, y, weight = sample
-    index = jnp.arange(len(X), dtype=jnp.int32)
-    leaf = descend((as_stack(tree), keys_of(X, tree)), jnp.int32(0), index)
+    leaf = leaves_of(as_stack(tree), None, X, len(X), "tiled")[0]
     by_leaf = partial(jax.ops.segment_sum, segment_ids=leaf, num_segments=len(tree.left))
     weight = weight / weight.max()
     weight = (weight * (weight > 0).sum() / weight.sum())[:, None]

@@ -136,7 +136,7 @@ class Run:
 
     def best_cut(self, search: Search, node: Node, wanted: Array) -> Cut:
         work = self.work
-        rows = Tallied(work.index, work.amounts, Part(self.totals, self.open.size))
+        rows = Tallied(work.index, work.amounts, Part(self.totals, self.open.size), self.open.start)
         cut, scratch = find_cut(search, node, rows, wanted, work.scratch)
         self.work = work._replace(scratch=scratch)
         return cut

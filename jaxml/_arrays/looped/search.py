@@ -37,6 +37,8 @@ class Tallied(NamedTuple):
     index: Int[Array, " rows"]
     amounts: Int[Array, "rows width+1"]
     whole: Part
+    start: Int[Array, ""]
+    """Where the node's run begins."""
 
     def add_to(self, totals: Array, position: Array, *index: Array) -> Array:
         row = read(self.amounts, position)
@@ -59,6 +61,8 @@ class Scratch(NamedTuple):
     bins: Bins
     cuts: Candidates
     records: Records
+    constant: Int[Array, "features 2"]
+    """The last run in which each feature was constant. It is so in every run within that one."""
 
 
 def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Scratch:
@@ -72,7 +76,7 @@ def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: in
         level_order=jnp.zeros((max_drawn, n_levels + 1), jnp.int32),
     )
     cuts = new_candidates(min(n_ranks, n_rows), shape, 1 + table.may_miss)
-    return Scratch(new_sort_space(n_rows), bins, cuts, new_records())
+    return Scratch(new_sort_space(n_rows), bins, cuts, new_records(), jnp.zeros((len(table.n_values), 2), jnp.int32))
 
 
 def find_cut(
@@ -133,12 +137,16 @@ class _Feature:
 
     def search(self, scratch: Scratch) -> tuple[Bool[Array, ""], Scratch]:
         """Record the feature's good cuts, and say whether it varies in the node."""
-        cells, span = self._gather(scratch.space.cells)
+        run, earlier = self.rows.start + jnp.stack([0, self.rows.whole.size]), read(scratch.constant, self.feature)
+        known = (earlier[0] <= run[0]) & (run[1] <= earlier[1])
+        cells, span = self._gather(scratch.space.cells, jnp.where(known, 0, self.rows.whole.size))
         varies = (span.size > 0) & ((span.low < span.high) | (span.size < self.rows.whole.size))
-        scratch = scratch._replace(space=scratch.space._replace(cells=cells))
+        constant = when(~varies & (span.high >= 0), lambda c: write(c, run, self.feature), scratch.constant)
+        scratch = scratch._replace(space=scratch.space._replace(cells=cells), constant=constant)
         return varies, when(varies, lambda s: self._search_cells(s, span), scratch)
 
-    def _gather(self, cells: Array) -> tuple[Array, Span]:
+    def _gather(self, cells: Array, size: Array) -> tuple[Array, Span]:
+        """List the first `size` rows. With none, the span's `high` is -1."""
         table = self.plan.table
         sparse = read(table.sparse, self.feature) & ~self.categorical & (self.plan.only_cut is None)
         skipped = sparse.astype(jnp.uint32)
@@ -151,12 +159,12 @@ class _Feature:
             n_next = n + (rank.astype(jnp.uint32) >= skipped)
             return write(cells, make_cell(rank, i), n), n_next, low, jnp.maximum(high, rank)
 
-        state = cells, jnp.int32(0), jnp.uint32(2**31 - 2), jnp.int32(0)
-        cells, n, low, high = repeat(self.rows.whole.size, gather, state)  # type: ignore[arg-type]
+        state = cells, jnp.int32(0), jnp.uint32(2**31 - 2), jnp.int32(-1)
+        cells, n, low, high = repeat(size, gather, state)  # type: ignore[arg-type]
         return cells, Span(n, (low + skipped).astype(jnp.int32), high)
 
     def _search_cells(self, scratch: Scratch, span: Span) -> Scratch:
-        space, bins, cuts, records = scratch
+        space, bins, cuts, records, constant = scratch
         if self.plan.only_cut is not None:
             cells, span = self._coarsen(space.cells, span)
             space = space._replace(cells=cells)
@@ -184,7 +192,7 @@ class _Feature:
             below = jnp.where(i > 0, read(cuts.places, i - 1, 1), 0)
             return jnp.stack([self.draw, self.feature, i - 1, below, above, n_left, missing.size, side])
 
-        return Scratch(space, bins, cuts, keep_records(records, cuts, top, describe))
+        return Scratch(space, bins, cuts, keep_records(records, cuts, top, describe), constant)
 
     def _coarsen(self, cells: Array, span: Span) -> tuple[Array, Span]:
         """Merge the ranks on each side of the only cut allowed."""

@@ -14,7 +14,7 @@ from jaxml._arrays.arguments import check_number
 from jaxml.estimators._columns import Columns
 from jaxml.estimators._devices import Devices, name_of
 
-_CODE_PARAMETERS = ("criterion", "solver", "oob_score")
+CODE_PARAMETERS = ("criterion", "solver", "oob_score")
 
 
 class Estimator(BaseEstimator):
@@ -32,7 +32,7 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _set_fitted(self, columns: Columns, **attributes: Any) -> Self:
-        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_") or name == "_recipe"]:
             delattr(self, name)
         if columns.names is not None:
             attributes["feature_names_in_"] = np.array(columns.names, object)
@@ -64,7 +64,7 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__(), device=name_of(self.device))
-        for name in _CODE_PARAMETERS:
+        for name in CODE_PARAMETERS:
             if not isinstance(state.get(name, ""), str | bool):
                 state[name] = _ByValue(state[name])
         return state

@@ -13,7 +13,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from jaxml._arrays.forms import form_for
-from jaxml.estimators._values import Values, from_array, from_series, warn_if_merged
+from jaxml.estimators._values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml.tree._fit import MAX_LEVELS
 from jaxml.tree._table import Categories
 
@@ -88,6 +88,8 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
         return None, X
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "iuf":
         return None, X if form_for(next(iter(X.devices()))) == "tiled" else np.asarray(X)
+    if isinstance(X, Frame):
+        return tuple(values.name for values in X.columns), X.columns
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         if 0 in frame.shape:
@@ -140,12 +142,12 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
                 warn_if_merged(j, column)
         return Columns(n_features, names), source
 
-    by_dtype = categorical_features is not None and isinstance(nw.from_native(X, pass_through=True), nw.DataFrame)
+    by_dtype = categorical_features is not None and isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | Frame)
     source, levels, dates, left_out = _as_columns(source), {}, [], []
     for j, values in enumerate(source):
         if j in named or (by_dtype and values.kind in ("text", "category")):
             found = values.levels()
-            if j not in named and values.kind == "text" and looks_like_free_text(len(found), len(values.array)):
+            if j not in named and values.kind == "text" and looks_like_free_text(len(found), values.n_known):
                 left_out.append(j)
             elif len(found) > MAX_LEVELS:
                 raise ValueError(

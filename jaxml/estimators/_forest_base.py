@@ -152,6 +152,8 @@ class BaseForest(TreeBased):
 
     def _samples(self) -> Iterator[NDArray]:
         self._require_fitted()
+        if sum(bags.n_trees for bags in vars(self)["_bags"]) != len(self._model):
+            raise AttributeError("A forest converted from scikit-learn has no record of its samples.")
         return (sample for bags in vars(self)["_bags"] for sample in bags.samples())
 
     def _counts(self, n_rows: int | None = None) -> Iterator[NDArray]:

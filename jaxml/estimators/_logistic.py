@@ -197,11 +197,13 @@ class LogisticRegression(ClassifierMixin, Estimator):
             message = f"it took all of max_iter={self.max_iter} steps. Raise max_iter, or strengthen the penalty."
         warnings.warn(f"LogisticRegression did not converge: {message}", ConvergenceWarning, stacklevel=4)
 
+    def _dense_coef(self) -> NDArray:
+        self._require_fitted()
+        return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_  # type: ignore[attr-defined]
+
     def _softmax(self) -> Softmax:
         """The model that `coef_` and `intercept_` state, which the user may have edited."""
-        self._require_fitted()
-        coef = self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_  # type: ignore[attr-defined]
-        arrays = (np.asarray(a, np.float64) for a in (coef, self.intercept_))
+        arrays = (np.asarray(a, np.float64) for a in (self._dense_coef(), self.intercept_))
         return Softmax(*(np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays))  # type: ignore[arg-type]
 
     @property
@@ -211,14 +213,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix."""
-        self._require_fitted()
-        self.coef_ = scipy.sparse.csr_matrix(self.coef_)
+        self.coef_ = scipy.sparse.csr_matrix(self._dense_coef())
         return self
 
     def densify(self) -> Self:
         """Hold `coef_` as an array again."""
-        self._require_fitted()
-        self.coef_ = scipy.sparse.csr_matrix(self.coef_).toarray()
+        self.coef_ = self._dense_coef()
         return self
 
     def _scores(self, X: Any) -> tuple[NDArray, Any]:

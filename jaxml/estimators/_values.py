@@ -4,6 +4,7 @@ import datetime
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +21,10 @@ class Values(NamedTuple):
     name: Any
     kind: Kind
     array: NDArray
+
+    @property
+    def n_known(self) -> int:
+        return sum(not is_missing(value) for value in self.array.tolist())
 
     def numbers(self) -> NDArray:
         if self.kind in ("number", "date"):
@@ -51,6 +56,16 @@ class Values(NamedTuple):
                     "but holds numbers now. Read it as text."
                 )
         return np.array([place.get(value, np.nan) for value in self.array.tolist()], np.float64)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A table of named columns, for callers that have no dataframe library."""
+
+    columns: list[Values]
+
+    def take(self, rows: NDArray) -> "Frame":
+        return Frame([values._replace(array=values.array[rows]) for values in self.columns])
 
 
 def is_missing(value: Any) -> bool:

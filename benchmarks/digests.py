@@ -1,0 +1,48 @@
+"""Digests of fitted models, which must be the same on every device and JAX version."""
+
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxml
+
+EXPECTED = {'gini': 'cf421c87743a6371', 'entropy': 'a00f7710f54f28e3', 'regression': 'c6765ba2f4e8a78e', 'poisson': '93ef1a85a43bf57a', 'missing': '68493591409ce4c3', 'categories': '4821f6417812dd36', 'pruning': 'b1ef5bdbfe9f494e', 'forest': 'cf8b7e103d77e8db', 'extra-trees': 'e179d5c5ddfa8794'}
+
+
+def _table(n_rows: int = 1500) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Made with integers and single roundings only, so that it is the same everywhere."""
+    draws = np.random.RandomState(0).randint(0, 10**6, (n_rows, 8))
+    X = np.column_stack([draws[:, :3] / 997, draws[:, 3] % 9, draws[:, 4] % 40])
+    signal = draws[:, 0] + draws[:, 1] // 2 + draws[:, 3] % 9 % 4 * 200_000 + draws[:, 5] // 2
+    return X, signal / 9973, (1 + draws[:, 6]) / 331
+
+
+def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
+    X, y, weight = _table()
+    labels, holes = (y // 70).astype(int), np.where((X * 997).round() % 7 == 0, np.nan, X)
+    tree, regressor = jaxml.DecisionTreeClassifier, jaxml.DecisionTreeRegressor
+    rules = ["reduced_error", "critical_value"]
+    model, *data = {
+        "gini": (tree(), X, labels),
+        "entropy": (tree(criterion="entropy"), X, labels, weight),
+        "regression": (regressor(), X, y, weight),
+        "poisson": (regressor(criterion="poisson"), X, y, weight),
+        "missing": (tree(), holes, labels),
+        "categories": (regressor(categorical_features=[3, 4]), holes, y),
+        "pruning": (regressor(pruning=rules, graft=True, ccp_alpha=0.05), X, y, weight),
+        "forest": (jaxml.RandomForestClassifier(8, min_samples_leaf=2), X, labels, weight),
+        "extra-trees": (jaxml.ExtraTreesRegressor(4, max_features=2), X, y),
+    }[name]
+    return model.set_params(random_state=0, device=device).fit(*data), data[0]
+
+
+def digest(name: str, device: Any = None) -> str:
+    """Of every node in use, the importances and the predictions."""
+    model, X = fitted(name, device)
+    arrays = [model.feature_importances_, getattr(model, "predict_proba", model.predict)(X)]
+    for one in getattr(model, "estimators_", [model]):
+        nodes = [np.asarray(array) for array in jax.tree.leaves(one.model_) if array.ndim]
+        arrays += [array[: one.tree_.node_count] for array in nodes]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

@@ -1,0 +1,64 @@
+"""Timing contenders side by side. They take turns, so a machine's slow spells hit all alike."""
+
+import multiprocessing
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from benchmarks import contenders
+from benchmarks.tables import Table
+
+
+class Entry(NamedTuple):
+    label: str
+    library: str
+    parameters: dict[str, Any]
+
+
+class Race(NamedTuple):
+    suite: str
+    title: str
+    table: Table
+    estimator: str
+    entries: list[Entry]
+    repeats: int = 3
+    """Warm fits. With none, only the first fit is timed."""
+    predict_rows: int = 0
+    once: tuple[str, ...] = ()
+    """Libraries that compile nothing and take so long that their first fit stands for a warm one."""
+
+
+def run(race: Race) -> list[dict[str, Any]]:
+    """One record for each entry. Times are in seconds; warm ones are medians."""
+    about = {"suite": race.suite, "case": race.title}
+    records: list[dict[str, Any]] = [about | {"entry": e.label, "parameters": e.parameters} for e in race.entries]
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in race.entries]
+
+        def measure(name: str, repeats: int, function: Any, *args: Any, skip: Any = ()) -> None:
+            chosen = [i for i, entry in enumerate(race.entries) if entry.library not in skip]
+            turns = [[pools[i].submit(function, *args).result() for i in chosen] for _ in range(repeats)]
+            for i, values in zip(chosen, zip(*turns, strict=True), strict=False):
+                records[i][name] = statistics.median(values)
+
+        starts = [
+            pool.submit(contenders.start, entry.library, race.estimator, entry.parameters, race.table)
+            for pool, entry in zip(pools, race.entries, strict=True)
+        ]
+        for started in starts:
+            started.result()
+        measure("first_fit", 1, contenders.fit)
+        measure("peak_mb", 1, contenders.peak_megabytes)
+        measure("warm_fit", race.repeats, contenders.fit, skip=race.once)
+        for record, entry in zip(records, race.entries, strict=True):
+            if entry.library in race.once and race.repeats:
+                record["warm_fit"] = record["first_fit"]
+        if race.predict_rows:
+            measure("first_predict", 1, contenders.predict, race.predict_rows)
+            measure("warm_predict", 3, contenders.predict, race.predict_rows)
+            measure("one_row", 1, contenders.predict_one_row)
+        for record, pool in zip(records, pools, strict=True):
+            record |= pool.submit(contenders.quality).result()
+    return records

@@ -1,0 +1,100 @@
+"""Which parts of each kind of model are stored, and under which names."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxml import criteria, estimators
+from jaxml._arrays.scope import x64
+from jaxml._storage import trees, values
+from jaxml._storage.trees import require
+from jaxml.estimators._bags import Bags
+from jaxml.estimators._base import CODE_PARAMETERS, Estimator
+from jaxml.estimators._columns import Columns
+from jaxml.estimators._forests import StoredLeaves
+from jaxml.estimators._tree_based import HeldTrees, TreeBased
+from jaxml.forest import Forest
+from jaxml.softmax import Softmax
+from jaxml.tree import Tree
+
+# The tags and field names below are the file format: renaming a field needs a migration.
+_RECORDS: dict[str, Any] = {
+    "Forest": Forest,
+    "Softmax": Softmax,
+    "Columns": Columns,
+    "Bags": Bags,
+    "StoredLeaves": StoredLeaves,
+    **{kind.__name__: kind for kind in (criteria.Gini, criteria.Entropy, criteria.SquaredError, criteria.Poisson)},
+}
+_STATE = ("columns", "model", "bags", "stored", "class_weights", "recipe")
+_ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
+
+
+def _parameters(model: Estimator) -> dict[str, Any]:
+    parameters = model.get_params(deep=False) | {"device": None}
+    for name in set(CODE_PARAMETERS) & set(parameters):
+        if not isinstance(parameters[name], str | bool) and type(parameters[name]) not in _RECORDS.values():
+            parameters[name] = "custom"  # which a later fit refuses by name
+    if isinstance(parameters["random_state"], np.random.RandomState):
+        parameters["random_state"] = None
+    return parameters
+
+
+def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
+    name = type(value).__name__
+    if isinstance(value, Tree | HeldTrees):
+        return ("Tree", trees.pack(value)) if isinstance(value, Tree) else ("Trees", trees.pack(value.arrays))
+    if _RECORDS.get(name) is type(value):
+        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        return name, {field: getattr(value, field) for field in names}
+    if _ESTIMATORS.get(name) is type(value):
+        value._require_fitted()
+        fitted = {k: v for k, v in vars(value).items() if k.endswith("_") and not k.startswith("_")}
+        if "coef_" in fitted:
+            fitted["coef_"] = np.asarray(value._dense_coef())
+        state = {part: vars(value)[f"_{part}"] for part in _STATE if f"_{part}" in vars(value)}
+        return name, {"parameters": _parameters(value), "attributes": fitted, **state}
+    return None
+
+
+def _estimator(kind: type[Estimator], parameters: dict[str, Any], attributes: dict[str, Any], **state: Any) -> Estimator:
+    require(set(state) <= set(_STATE), "unknown parts")
+    require([name.endswith("_") and not name.startswith("_") for name in attributes], "unknown attributes")
+    model: Any = kind(**parameters)
+    vars(model).update(attributes | {f"_{part}": value for part, value in state.items()})
+    if isinstance(model, TreeBased):
+        table = model._model.arrays
+        require(table.n_nodes.ndim == 1 and table.categories == model._columns.categories, "bad trees")
+        width, n_features = table.value.shape[-1], table.n_features
+    else:
+        width, n_features = model._softmax().coef.shape
+        require(model._softmax().intercept.shape == (width,), "bad intercepts")
+    expected = len(model.classes_) if "Regressor" not in kind.__name__ else attributes["n_outputs_"]
+    require((width, n_features) == (expected, model._columns.n_features), "the parts do not match")
+    return model
+
+
+def to_description(model: Any) -> tuple[Any, dict[str, NDArray]]:
+    if not isinstance(model, Tree | Forest | Softmax) and type(model) not in _ESTIMATORS.values():
+        raise ValueError(
+            f"Only jaxml's own estimators, Tree, Forest and Softmax can be saved, not {type(model).__name__}."
+        )
+    writer = values.Writer(_to_record)
+    return writer.write(model), writer.tensors
+
+
+def from_description(description: Any, tensors: dict[str, NDArray]) -> Any:
+    builders: dict[str, Callable[..., Any]] = {
+        **_RECORDS,
+        **{name: partial(_estimator, kind) for name, kind in _ESTIMATORS.items()},
+        "Tree": trees.unpack,
+        "Trees": lambda **fields: HeldTrees(trees.unpack(**fields)),
+    }
+    model = values.read(description, tensors, builders)
+    require(isinstance(model, Estimator | Tree | Forest | Softmax), "no model")
+    return model if isinstance(model, Estimator) else x64(jax.device_put)(model)

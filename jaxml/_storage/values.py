@@ -1,0 +1,78 @@
+"""Python values as JSON, with numeric arrays set aside as tensors."""
+
+import datetime
+import decimal
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, repr, float),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "datetime": (datetime.datetime, lambda v: v.isoformat(), datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+}
+
+
+class Writer:
+    """`records` turns an object of the package into a tag and its fields, or returns None."""
+
+    def __init__(self, records: Callable[[Any], tuple[str, dict[str, Any]] | None]) -> None:
+        self.records = records
+        self.tensors: dict[str, NDArray] = {}
+        self._seen: dict[int, tuple[Any, str]] = {}
+
+    def _tensor(self, array: Any) -> str:
+        if id(array) not in self._seen:
+            self._seen[id(array)] = array, str(len(self.tensors))
+            self.tensors[str(len(self.tensors))] = np.asarray(array, order="C")
+        return self._seen[id(array)][1]
+
+    def write(self, value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        if record := self.records(value):
+            return {record[0]: {name: self.write(field) for name, field in record[1].items()}}
+        if isinstance(value, np.ndarray | jax.Array):
+            if value.dtype.kind in "biuf":
+                return {"tensor": self._tensor(value)}
+            items = value.astype(np.int64) if value.dtype.kind in "mM" else value
+            dtype = value.dtype.kind if value.dtype.kind in "OSU" else value.dtype.name
+            return {"array": [dtype, self.write(items.tolist())]}
+        if isinstance(value, Mapping):
+            return {"dict": [[self.write(key), self.write(item)] for key, item in value.items()]}
+        if isinstance(value, tuple):
+            return {"tuple": self.write(list(value))}
+        for tag, (kind, to_text, _) in _AS_TEXT.items():
+            if isinstance(value, kind):
+                return {tag: to_text(value)}
+        if isinstance(value, list | range | set) or hasattr(value, "tolist"):
+            return [self.write(item) for item in value]
+        raise ValueError(
+            f"A {type(value).__name__} cannot be saved: {value!r}. Use text, numbers or dates as labels and levels."
+        )
+
+
+def read(value: Any, tensors: dict[str, NDArray], records: Mapping[str, Callable[..., Any]]) -> Any:
+    if isinstance(value, list):
+        return [read(item, tensors, records) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, body),) = value.items()
+    if tag in records:
+        return records[tag](**{name: read(field, tensors, records) for name, field in body.items()})
+    if tag in _AS_TEXT:
+        return _AS_TEXT[tag][2](body)
+    if tag == "tensor":
+        return tensors[body]
+    body = read(body, tensors, records)
+    if tag == "array" and (body[0] in ("O", "S", "U") or body[0].startswith(("datetime64", "timedelta64"))):
+        return np.array(body[1], body[0])
+    return {"tuple": tuple, "dict": dict}[tag](body)

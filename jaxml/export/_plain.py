@@ -1,0 +1,48 @@
+"""Trees as both targets understand them: thresholds on float32, and a mean over the trees."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxml.estimators._base import Estimator
+from jaxml.tree import Tree
+
+
+def check_exportable(model: Any, target: str) -> None:
+    if not isinstance(model, Estimator):
+        raise ValueError(f"Only jaxml's estimators can be exported, not {type(model).__name__}.")
+    model._require_fitted()
+    columns = model._columns
+    for what, which in ("categorical", columns.levels), ("text", columns.left_out), ("date", columns.dates):
+        if which:
+            names = ", ".join(map(columns.label, which))
+            raise ValueError(f"{target} cannot express the {what} columns {names}. Encode them as numbers and refit.")
+
+
+def plain_trees(model: Any, target: str) -> list[Tree]:
+    trees = list(model._model)
+    if trees[0].slope is not None:
+        raise ValueError(f"{target} cannot express leaf_model='linear'. Refit with constant leaves.")
+    ties = len(trees) > 1 or ((trees[0].label != trees[0].value.argmax(1)) & (trees[0].left == 0)).any()
+    if getattr(model, "tie_break", None) == "first_seen" and ties:
+        raise ValueError(f"{target} cannot express tie_break='first_seen'. Refit with 'class_order'.")
+    coarse = {j for t in trees for j in t.feature[np.isfinite(t.threshold) & (np.abs(t.threshold) > 2**24)]}
+    if coarse:
+        warnings.warn(
+            f"{target} reads float32, which merges neighbouring integers in the columns "
+            f"{', '.join(map(model._columns.label, sorted(coarse)))}. Predictions near their cuts may differ.",
+            UserWarning,
+            stacklevel=3,
+        )
+    if getattr(model, "voting", None) == "hard":
+        return [tree.replace(value=np.eye(tree.value.shape[1])[tree.label]) for tree in trees]
+    return trees
+
+
+def float32_below(threshold: NDArray) -> NDArray[np.float32]:
+    """The greatest float32 at or below each threshold: it routes every float32 alike."""
+    with np.errstate(over="ignore"):
+        nearest = threshold.astype(np.float32)
+        return np.where(nearest > threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)

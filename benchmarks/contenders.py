@@ -25,13 +25,19 @@ class _Ydf:
     """YDF's exact forest, at full depth with one row a leaf."""
 
     def __init__(self, n_estimators: int, n_jobs: int, random_state: int) -> None:
-        self.settings = {"num_trees": n_estimators, "num_threads": n_jobs, "random_seed": random_state}
+        self.settings = {
+            "num_trees": n_estimators,
+            "num_threads": n_jobs,
+            "random_seed": random_state,
+        }
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> None:
         import ydf
 
         rules = {"max_depth": -1, "min_examples": 1, "compute_oob_performances": False}
-        learner = ydf.RandomForestLearner(label="y", winner_take_all=False, **rules, **self.settings)
+        learner = ydf.RandomForestLearner(
+            label="y", winner_take_all=False, **rules, **self.settings
+        )
         self.model = learner.train(self._columns(X) | {"y": y}, verbose=0)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -50,7 +56,9 @@ class _Sweep:
             results = importlib.import_module("jaxml.selection").sweep(self.model, X, y, self.grid)
         else:
             jobs, self.model.n_jobs = self.model.n_jobs, 1
-            results = GridSearchCV(self.model, self.grid, n_jobs=jobs, refit=False).fit(X, y).cv_results_
+            results = (
+                GridSearchCV(self.model, self.grid, n_jobs=jobs, refit=False).fit(X, y).cv_results_
+            )
         self.best = float(results["mean_test_score"].max())
 
 
@@ -127,5 +135,7 @@ def quality() -> dict[str, float]:
         (X, y), coef = _own["train"], model.coef_.astype(np.float64)
         scores = X @ coef.T + model.intercept_
         scores = np.column_stack([0 * scores, scores]) if len(coef) == 1 else scores
-        result["objective"] = float((0.5 * (coef**2).sum() - log_softmax(scores, 1)[np.arange(len(y)), y].sum()) / len(y))
+        result["objective"] = float(
+            (0.5 * (coef**2).sum() - log_softmax(scores, 1)[np.arange(len(y)), y].sum()) / len(y)
+        )
     return result

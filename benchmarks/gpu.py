@@ -16,10 +16,25 @@ from benchmarks.tables import Tables
 
 def _races(tables: Tables, device: str, scale: int) -> list[Race]:
     def forest(suite: str, n_rows: int, n_trees: int) -> Race:
-        table, parameters = tables.generated(n_rows // scale), {"n_estimators": n_trees, "n_jobs": -1}
-        entries = [Entry("scikit-learn", "scikit-learn", parameters), Entry("jaxml", "jaxml", parameters | {"device": device})]
+        table, parameters = (
+            tables.generated(n_rows // scale),
+            {"n_estimators": n_trees, "n_jobs": -1},
+        )
+        entries = [
+            Entry("scikit-learn", "scikit-learn", parameters),
+            Entry("jaxml", "jaxml", parameters | {"device": device}),
+        ]
         title = f"{table.name}, {n_trees} trees"
-        return Race(suite, title, table, "RandomForestClassifier", entries, 1, 100_000 // scale, once=("scikit-learn",))
+        return Race(
+            suite,
+            title,
+            table,
+            "RandomForestClassifier",
+            entries,
+            1,
+            100_000 // scale,
+            once=("scikit-learn",),
+        )
 
     rows = [forest("rows", n_rows, 100) for n_rows in (1_000_000, 100_000)]
     return rows + [forest("sizes", 10_000, n_trees) for n_trees in (1, 10, 100, 1000)]
@@ -39,8 +54,12 @@ def _profile(tables: Tables, device: str, scale: int, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--device", default="gpu")
-    parser.add_argument("--small", action="store_true", help="a hundredth of the rows, to try it on a CPU")
-    parser.add_argument("--minutes", type=float, default=8, help="start no timing that is likely to end later")
+    parser.add_argument(
+        "--small", action="store_true", help="a hundredth of the rows, to try it on a CPU"
+    )
+    parser.add_argument(
+        "--minutes", type=float, default=8, help="start no timing that is likely to end later"
+    )
     parser.add_argument("--out", type=Path, default=Path(os.environ.get("OUT", "benchmarks/out")))
     options, deadline = parser.parse_args(), time.monotonic()
     deadline += 60 * options.minutes - 75
@@ -55,7 +74,9 @@ def main() -> None:
         sys.exit(str(error))
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
         found = pool.map(lambda name: digest(name, device), EXPECTED)
-        matches = {name: value == EXPECTED[name] for name, value in zip(EXPECTED, found, strict=True)}
+        matches = {
+            name: value == EXPECTED[name] for name, value in zip(EXPECTED, found, strict=True)
+        }
     print(f"Digests equal on {device.device_kind}: {matches}\n", flush=True)
 
     about = report.machine(joblib.cpu_count()) | {"device": device.device_kind, "digests": matches}

@@ -32,19 +32,25 @@ class Race(NamedTuple):
 def run(race: Race) -> list[dict[str, Any]]:
     """One record for each entry. Times are in seconds; warm ones are medians."""
     about = {"suite": race.suite, "case": race.title}
-    records: list[dict[str, Any]] = [about | {"entry": e.label, "parameters": e.parameters} for e in race.entries]
+    records: list[dict[str, Any]] = [
+        about | {"entry": e.label, "parameters": e.parameters} for e in race.entries
+    ]
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in race.entries]
 
         def measure(name: str, repeats: int, function: Any, *args: Any, skip: Any = ()) -> None:
             chosen = [i for i, entry in enumerate(race.entries) if entry.library not in skip]
-            turns = [[pools[i].submit(function, *args).result() for i in chosen] for _ in range(repeats)]
+            turns = [
+                [pools[i].submit(function, *args).result() for i in chosen] for _ in range(repeats)
+            ]
             for i, values in zip(chosen, zip(*turns, strict=True), strict=False):
                 records[i][name] = statistics.median(values)
 
         starts = [
-            pool.submit(contenders.start, entry.library, race.estimator, entry.parameters, race.table)
+            pool.submit(
+                contenders.start, entry.library, race.estimator, entry.parameters, race.table
+            )
             for pool, entry in zip(pools, race.entries, strict=True)
         ]
         for started in starts:

@@ -26,7 +26,11 @@ _COLUMNS = {
 
 def machine(threads: int) -> dict[str, Any]:
     packages = {name: version(name) for name in ("jax", "scikit-learn", "numpy")}
-    about = {"python": platform.python_version(), "processor": platform.machine(), "cores": os.cpu_count()}
+    about = {
+        "python": platform.python_version(),
+        "processor": platform.machine(),
+        "cores": os.cpu_count(),
+    }
     return packages | about | {"threads": threads}
 
 
@@ -42,9 +46,16 @@ def as_markdown(records: Records) -> str:
         rows = list(group)
         shown = {name: column for name, column in _COLUMNS.items() if name in rows[0]}
         header = ["case", "entry", *(title for title, _ in shown.values())]
-        cells = [[r["case"], r["entry"], *(format(r[n], f) for n, (_, f) in shown.items())] for r in rows]
+        cells = [
+            [r["case"], r["entry"], *(format(r[n], f) for n, (_, f) in shown.items())] for r in rows
+        ]
         table = [header, ["---"] * len(header), *cells]
-        lines += [f"## {suite}", "", *(f"| {' | '.join(c.replace('|', '/') for c in row)} |" for row in table), ""]
+        lines += [
+            f"## {suite}",
+            "",
+            *(f"| {' | '.join(c.replace('|', '/') for c in row)} |" for row in table),
+            "",
+        ]
     return "\n".join(lines)
 
 
@@ -54,7 +65,11 @@ def plot(records: Records, path: Path) -> None:
     ours = [record for record in records if record["entry"] == "jaxml"][::-1]
     figure = Figure((7.5, 1.2 + 0.3 * len(ours)), layout="constrained")
     ax, suites = figure.add_subplot(), sorted({record["suite"] for record in ours})
-    bars = ax.barh(range(len(ours)), [r["speed_up"] for r in ours], color=[f"C{suites.index(r['suite'])}" for r in ours])
+    bars = ax.barh(
+        range(len(ours)),
+        [r["speed_up"] for r in ours],
+        color=[f"C{suites.index(r['suite'])}" for r in ours],
+    )
     ax.bar_label(bars, fmt="%.1fx", padding=3)
     ax.set_yticks(range(len(ours)), [f"{r['suite']}: {r['case']}" for r in ours], parse_math=False)
     ax.axvline(1, color="black", linewidth=1)
@@ -65,7 +80,9 @@ def plot(records: Records, path: Path) -> None:
 
 def write(records: Records, about: dict[str, Any], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.json").write_text(json.dumps({"machine": about, "records": records}, indent=1))
+    (folder / "results.json").write_text(
+        json.dumps({"machine": about, "records": records}, indent=1)
+    )
     (folder / "results.md").write_text(f"{about}\n\n{as_markdown(records)}", encoding="utf-8")
     if find_spec("matplotlib"):
         plot(records, folder / "results.png")

@@ -10,7 +10,18 @@ from benchmarks.contenders import MODULES
 from benchmarks.race import Entry, Race
 from benchmarks.tables import Table, Tables
 
-NAMES = ("sizes", "forest", "regression", "predict", "tree", "scaling", "logistic", "sweep", "criterion", "startup")
+NAMES = (
+    "sizes",
+    "forest",
+    "regression",
+    "predict",
+    "tree",
+    "scaling",
+    "logistic",
+    "sweep",
+    "criterion",
+    "startup",
+)
 QUICK = ("sizes", "regression", "logistic")
 GRID = {"max_depth": [2, 4, 8, 12, 16, None], "n_estimators": [10, 25, 50, 100]}
 
@@ -31,25 +42,52 @@ class Suites:
 
     def _tables(self, classes: bool, n_rows: int) -> list[Table]:
         if not self.files:
-            return [self.tables.generated(n_rows // 4 if self.quick else n_rows, "synthetic" if classes else "friedman")]
-        return [table for table in map(self.tables.from_file, self.files) if bool(table.n_classes) == classes]
+            return [
+                self.tables.generated(
+                    n_rows // 4 if self.quick else n_rows, "synthetic" if classes else "friedman"
+                )
+            ]
+        return [
+            table
+            for table in map(self.tables.from_file, self.files)
+            if bool(table.n_classes) == classes
+        ]
 
-    def _forest(self, suite: str, table: Table, n_trees: int, peers: bool = False, **more: Any) -> Race:
+    def _forest(
+        self, suite: str, table: Table, n_trees: int, peers: bool = False, **more: Any
+    ) -> Race:
         name = "RandomForestClassifier" if table.n_classes else "RandomForestRegressor"
         entries = both(n_estimators=n_trees, n_jobs=self.threads)
         if peers:
-            entries += [Entry(p, p, entries[0].parameters) for p in ("intelex", "ydf") if find_spec(MODULES[p])]
+            entries += [
+                Entry(p, p, entries[0].parameters)
+                for p in ("intelex", "ydf")
+                if find_spec(MODULES[p])
+            ]
         return Race(suite, f"{table.name}, {n_trees} trees", table, name, entries, **more)
 
     def sizes(self) -> Iterator[Race]:
         for table in self._tables(True, 8_000):
             for n_trees in 1, 10, 100, 1000:
-                yield self._forest("sizes", table, n_trees, repeats=1 if n_trees == 1000 else 3, predict_rows=10_000)
+                yield self._forest(
+                    "sizes",
+                    table,
+                    n_trees,
+                    repeats=1 if n_trees == 1000 else 3,
+                    predict_rows=10_000,
+                )
 
     def forest(self) -> Iterator[Race]:
         extra = [self.tables.generated(100_000)] if self.files else []
         for table in [*extra, *self._tables(True, 100_000)]:
-            yield self._forest("forest", table, 100 if table.n_rows < 50_000 else 20, self.peers, repeats=2, once=("ydf",))
+            yield self._forest(
+                "forest",
+                table,
+                100 if table.n_rows < 50_000 else 20,
+                self.peers,
+                repeats=2,
+                once=("ydf",),
+            )
 
     def regression(self) -> Iterator[Race]:
         for table in self._tables(False, 20_000):
@@ -71,13 +109,29 @@ class Suites:
     def logistic(self) -> Iterator[Race]:
         for table in self._tables(True, 100_000):
             steps = {"max_iter": 2000}
-            entries = [Entry("scikit-learn", "scikit-learn", steps | {"solver": "lbfgs"}), Entry("jaxml", "jaxml", steps)]
+            entries = [
+                Entry("scikit-learn", "scikit-learn", steps | {"solver": "lbfgs"}),
+                Entry("jaxml", "jaxml", steps),
+            ]
             entries.append(Entry("jaxml, float64", "jaxml", steps | {"dtype": "float64"}))
             # The full Hessian of a larger problem takes minutes for each step.
-            newton = ["newton-cg"] + ["newton-cholesky"] * (table.n_classes * table.n_features < 2000)
-            entries += [Entry(f"scikit-learn, {name}", "scikit-learn", steps | {"solver": name}) for name in newton]
+            newton = ["newton-cg"] + ["newton-cholesky"] * (
+                table.n_classes * table.n_features < 2000
+            )
+            entries += [
+                Entry(f"scikit-learn, {name}", "scikit-learn", steps | {"solver": name})
+                for name in newton
+            ]
             repeats = 3 if table.n_rows * table.n_features < 10**6 else 1
-            yield Race("logistic", table.name, table, "LogisticRegression", entries, repeats, once=("scikit-learn",) * (repeats == 1))
+            yield Race(
+                "logistic",
+                table.name,
+                table,
+                "LogisticRegression",
+                entries,
+                repeats,
+                once=("scikit-learn",) * (repeats == 1),
+            )
 
     def sweep(self) -> Iterator[Race]:
         for table in self._tables(True, 8_000):
@@ -87,7 +141,10 @@ class Suites:
     def criterion(self) -> Iterator[Race]:
         for table in self._tables(True, 8_000):
             forest = {"n_estimators": 100, "n_jobs": self.threads}
-            entries = [Entry("built-in Gini", "jaxml", forest), Entry("from_impurity", "jaxml", forest | {"criterion": "python"})]
+            entries = [
+                Entry("built-in Gini", "jaxml", forest),
+                Entry("from_impurity", "jaxml", forest | {"criterion": "python"}),
+            ]
             yield Race("criterion", table.name, table, "RandomForestClassifier", entries)
 
     def startup(self) -> Iterator[Race]:

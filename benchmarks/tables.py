@@ -46,7 +46,9 @@ class Tables:
         if kind == "friedman":
             return self._store(name, *make_friedman1(size, 28, noise=1.0, random_state=0))
         noise = {"weights": [0.999], "flip_y": 0} if kind == "rare" else {"flip_y": 0.05}
-        return self._store(name, *make_classification(size, 28, n_informative=14, random_state=0, **noise))
+        return self._store(
+            name, *make_classification(size, 28, n_informative=14, random_state=0, **noise)
+        )
 
     def from_file(self, path: Path) -> Table:
         """The last column is the target. Text becomes flags and gaps the median, for all alike."""

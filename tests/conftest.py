@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import jax
 import pytest
@@ -11,6 +12,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_default_device", jax.devices(config.getoption("--device"))[0])
 

@@ -33,7 +33,9 @@ def check_number(
         fits = typed and low <= value <= high
     if not fits:
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise ValueError(f"{name} must be {'an integer' if whole else 'a number'} {bounds}, not {value!r}.")
+        raise ValueError(
+            f"{name} must be {'an integer' if whole else 'a number'} {bounds}, not {value!r}."
+        )
     return value
 
 
@@ -54,15 +56,21 @@ def check_share(name: str, value: Any) -> Any:
 def as_array(name: str, value: Any) -> Any:
     """A JAX array as it is, and anything else as a NumPy array of real numbers."""
     array = value if isinstance(value, jax.Array) else np.asarray(value)
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.bool_, jnp.integer, jnp.floating)):
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}. The estimators take other types.")
+    if not any(
+        jnp.issubdtype(array.dtype, kind) for kind in (jnp.bool_, jnp.integer, jnp.floating)
+    ):
+        raise ValueError(
+            f"{name} must hold real numbers, not {array.dtype}. The estimators take other types."
+        )
     return array
 
 
 def as_table(X: Any, n_features: int | None = None) -> Shaped[Array, "rows features"]:
     X = as_array("X", X)
     if X.ndim != 2 or 0 in X.shape:
-        raise ValueError(f"X must have shape (rows, features), with at least one of each, not {X.shape}.")
+        raise ValueError(
+            f"X must have shape (rows, features), with at least one of each, not {X.shape}."
+        )
     if n_features not in (None, X.shape[1]):
         raise ValueError(f"X has {X.shape[1]} features, but the model was fitted on {n_features}.")
     return X
@@ -71,25 +79,35 @@ def as_table(X: Any, n_features: int | None = None) -> Shaped[Array, "rows featu
 def as_labels(y: Any, n_rows: int, n_classes: int) -> Int[Array, " rows"]:
     y = as_array("y", y)
     if y.shape != (n_rows,):
-        raise ValueError(f"y must have shape ({n_rows},), one label for each row of X, not {y.shape}.")
+        raise ValueError(
+            f"y must have shape ({n_rows},), one label for each row of X, not {y.shape}."
+        )
     if not is_traced(y) and not np.isin(np.asarray(y), np.arange(n_classes)).all():
-        raise ValueError(f"y must hold integers from 0 to {n_classes - 1}, as there are {n_classes} classes.")
+        raise ValueError(
+            f"y must hold integers from 0 to {n_classes - 1}, as there are {n_classes} classes."
+        )
     return y.astype("int32")
 
 
 def as_targets(y: Any, n_rows: int) -> Float[Array, "rows outputs"]:
     y = as_array("y", y)
     if y.ndim not in (1, 2) or len(y) != n_rows or not y.size:
-        raise ValueError(f"y must have shape ({n_rows},) or ({n_rows}, outputs) to match X, not {y.shape}.")
+        raise ValueError(
+            f"y must have shape ({n_rows},) or ({n_rows}, outputs) to match X, not {y.shape}."
+        )
     if not is_traced(y) and not (np.abs(np.asarray(y, np.float64)) < 1e150).all():
-        raise ValueError("y must be finite and under 1e150 in size. Drop the rows with NaN, or rescale it.")
+        raise ValueError(
+            "y must be finite and under 1e150 in size. Drop the rows with NaN, or rescale it."
+        )
     return y.astype("float64").reshape(n_rows, -1)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:
     weight = as_array("sample_weight", 1.0 if sample_weight is None else sample_weight)
     if weight.shape not in ((), (n_rows,)):
-        raise ValueError(f"sample_weight must have shape ({n_rows},) to match X, not {weight.shape}.")
+        raise ValueError(
+            f"sample_weight must have shape ({n_rows},) to match X, not {weight.shape}."
+        )
     if is_traced(weight):
         # Its type is kept, because a gradient cannot pass back through a conversion to 64 bits.
         return weight if weight.ndim else jnp.broadcast_to(weight, (n_rows,))
@@ -97,5 +115,7 @@ def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:
     if not ((weight >= 0) & (weight < 1e290)).all():
         raise ValueError("sample_weight must be finite, under 1e290 and not negative.")
     if not (weight >= np.finfo(np.float64).smallest_normal).any():
-        raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+        raise ValueError(
+            "sample_weight is zero for every row. At least one weight must be positive."
+        )
     return weight  # type: ignore[return-value]

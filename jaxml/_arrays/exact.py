@@ -31,7 +31,8 @@ def product(a: Array | float, b: Array) -> Array:
 
 def divide(a: Array, b: Array) -> Array:
     """`a / b`, correctly rounded also where `b` is broadcast, and with 0 / 0 = 0."""
-    return a / jnp.where((a == 0) & (b == 0), 1.0, b)
+    # A divisor that depends on `a` cannot be replaced by its reciprocal.
+    return a / jnp.where(jnp.isnan(a) | ((a == 0) & (b == 0)), 1.0, b)
 
 
 def ordered_sum(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:

@@ -1,5 +1,6 @@
 """Choosing between the two forms of the primitives."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -15,16 +16,20 @@ Form = Literal["looped", "tiled", "either"]
 
 FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "looped"}
 
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    # Loops inside a native call need no call of their own, and those take a third of the time.
-    # The higher optimisation levels only compile longer.
-    "looped": {
-        "xla_disable_hlo_passes": "small-while-loop-hoisting",
-        "xla_backend_optimization_level": 1,
-    },
-    "tiled": {},
+# Loops inside a native call need no call of their own, and the higher optimisation levels do not
+# speed them up. Together these options halve the time to compile.
+_LOOPED_OPTIONS = {
+    "xla_disable_hlo_passes": "small-while-loop-hoisting",
+    "xla_backend_optimization_level": 1,
 }
-"""For a program of one form that is not nested in another."""
+
+
+@functools.cache
+def program_for(function: Callable[..., R], form: Form, **jit_options: Any) -> Callable[..., R]:
+    """`jax.jit`. A program of the looped form alone must not be called under a trace."""
+    return jax.jit(
+        function, compiler_options=_LOOPED_OPTIONS if form == "looped" else None, **jit_options
+    )
 
 
 def form_for(device: jax.Device) -> Form:

@@ -53,5 +53,7 @@ def as_key(key: Array) -> Array:
     if dtype == jnp.uint32 and shape == (2,):
         return jax.random.wrap_key_data(key, impl="threefry2x32")
     if dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key) or shape != ():
-        raise ValueError(f"key must be a single JAX random key, such as jax.random.key(0), not {key!r}.")
+        raise ValueError(
+            f"key must be a single JAX random key, such as jax.random.key(0), not {key!r}."
+        )
     return key

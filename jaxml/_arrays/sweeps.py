@@ -23,7 +23,9 @@ def _whole(visit: Visit, data: Any, n_trees: int, n_rows: int) -> Array:
     return jax.vmap(lambda tree: visit(data, tree, rows))(jnp.arange(n_trees, dtype=jnp.int32))
 
 
-def _looped(visit: Visit, data: Any, n_trees: int, n_rows: int, n_live: Array, summed: bool) -> Array:
+def _looped(
+    visit: Visit, data: Any, n_trees: int, n_rows: int, n_live: Array, summed: bool
+) -> Array:
     lanes = jnp.arange(LANES, dtype=jnp.int32)
     like = jax.eval_shape(visit, data, lanes[0], lanes)
     n_blocks = -(-n_rows // LANES)
@@ -31,7 +33,9 @@ def _looped(visit: Visit, data: Any, n_trees: int, n_rows: int, n_live: Array, s
     def fill(out: Array, data: Any, n_live: Array) -> Array:
         def one_tree(tree: Array, out: Array) -> Array:
             def one_block(block: Array, out: Array) -> Array:
-                result = visit(data, tree, block * LANES + jnp.arange(LANES, dtype=jnp.int32)).ravel()
+                result = visit(
+                    data, tree, block * LANES + jnp.arange(LANES, dtype=jnp.int32)
+                ).ravel()
                 return add(out, result, block) if summed else write(out, result, tree, block)
 
             return repeat(lax.div(n_live + LANES - 1, jnp.int32(LANES)), one_block, out)
@@ -56,7 +60,9 @@ def for_each_tree(
 
 
 def sum_in_order(terms: Float[Array, "trees ..."]) -> Float[Array, "..."]:
-    return lax.scan(lambda total, term: (total + term, None), jnp.zeros_like(terms[0]), terms, unroll=8)[0]
+    return lax.scan(
+        lambda total, term: (total + term, None), jnp.zeros_like(terms[0]), terms, unroll=8
+    )[0]
 
 
 def sum_over_trees(

@@ -27,6 +27,7 @@ from jaxml._arrays.runs import (
     lowest_tie,
 )
 from jaxml._arrays.segments import Segments, take
+from jaxml._arrays.sorting import sort
 
 _SMALL_TILE_FROM = 2**14
 _TOTALS_AT_ONCE = 2**27
@@ -86,14 +87,19 @@ class Tile(Segments):
         self, size: int, slots: int, max_drawn: int, anywhere: Callable[[Array], Array], work: Work
     ) -> None:
         self.max_drawn, self.anywhere, self.work = max_drawn, anywhere, work
-        self.offset, self.cell = jnp.arange(slots, dtype=jnp.int32), jnp.arange(size, dtype=jnp.int32)
+        self.offset, self.cell = (
+            jnp.arange(slots, dtype=jnp.int32),
+            jnp.arange(size, dtype=jnp.int32),
+        )
         front = take(work.queue, work.head + self.offset)
         front = front._replace(size=jnp.where(work.head + self.offset < work.tail, front.size, 0))
         self.taken = (front.size > 0) & (jnp.cumsum(front.size, dtype=jnp.int32) <= size)
         self.open = front._replace(size=jnp.where(self.taken, front.size, 0))
         self.end = jnp.cumsum(self.open.size, dtype=jnp.int32)
         self.first = self.end - self.open.size
-        ends = jnp.zeros(size, jnp.int32).at[jnp.where(self.taken, self.end, size)].set(1, mode="drop")
+        ends = (
+            jnp.zeros(size, jnp.int32).at[jnp.where(self.taken, self.end, size)].set(1, mode="drop")
+        )
         self.live = self.cell < self.end[-1]
         segment = jnp.where(self.live, jnp.cumsum(ends, dtype=jnp.int32), slots)
         self.position = take(front.start - self.first, segment) + self.cell
@@ -148,7 +154,7 @@ class Tile(Segments):
         """Each node's cells in order of rank, and those ranks, from one unsigned key."""
         cell_bits, rank_bits = len(rank).bit_length(), table.max_rank.bit_length()
         segment, wide_rank, cell = (a.astype(jnp.uint64) for a in (self.segment, rank, self.cell))
-        key = lax.sort((segment << rank_bits | wide_rank) << cell_bits | cell, is_stable=True)
+        (key,) = sort((segment << rank_bits | wide_rank) << cell_bits | cell)
         order, sorted_rank = key & (2**cell_bits - 1), (key >> cell_bits) & (2**rank_bits - 1)
         return order.astype(jnp.int32), sorted_rank.astype(jnp.int32)
 
@@ -172,7 +178,7 @@ class Tile(Segments):
         key = jax.vmap(search.level_key)(node, feature, rank, take(totals, level))
         key = jnp.where(take(search.table.categorical, feature), key, 0)
         key = self.segment.astype(jnp.uint64) << 32 | key
-        return take((order, rank), lax.sort((key, self.cell), num_keys=1, is_stable=True)[1])
+        return take((order, rank), sort(key, self.cell)[1])
 
     def _score(
         self, search: Search, node: Node, feature: Int[Array, " nodes"]
@@ -217,10 +223,14 @@ class Tile(Segments):
             scores, ranks = lax.map(score_one, padded, batch_size=batch)
 
         top = from_key(self.maximum(signed_key(scores.max((0, 1)))))
-        draw, side, cell = (lax.broadcasted_iota(jnp.int64, scores.shape, axis) for axis in range(3))
+        draw, side, cell = (
+            lax.broadcasted_iota(jnp.int64, scores.shape, axis) for axis in range(3)
+        )
         tied = scores >= take(lowest_tie(top), self.segment)
         winner = self.minimum(jnp.where(tied, draw << 32 | cell << 1 | side, 2**62).min((0, 1)))
-        draw, side, cell = (a.astype(jnp.int32) for a in (winner >> 32, winner & 1, winner >> 1 & 2**31 - 1))
+        draw, side, cell = (
+            a.astype(jnp.int32) for a in (winner >> 32, winner & 1, winner >> 1 & 2**31 - 1)
+        )
 
         feature, rank = features[draw, self.offset], ranks[take(draw, self.segment), self.cell]
         missing, n_missing = self._missing(table, feature, rank)
@@ -268,6 +278,8 @@ class Tile(Segments):
     def advance(self, left: Open, right: Open, where: Bool[Array, " nodes"]) -> Work:
         rows, queue, head, tail = self.work
         for child in left, right:
-            queue = Open(*(self.store(a, child.slot, b, where) for a, b in zip(queue, child, strict=True)))
+            queue = Open(
+                *(self.store(a, child.slot, b, where) for a, b in zip(queue, child, strict=True))
+            )
         count = partial(jnp.sum, dtype=jnp.int32)
         return Work(rows, queue, head + count(self.taken), tail + 2 * count(where))

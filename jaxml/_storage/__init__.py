@@ -32,12 +32,19 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     description, tensors = to_description(model)
     text = json.dumps(description, separators=(",", ":"), allow_nan=False)
-    metadata = {"format": "jaxml", "version": str(VERSION), "model": text, "sha256": _digest(text, tensors)}
+    metadata = {
+        "format": "jaxml",
+        "version": str(VERSION),
+        "model": text,
+        "sha256": _digest(text, tensors),
+    }
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise IsADirectoryError(f"Cannot save to {path}: it is not a regular file.")
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
+        raise FileNotFoundError(
+            f"Cannot save to {path}: the folder {target.parent} does not exist."
+        )
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
@@ -53,7 +60,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote. No code in the file is run, and a damaged file raises ValueError."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no model file at {path}.")
-    damaged = f"{path} is truncated, altered or not a jaxml model. Copy it again, or save the model anew."
+    damaged = (
+        f"{path} is truncated, altered or not a jaxml model. Copy it again, or save the model anew."
+    )
     try:
         with safetensors.safe_open(os.fspath(path), "numpy") as file:
             metadata, names = file.metadata() or {}, file.keys()
@@ -62,10 +71,20 @@ def load(path: str | os.PathLike[str]) -> Any:
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError, AttributeError):
         raise ValueError(damaged) from None
     if version > VERSION:
-        raise ValueError(f"{path} has format version {version}, newer than this jaxml's {VERSION}. Upgrade jaxml.")
+        raise ValueError(
+            f"{path} has format version {version}, newer than this jaxml's {VERSION}. Upgrade jaxml."
+        )
     if version < 1 or metadata.get("sha256") != _digest(metadata.get("model", ""), tensors):
         raise ValueError(damaged)
     try:
         return from_description(json.loads(metadata["model"]), tensors)
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, MemoryError) as error:
+    except (
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        MemoryError,
+    ) as error:
         raise ValueError(f"{damaged} ({error})") from None

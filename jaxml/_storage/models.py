@@ -29,7 +29,10 @@ _RECORDS: dict[str, Any] = {
     "Columns": Columns,
     "Bags": Bags,
     "StoredLeaves": StoredLeaves,
-    **{kind.__name__: kind for kind in (criteria.Gini, criteria.Entropy, criteria.SquaredError, criteria.Poisson)},
+    **{
+        kind.__name__: kind
+        for kind in (criteria.Gini, criteria.Entropy, criteria.SquaredError, criteria.Poisson)
+    },
 }
 _STATE = ("columns", "model", "bags", "stored", "class_weights", "recipe")
 _ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
@@ -38,7 +41,10 @@ _ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 def _parameters(model: Estimator) -> dict[str, Any]:
     parameters = model.get_params(deep=False) | {"device": None}
     for name in set(CODE_PARAMETERS) & set(parameters):
-        if not isinstance(parameters[name], str | bool) and type(parameters[name]) not in _RECORDS.values():
+        if (
+            not isinstance(parameters[name], str | bool)
+            and type(parameters[name]) not in _RECORDS.values()
+        ):
             parameters[name] = "custom"  # which a later fit refuses by name
     if isinstance(parameters["random_state"], np.random.RandomState):
         parameters["random_state"] = None
@@ -48,9 +54,15 @@ def _parameters(model: Estimator) -> dict[str, Any]:
 def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
     name = type(value).__name__
     if isinstance(value, Tree | HeldTrees):
-        return ("Tree", trees.pack(value)) if isinstance(value, Tree) else ("Trees", trees.pack(value.arrays))
+        return (
+            ("Tree", trees.pack(value))
+            if isinstance(value, Tree)
+            else ("Trees", trees.pack(value.arrays))
+        )
     if _RECORDS.get(name) is type(value):
-        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        names = getattr(value, "_fields", None) or [
+            field.name for field in dataclasses.fields(value)
+        ]
         return name, {field: getattr(value, field) for field in names}
     if _ESTIMATORS.get(name) is type(value):
         value._require_fitted()
@@ -62,14 +74,21 @@ def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _estimator(kind: type[Estimator], parameters: dict[str, Any], attributes: dict[str, Any], **state: Any) -> Estimator:
+def _estimator(
+    kind: type[Estimator], parameters: dict[str, Any], attributes: dict[str, Any], **state: Any
+) -> Estimator:
     require(set(state) <= set(_STATE), "unknown parts")
-    require([name.endswith("_") and not name.startswith("_") for name in attributes], "unknown attributes")
+    require(
+        [name.endswith("_") and not name.startswith("_") for name in attributes],
+        "unknown attributes",
+    )
     model: Any = kind(**parameters)
     vars(model).update(attributes | {f"_{part}": value for part, value in state.items()})
     if isinstance(model, TreeBased):
         table = model._model.arrays
-        require(table.n_nodes.ndim == 1 and table.categories == model._columns.categories, "bad trees")
+        require(
+            table.n_nodes.ndim == 1 and table.categories == model._columns.categories, "bad trees"
+        )
         width, n_features = table.value.shape[-1], table.n_features
     else:
         width, n_features = model._softmax().coef.shape

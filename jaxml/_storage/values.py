@@ -36,7 +36,11 @@ class Writer:
 
     def write(self, value: Any) -> Any:
         value = value.item() if isinstance(value, np.generic) else value
-        if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        if (
+            value is None
+            or isinstance(value, str | int)
+            or (isinstance(value, float) and math.isfinite(value))
+        ):
             return value
         if record := self.records(value):
             return {record[0]: {name: self.write(field) for name, field in record[1].items()}}
@@ -73,6 +77,8 @@ def read(value: Any, tensors: dict[str, NDArray], records: Mapping[str, Callable
     if tag == "tensor":
         return tensors[body]
     body = read(body, tensors, records)
-    if tag == "array" and (body[0] in ("O", "S", "U") or body[0].startswith(("datetime64", "timedelta64"))):
+    if tag == "array" and (
+        body[0] in ("O", "S", "U") or body[0].startswith(("datetime64", "timedelta64"))
+    ):
         return np.array(body[1], body[0])
     return {"tuple": tuple, "dict": dict}[tag](body)

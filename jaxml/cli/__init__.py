@@ -1,7 +1,9 @@
 """The `jaxml` command. JAX is imported only once a command runs, so help is instant."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
 from enum import StrEnum
 from pathlib import Path
@@ -33,14 +35,21 @@ class Task(StrEnum):
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A table with a header row.")]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by jaxml fit or jaxml.save.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A file written by jaxml fit or jaxml.save.")
+]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
-Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict. By default, the last.")]
+Target = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column to predict. By default, the last.")
+]
 TaskOption = Annotated[Task | None, typer.Option(help="By default, inferred from the target.")]
 Categorical = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Read this column as categories. May be repeated.")
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Read this column as categories. May be repeated."),
 ]
-Sep = Annotated[str | None, typer.Option(help="The separator, such as ';' or 'tab'. By default, detected.")]
+Sep = Annotated[
+    str | None, typer.Option(help="The separator, such as ';' or 'tab'. By default, detected.")
+]
 Encoding = Annotated[str, typer.Option(help="The text encoding, such as cp1252 or utf-16.")]
 Decimal = Annotated[str, typer.Option(help="The decimal mark: '.' or ','.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines to skip above the header.")]
@@ -63,7 +72,9 @@ def _started() -> Any:
 def compare(
     file: File,
     target: Target = None,
-    report: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Also write plots there.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also write plots there.")
+    ] = None,
     task: TaskOption = None,
     categorical: Categorical = None,
     sep: Sep = None,
@@ -83,7 +94,10 @@ def fit(
     target: Target = None,
     model: Annotated[Kind, typer.Option(help="The kind of model.")] = Kind.forest,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="An estimator's parameter. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="An estimator's parameter. May be repeated."
+        ),
     ] = None,
     task: TaskOption = None,
     categorical: Categorical = None,
@@ -116,7 +130,9 @@ def predict(
 def evaluate(
     model: Model,
     file: File,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="By default, the model's target.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="By default, the model's target.")
+    ] = None,
     sep: Sep = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
@@ -139,7 +155,16 @@ def export(model: Model, output: Output) -> None:
     _started().export(model, output)
 
 
+def _interrupt(*_: Any) -> None:
+    """Unwind, which removes temporary files, but do not wait for a long tree or compilation."""
+    sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (libraries report an interrupt as errors of their own)
+    os.write(2, b"\x1b[?25h" * os.isatty(2) + b"\nInterrupted.\n")
+    threading.Timer(1, os._exit, [130]).start()
+    raise KeyboardInterrupt
+
+
 def main() -> None:
+    previous = signal.signal(signal.SIGINT, _interrupt)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]
     try:
@@ -149,3 +174,5 @@ def main() -> None:
     except (ValueError, OSError, MemoryError, ImportError) as error:
         note(f"error: {error}")
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGINT, previous)

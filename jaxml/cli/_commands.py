@@ -33,7 +33,9 @@ _MODELS = {
 def _parse_setting(setting: str, model: Any) -> tuple[str, Any]:
     name, equals, text = (part.strip() for part in setting.partition("="))
     if not equals or name not in model.get_params():
-        raise ValueError(f"--set takes NAME=VALUE, not {setting!r}. The names are: {', '.join(model.get_params())}.")
+        raise ValueError(
+            f"--set takes NAME=VALUE, not {setting!r}. The names are: {', '.join(model.get_params())}."
+        )
     words = {"true": True, "false": False, "none": None, "inf": np.inf}
     try:
         return name, words[text.lower()] if text.lower() in words else ast.literal_eval(text)
@@ -49,15 +51,26 @@ def _check_output(output: Path, source: Path) -> None:
 
 
 def fit(
-    table: Table, target: str | None, task: str | None, categorical: list[str], kind: str, settings: list[str], output: Path
+    table: Table,
+    target: str | None,
+    task: str | None,
+    categorical: list[str],
+    kind: str,
+    settings: list[str],
+    output: Path,
 ) -> None:
     _check_output(output, table.path)
     data = read_dataset(table, target, task, categorical)
     if (kind, data.classification) not in _MODELS:
-        raise ValueError("--model logistic needs classes. Pass --task classification, or choose forest or tree.")
+        raise ValueError(
+            "--model logistic needs classes. Pass --task classification, or choose forest or tree."
+        )
     model = getattr(jaxml, _MODELS[kind, data.classification])(random_state=0)
     model.set_params(**dict(_parse_setting(setting, model) for setting in settings))
-    recipe, verbose = Recipe.learn(data.X, data.target, fill=kind == "logistic"), getattr(model, "verbose", 0)
+    recipe, verbose = (
+        Recipe.learn(data.X, data.target, fill=kind == "logistic"),
+        getattr(model, "verbose", 0),
+    )
     note(f"Fitting {model!r}")
     if kind == "forest":
         model.verbose = 1
@@ -72,13 +85,19 @@ def fit(
 def _load(path: Path) -> Any:
     model = jaxml.load(path)
     if not isinstance(model, Estimator):
-        raise ValueError(f"{path} holds a bare {type(model).__name__}. The command takes estimators.")
+        raise ValueError(
+            f"{path} holds a bare {type(model).__name__}. The command takes estimators."
+        )
     return model
 
 
 def _as_cell(value: Any) -> Any:
     """Keep a spreadsheet from running a label as a formula."""
-    if not isinstance(value, str) or len(value) < 2 or value.lstrip()[:1] not in ("=", "+", "-", "@"):
+    if (
+        not isinstance(value, str)
+        or len(value) < 2
+        or value.lstrip()[:1] not in ("=", "+", "-", "@")
+    ):
         return value
     try:
         float(value)
@@ -106,8 +125,14 @@ def evaluate(path: Path, table: Table, target: str | None) -> None:
     recipe, classes = Recipe.of(model, table), getattr(model, "classes_", None)
     target = target or recipe.target or table.names[-1]
     if target in recipe.kinds or getattr(model, "n_outputs_", 1) > 1:
-        raise ValueError("evaluate needs a single target that is not among the model's columns. Name it with --target.")
-    y = table.numbers(target) if classes is None else as_known(table.words(target), classes.tolist())
+        raise ValueError(
+            "evaluate needs a single target that is not among the model's columns. Name it with --target."
+        )
+    y = (
+        table.numbers(target)
+        if classes is None
+        else as_known(table.words(target), classes.tolist())
+    )
     rows = rows_with_target(table, target, y)
     y, predicted = y[rows], model.predict(recipe.read(table).take(rows))
     if classes is None:
@@ -120,8 +145,13 @@ def evaluate(path: Path, table: Table, target: str | None) -> None:
         right = y == predicted.astype(object)
         if unseen := sorted(map(str, set(y) - set(classes.tolist()))):
             note(f"Labels that the model never saw count as errors: {', '.join(unseen[:10])}.")
-        scores = {"accuracy": right.mean(), "balanced accuracy": np.mean([right[y == c].mean() for c in set(y)])}
-    print_table(["rows", str(len(rows))], ([name, f"{score:.4f}"] for name, score in scores.items()))
+        scores = {
+            "accuracy": right.mean(),
+            "balanced accuracy": np.mean([right[y == c].mean() for c in set(y)]),
+        }
+    print_table(
+        ["rows", str(len(rows))], ([name, f"{score:.4f}"] for name, score in scores.items())
+    )
 
 
 def show(path: Path) -> None:
@@ -137,10 +167,15 @@ def show(path: Path) -> None:
         weights = np.vstack([model.intercept_, model.coef_.T])
         header = ["weight", *map(printable, model.classes_[-len(model.coef_) :])]
         print()
-        print_table(header, ([name, *(f"{w:.4g}" for w in row)] for name, row in zip(names, weights, strict=True)))
+        print_table(
+            header,
+            ([name, *(f"{w:.4g}" for w in row)] for name, row in zip(names, weights, strict=True)),
+        )
         return
     trees = model._model.arrays
-    print(f"trees: {len(trees.n_nodes)}, leaves: {(trees.n_nodes // 2 + 1).sum():,}, depth: {trees.depth.max()}\n")
+    print(
+        f"trees: {len(trees.n_nodes)}, leaves: {(trees.n_nodes // 2 + 1).sum():,}, depth: {trees.depth.max()}\n"
+    )
     print_importances(model)
     if not hasattr(model, "n_estimators"):
         print(f"\n{jaxml.display.format_tree(model)}")
@@ -152,7 +187,11 @@ def export(path: Path, output: Path) -> None:
     proto, recipe = jaxml.export.to_onnx(model), Recipe.of(model)
     if recipe.fill is not None:
         if other := [name for name, kind in recipe.kinds.items() if kind != "number"]:
-            raise ValueError(f"ONNX cannot express the categorical or date columns {other}. Encode them as numbers and refit.")
+            raise ValueError(
+                f"ONNX cannot express the categorical or date columns {other}. Encode them as numbers and refit."
+            )
         fill_missing(proto, list(recipe.fill.values()))
     output.write_bytes(proto.SerializeToString())
-    note(f"Saved {output}. Its input X holds float32 columns: {', '.join(names_of(model, None, model.n_features_in_))}.")
+    note(
+        f"Saved {output}. Its input X holds float32 columns: {', '.join(names_of(model, None, model.n_features_in_))}."
+    )

@@ -45,7 +45,10 @@ def _trial(model: Any, split: Split, metric: Any, n_fits: int) -> Trial:
         model.fit(split.X_train, split.y_train)
         seconds.append(time.perf_counter() - start)
     predictions = model.predict(split.X_test)
-    train, test = metric(split.y_train, model.predict(split.X_train)), metric(split.y_test, predictions)
+    train, test = (
+        metric(split.y_train, model.predict(split.X_train)),
+        metric(split.y_test, predictions),
+    )
     return Trial(model, train, test, predictions, seconds)
 
 
@@ -62,7 +65,11 @@ def _splits(data: Dataset) -> tuple[Split, Split, Split, list[str]]:
 
     filled = encoded(fill=True)
     scaler = StandardScaler().fit(matrix(filled[0]))
-    arrays: Any = parts, map(matrix, encoded(fill=False)), (scaler.transform(matrix(X)) for X in filled)
+    arrays: Any = (
+        parts,
+        map(matrix, encoded(fill=False)),
+        (scaler.transform(matrix(X)) for X in filled),
+    )
     as_read, flags, scaled = (Split(*pair, *targets) for pair in arrays)  # type: ignore[call-arg]
     return as_read, flags, scaled, [values.name for values in filled[0].columns]
 
@@ -75,23 +82,37 @@ def print_importances(model: Any) -> None:
         print(f"and {len(order) - 30} more")
 
 
-def compare(table: Table, target: str | None, task: str | None, categorical: list[str], report: Path | None) -> None:
+def compare(
+    table: Table, target: str | None, task: str | None, categorical: list[str], report: Path | None
+) -> None:
     data = read_dataset(table, target, task, categorical)
     if len(data.y) < _LEAST_ROWS:
-        raise ValueError(f"compare needs at least {_LEAST_ROWS} rows, but {table.path} has {len(data.y)}.")
+        raise ValueError(
+            f"compare needs at least {_LEAST_ROWS} rows, but {table.path} has {len(data.y)}."
+        )
     if report is not None:
         _pyplot()  # fail now, not after the fits
         report.mkdir(parents=True, exist_ok=True)
     as_read, flags, scaled, scaled_names = _splits(data)
-    metric, kind = (accuracy_score, "Classifier") if data.classification else (r2_score, "Regressor")
+    metric, kind = (
+        (accuracy_score, "Classifier") if data.classification else (r2_score, "Regressor")
+    )
 
     def pair(module: Any, name: str, n_fits: int = 2, **parameters: Any) -> tuple[Trial, Trial]:
         splits = (scaled, scaled) if module is linear_model else (as_read, flags)
-        ours, theirs = (getattr(home, name)(random_state=0, **parameters) for home in (jaxml, module))
+        ours, theirs = (
+            getattr(home, name)(random_state=0, **parameters) for home in (jaxml, module)
+        )
         return _trial(ours, splits[0], metric, n_fits), _trial(theirs, splits[1], metric, 1)
 
     def scores(ours: Trial, theirs: Trial) -> list[str]:
-        values = ours.train, ours.test, theirs.train, theirs.test, metric(theirs.predictions, ours.predictions)
+        values = (
+            ours.train,
+            ours.test,
+            theirs.train,
+            theirs.test,
+            metric(theirs.predictions, ours.predictions),
+        )
         return [f"{value:.3f}" for value in values]
 
     plans: dict[str, Any] = {
@@ -107,21 +128,40 @@ def compare(table: Table, target: str | None, task: str | None, categorical: lis
         note(f"Fitting {title}")
         trials[title] = pair(module, name, **parameters)
 
-    measure, header = "Accuracy" if data.classification else "R²", ["train", "test", "sk train", "sk test", "agreement"]
-    print(f"{measure} on {len(as_read.y_train):,} training and {len(as_read.y_test):,} test rows (seed 0)\n")
+    measure, header = (
+        "Accuracy" if data.classification else "R²",
+        ["train", "test", "sk train", "sk test", "agreement"],
+    )
+    print(
+        f"{measure} on {len(as_read.y_train):,} training and {len(as_read.y_test):,} test rows (seed 0)\n"
+    )
     print_table(
         ["model", *header, "first fit", "warm fit", "sk fit"],
-        ([title, *scores(*both), *(f"{s:.3f} s" for one in both for s in one.seconds)] for title, both in trials.items()),
+        (
+            [title, *scores(*both), *(f"{s:.3f} s" for one in both for s in one.seconds)]
+            for title, both in trials.items()
+        ),
     )
-    agreement = "share of test rows predicted alike" if data.classification else "R² of our test predictions against its"
+    agreement = (
+        "share of test rows predicted alike"
+        if data.classification
+        else "R² of our test predictions against its"
+    )
     print(f"\nsk is scikit-learn. Agreement is the {agreement}.")
     print("A first fit includes any compilation; a warm fit includes none.\n\nOne tree, by depth\n")
     by_depth = {depth: pair(tree, f"DecisionTree{kind}", 1, max_depth=depth) for depth in _DEPTHS}
-    print_table(["depth", *header], ([str(d or "unlimited"), *scores(*both)] for d, both in by_depth.items()))
-    print(f"\nThe tree of depth 2\n\n{display.format_tree(by_depth[2][0].model)}\n\nThe forest's importances\n")
+    print_table(
+        ["depth", *header],
+        ([str(d or "unlimited"), *scores(*both)] for d, both in by_depth.items()),
+    )
+    print(
+        f"\nThe tree of depth 2\n\n{display.format_tree(by_depth[2][0].model)}\n\nThe forest's importances\n"
+    )
     print_importances(trials["forest, 100 trees"][0].model)
     if report is not None:
-        _write_report(report, {title: both[0].model for title, both in trials.items()}, as_read, scaled_names)
+        _write_report(
+            report, {title: both[0].model for title, both in trials.items()}, as_read, scaled_names
+        )
 
 
 def _pyplot() -> Any:
@@ -135,14 +175,18 @@ def _pyplot() -> Any:
     return pyplot
 
 
-def _write_report(folder: Path, models: dict[str, Any], split: Split, scaled_names: list[str]) -> None:
+def _write_report(
+    folder: Path, models: dict[str, Any], split: Split, scaled_names: list[str]
+) -> None:
     logistic, stump = models.pop("softmax regression", None), models["tree, depth 2"]
     full = type(stump)(random_state=0)
     plots = {
         "tree": display.plot_tree(stump),
         "importances": display.plot_importances(models),
         "accuracy_by_depth": display.plot_accuracy_by_depth(full, *split, depths=_DEPTHS),
-        "accuracy_by_forest_size": display.plot_accuracy_by_forest_size(models["forest, 100 trees"], split.X_test, split.y_test),
+        "accuracy_by_forest_size": display.plot_accuracy_by_forest_size(
+            models["forest, 100 trees"], split.X_test, split.y_test
+        ),
         "pruning_path": display.plot_pruning_path(full, *split),
     }
     if logistic is not None:

@@ -43,9 +43,15 @@ def _is_id(values: Values, first: bool) -> bool:
     array = values.array
     if values.kind == "text":
         return looks_like_free_text(len(values.levels()), values.n_known)
-    if values.kind != "number" or len(np.unique(array)) < len(array) or not np.array_equal(array, array.round()):
+    if (
+        values.kind != "number"
+        or len(np.unique(array)) < len(array)
+        or not np.array_equal(array, array.round())
+    ):
         return False
-    counts_rows = first and len(array) > _FEW_VALUES and array[0] in (0, 1) and (np.diff(array) == 1).all()
+    counts_rows = (
+        first and len(array) > _FEW_VALUES and array[0] in (0, 1) and (np.diff(array) == 1).all()
+    )
     return bool(counts_rows or _ID_NAME.search(values.name))
 
 
@@ -60,7 +66,9 @@ def rows_with_target(table: Table, target: str, y: NDArray) -> NDArray:
     if not known.all():
         dropped = np.flatnonzero(~known) + 1
         listed = ", ".join(map(str, dropped[:10])) + ", ..." * (len(dropped) > 10)
-        note(f"Dropped {len(dropped)} row(s) with no {target!r}: {listed} (counted below the header).")
+        note(
+            f"Dropped {len(dropped)} row(s) with no {target!r}: {listed} (counted below the header)."
+        )
     return np.flatnonzero(known)
 
 
@@ -69,7 +77,11 @@ def _read_target(table: Table, target: str, task: str | None) -> tuple[NDArray, 
     survey, words = table.survey(target), table.words(target)
     rows = rows_with_target(table, target, words)
     mostly_numbers = 2 * survey.n_number_like > survey.n_filled and survey.n_distinct > _FEW_VALUES
-    if task == "regression" or survey.n_numbers == survey.n_filled or (mostly_numbers and task is None):
+    if (
+        task == "regression"
+        or survey.n_numbers == survey.n_filled
+        or (mostly_numbers and task is None)
+    ):
         y = table.numbers(target)[rows]
         if not np.isfinite(y).all():
             raise ValueError(f"The target {target!r} holds infinity. Correct or empty those cells.")
@@ -78,9 +90,17 @@ def _read_target(table: Table, target: str, task: str | None) -> tuple[NDArray, 
         if task == "regression" or (task is None and not (whole and few)):
             return y, rows, False
         # Labels stay text where a number would not give them back as written, as with 007.
-        if whole and np.abs(y).max() < 2**53 and not any(re.match(r"0\d", word) for word in words[rows]):
+        if (
+            whole
+            and np.abs(y).max() < 2**53
+            and not any(re.match(r"0\d", word) for word in words[rows])
+        ):
             return y.astype(np.int64), rows, True
-    if task is None and looks_like_free_text(survey.n_distinct, len(rows)) and 2 * survey.n_distinct > len(rows):
+    if (
+        task is None
+        and looks_like_free_text(survey.n_distinct, len(rows))
+        and 2 * survey.n_distinct > len(rows)
+    ):
         raise ValueError(
             f"The target {target!r} has {survey.n_distinct} different values in {len(rows)} rows. "
             "Choose another with --target, or pass --task classification."
@@ -88,7 +108,9 @@ def _read_target(table: Table, target: str, task: str | None) -> tuple[NDArray, 
     return words[rows], rows, True
 
 
-def read_dataset(table: Table, target: str | None, task: str | None, categorical: list[str]) -> Dataset:
+def read_dataset(
+    table: Table, target: str | None, task: str | None, categorical: list[str]
+) -> Dataset:
     if len(table.names) < 2:
         raise ValueError(
             f"{table.path} reads as one column, {table.names[0][:60]!r}. If lines stand above the header, pass "
@@ -96,15 +118,31 @@ def read_dataset(table: Table, target: str | None, task: str | None, categorical
         )
     target = table.names[-1] if target is None else target
     named = {name: Values(name, "category", table.words(name)) for name in categorical}
-    y, rows, classification = _read_target(table, target, "classification" if target in named else task)
-    features = [named.get(name) or _read_column(table, name) for name in table.names if name != target]
-    ids = [v.name for v in features if _is_id(v, first=v.name == table.names[0] and len(features) > 1)]
+    y, rows, classification = _read_target(
+        table, target, "classification" if target in named else task
+    )
+    features = [
+        named.get(name) or _read_column(table, name) for name in table.names if name != target
+    ]
+    ids = [
+        v.name for v in features if _is_id(v, first=v.name == table.names[0] and len(features) > 1)
+    ]
     if ids:
         note(f"Left out as ids or free text: {', '.join(map(repr, ids))}.")
-    X = Frame([v._replace(kind="category") if v.kind == "text" else v for v in features if v.name not in ids])
+    X = Frame(
+        [
+            v._replace(kind="category") if v.kind == "text" else v
+            for v in features
+            if v.name not in ids
+        ]
+    )
     if not X.columns:
-        raise ValueError(f"{table.path} has no column to learn from. To keep one, pass --categorical.")
-    what: Any = f"classification, {len(set(y.tolist()))} classes" if classification else "regression"
+        raise ValueError(
+            f"{table.path} has no column to learn from. To keep one, pass --categorical."
+        )
+    what: Any = (
+        f"classification, {len(set(y.tolist()))} classes" if classification else "regression"
+    )
     note(f"Task: {what}{'' if task else ' (inferred; --task overrides)'}. Target: {target!r}.")
     note(f"Read {len(rows):,} rows and {len(X.columns)} columns to learn from.")
     return Dataset(X.take(rows), y, target, classification)

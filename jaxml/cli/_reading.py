@@ -47,10 +47,14 @@ class Table:
         if self.decimal == ",":
             grouped = f"{cell} similar to '[-+]?\\d{{1,3}}(\\.\\d{{3}})+(,\\d*)?' or {cell} not like '%.%'"
             cell = f"case when {grouped} then replace(replace({cell}, '.', ''), ',', '.') end"
-        return f"try_cast({cell} as double)" if kind == "number" else self._cell(name)
+        if kind == "flag":
+            return f"coalesce(try_cast({cell} as double), case lower({cell}) when 'true' then 1 when 'false' then 0 end)"
+        return f"try_cast({cell} as double)"
 
     def _column(self, expression: str) -> Any:
-        return self._database.execute(f"select {expression} as v from cells order by rowid").fetchnumpy()["v"]
+        return self._database.execute(
+            f"select {expression} as v from cells order by rowid"
+        ).fetchnumpy()["v"]
 
     def survey(self, name: str) -> Survey:
         cell, number = self._cell(name), self._as("number", name)
@@ -58,7 +62,9 @@ class Table:
         counts = f"""select sum(n), count(*), sum(n) filter ({number} is not null), sum(n) filter ({like}),
             sum(n) filter ({self._as("date", name)} is not null), count(*) filter (not {like})
             from (select {cell}, count(*) as n from cells where {cell} is not null group by all)"""
-        return Survey(*(n or 0 for n in self._database.execute(counts, {"like": _NUMBER_LIKE}).fetchone()))
+        return Survey(
+            *(n or 0 for n in self._database.execute(counts, {"like": _NUMBER_LIKE}).fetchone())
+        )
 
     def words(self, name: str) -> Any:
         """An array of objects, with None for missing."""
@@ -67,12 +73,16 @@ class Table:
         return np.array(self._column(self._cell(name)).tolist(), object)
 
     def numbers(self, name: str, kind: str = "number") -> Any:
-        """Numbers, or dates as seconds, with NaN for missing. Any other cell is an error."""
-        cell, value = self._cell(name), self._as(kind, name)
+        """Numbers, or dates as seconds, with NaN for missing. True is 1. Any other cell is an error."""
+        cell, value = self._cell(name), self._as("flag" if kind == "number" else kind, name)
         query = f"select rowid + 1, {cell} from cells where {cell} is not null and {value} is null order by 1 limit 1"
         if bad := self._database.execute(query).fetchone():
             other = {".": ",", ",": "."}[self.decimal]
-            fix = f"If its decimal mark is '{other}', pass --decimal '{other}'. Otherwise correct" if other in bad[1] else "Correct"
+            fix = (
+                f"If its decimal mark is '{other}', pass --decimal '{other}'. Otherwise correct"
+                if other in bad[1]
+                else "Correct"
+            )
             raise ValueError(
                 f"Column {name!r} of {self.path} holds {kind}s, but row {bad[0]} below the header has {bad[1]!r}. "
                 f"{fix} or empty such cells, or when fitting pass --categorical {name!r}."
@@ -102,13 +112,19 @@ class Dialect:
                 load = self._parquet if path.suffix.lower() in (".parquet", ".pq") else self._text
                 names = load(database, path, Path(folder) / "table")
             except duckdb.Error as error:
-                cause = " ".join(str(error).replace(f"{folder}/table", str(path)).split("\n")[:3])[:300]
-                raise ValueError(f"{path} is not a table with the same number of cells in each row. {_HINT} ({cause})") from None
+                cause = " ".join(str(error).replace(f"{folder}/table", str(path)).split("\n")[:3])[
+                    :300
+                ]
+                raise ValueError(
+                    f"{path} is not a table with the same number of cells in each row. {_HINT} ({cause})"
+                ) from None
         return self._tidy(database, path, names)
 
     def _parquet(self, database: Any, path: Path, copy: Path) -> list[str]:
         if self != Dialect(None, "utf-8", ".", 0):
-            raise ValueError("--sep, --encoding, --decimal and --skip-rows are for text files, not Parquet.")
+            raise ValueError(
+                "--sep, --encoding, --decimal and --skip-rows are for text files, not Parquet."
+            )
         copy.write_bytes(path.read_bytes())
         relation = database.read_parquet(str(copy))
         relation.select("cast(columns(*) as varchar)").create("raw")
@@ -118,7 +134,9 @@ class Dialect:
         try:
             opener: Any = gzip.open if path.suffix.lower() == ".gz" else io.open
             with opener(path, "rt", encoding=self.encoding) as file:
-                lines = [line for line in file.readlines()[self.skip_rows :] if line.strip("\ufeff \t\n")]
+                lines = [
+                    line for line in file.readlines()[self.skip_rows :] if line.strip("\ufeff \t\n")
+                ]
         except (UnicodeError, LookupError) as error:
             raise ValueError(
                 f"{path} is not {self.encoding} text ({error}). Pass its --encoding, such as cp1252 or utf-16."
@@ -126,31 +144,52 @@ class Dialect:
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ValueError(f"{path} is not a whole gzip file ({error}).") from None
         if len(lines) < 2 or "\0" in lines[0]:
-            raise ValueError(f"{path} needs a header and at least one row of text. If it has them, pass its --encoding.")
+            raise ValueError(
+                f"{path} needs a header and at least one row of text. If it has them, pass its --encoding."
+            )
         copy.write_text("".join(lines).lstrip("\ufeff"), "utf-8", newline="")
-        options = {} if self.sep is None else {"sep": "\t" if self.sep in ("tab", r"\t") else self.sep}
+        options = (
+            {} if self.sep is None else {"sep": "\t" if self.sep in ("tab", r"\t") else self.sep}
+        )
         quoting = {"quotechar": '"', "escapechar": '"', "comment": ""}
-        database.read_csv(str(copy), header=False, all_varchar=True, skiprows=0, **quoting, **options).create("raw")
+        database.read_csv(
+            str(copy), header=False, all_varchar=True, skiprows=0, **quoting, **options
+        ).create("raw")
         header = database.execute("select * from raw where rowid = 0").fetchone()
         database.execute("delete from raw where rowid = 0")
         return [name or "" for name in header]
 
     def _tidy(self, database: Any, path: Path, names: list[str]) -> Table:
         cells = ['"' + name.replace('"', '""') + '"' for name in database.table("raw").columns]
-        cells, names = [f"trim({cell}, {_SPACE})" for cell in cells], [name.strip() for name in names]
-        filled = database.execute(f"select {', '.join(f'count(nullif({c}, $$$$))' for c in cells)} from raw").fetchone()
-        kept = [(name, cell) for name, cell, n in zip(names, cells, filled, strict=True) if name or n]
+        cells, names = (
+            [f"trim({cell}, {_SPACE})" for cell in cells],
+            [name.strip() for name in names],
+        )
+        filled = database.execute(
+            f"select {', '.join(f'count(nullif({c}, $$$$))' for c in cells)} from raw"
+        ).fetchone()
+        kept = [
+            (name, cell) for name, cell, n in zip(names, cells, filled, strict=True) if name or n
+        ]
         names = [name for name, _ in kept]
         if not any(filled):
             raise ValueError(f"{path} has no rows below its header.")
         if "" in names[1:]:
             raise ValueError(f"The first row of {path} does not name every column. {_HINT}")
-        if all(name.lstrip("-").replace(".", "", 1).isdigit() for name in names[:-1] or names) and any("." in n for n in names):
+        if all(
+            name.lstrip("-").replace(".", "", 1).isdigit() for name in names[:-1] or names
+        ) and any("." in n for n in names):
             raise ValueError(f"The first row of {path} holds numbers, not names. Add a header row.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise ValueError(f"The first row of {path} repeats the name {repeated[0]!r}. It must name each column once.")
-        columns = ", ".join(f"case when {c} not in {_MISSING} then {c} end as c{j}" for j, (_, c) in enumerate(kept))
+            raise ValueError(
+                f"The first row of {path} repeats the name {repeated[0]!r}. It must name each column once."
+            )
+        columns = ", ".join(
+            f"case when {c} not in {_MISSING} then {c} end as c{j}" for j, (_, c) in enumerate(kept)
+        )
         joined = ", ".join(cell for _, cell in kept)
-        database.execute(f"create table cells as select {columns} from raw where concat({joined}) <> '' order by rowid")
+        database.execute(
+            f"create table cells as select {columns} from raw where concat({joined}) <> '' order by rowid"
+        )
         database.execute("drop table raw")
         return Table(path, database, names, self.decimal)

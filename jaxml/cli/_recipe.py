@@ -26,7 +26,9 @@ class Recipe:
     def learn(cls, X: Frame, target: str, fill: bool) -> "Recipe":
         levels = {v.name: v.levels() for v in X.columns if v.kind == "category"}
         known = {v.name: v.array[~np.isnan(v.array)] for v in X.columns if v.name not in levels}
-        medians = {name: float(np.median(array)) if len(array) else 0.0 for name, array in known.items()}
+        medians = {
+            name: float(np.median(array)) if len(array) else 0.0 for name, array in known.items()
+        }
         return cls(target, {v.name: v.kind for v in X.columns}, levels, medians if fill else None)
 
     @classmethod
@@ -41,8 +43,14 @@ class Recipe:
                 f"The model has {columns.n_features} columns without names, so {table.path} must have just those, "
                 "in order, and at most a target after them."
             )
-        kinds = dict.fromkeys(columns.dates, "date") | dict.fromkeys([*columns.levels, *columns.left_out], "category")
-        levels = {name: columns.levels.get(j, ()) for j, name in enumerate(names) if kinds.get(j) == "category"}
+        kinds = dict.fromkeys(columns.dates, "date") | dict.fromkeys(
+            [*columns.levels, *columns.left_out], "category"
+        )
+        levels = {
+            name: columns.levels.get(j, ())
+            for j, name in enumerate(names)
+            if kinds.get(j) == "category"
+        }
         return cls(None, {name: kinds.get(j, "number") for j, name in enumerate(names)}, levels)
 
     def attach_to(self, model: Any) -> None:
@@ -52,7 +60,11 @@ class Recipe:
         """The model's columns, by name. Others are ignored."""
         columns = []
         for name, kind in self.kinds.items():
-            array = as_known(table.words(name), self.levels[name]) if kind == "category" else table.numbers(name, kind)
+            array = (
+                as_known(table.words(name), self.levels[name])
+                if kind == "category"
+                else table.numbers(name, kind)
+            )
             columns.append(Values(name, kind, array))  # type: ignore[arg-type]
         return self.prepare(Frame(columns))
 
@@ -62,14 +74,23 @@ class Recipe:
     def one_hot(self, X: Frame) -> Frame:
         """A column of flags for each level, with none set for a missing or unseen one."""
         if len(X.columns[0].array) * sum(map(len, self.levels.values())) > _MOST_ONE_HOT_CELLS:
-            raise ValueError("The categorical columns have too many levels to encode as flags. Drop the largest.")
+            raise ValueError(
+                "The categorical columns have too many levels to encode as flags. Drop the largest."
+            )
         columns = []
         for name, kind, array in X.columns:
             if kind == "category":
                 codes = Values(name, kind, array).codes(self.levels[name])
-                columns += [Values(f"{name}={v}", "number", codes == i) for i, v in enumerate(self.levels[name])]
+                columns += [
+                    Values(f"{name}={v}", "number", codes == i)
+                    for i, v in enumerate(self.levels[name])
+                ]
             else:
-                filled = array if self.fill is None else np.where(np.isnan(array), self.fill[name], array)
+                filled = (
+                    array
+                    if self.fill is None
+                    else np.where(np.isnan(array), self.fill[name], array)
+                )
                 columns.append(Values(name, "number", filled))
         return Frame(columns)
 

@@ -62,7 +62,7 @@ def _try_on_targets(criterion: Criterion, y: NDArray) -> None:
                     "NaN or infinity on these targets. Guard divisions and logarithms of zero, "
                     "for example with jnp.where or jax.scipy.special.xlogy."
                 )
-        if np.isnan(results["score"]) and rows is sample and 1 < len(distinct):
+        if np.isnan(results["score"]) and rows is sample and len(distinct) > 1:
             raise ValueError(
                 f"The criterion's method {type(criterion).__name__}.score returned NaN for two "
                 "sides that each hold all the targets. Return -inf to rule a cut out."

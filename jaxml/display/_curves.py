@@ -17,7 +17,9 @@ def _measure(model: Any) -> str:
     return "accuracy" if is_classifier(model) else "R²"
 
 
-def _train_and_test(ax: Axes, model: Any, x: Any, scores: Sequence[Score], along: str, **style: Any) -> Axes:
+def _train_and_test(
+    ax: Axes, model: Any, x: Any, scores: Sequence[Score], along: str, **style: Any
+) -> Axes:
     for part, values in zip(Score._fields, zip(*scores, strict=True), strict=True):
         ax.plot(x, values, marker="o", markersize=4, label=part, **style)
     ax.set(xlabel=along, ylabel=_measure(model))
@@ -37,9 +39,14 @@ def plot_accuracy_by_depth(
     ax: Axes | None = None,
 ) -> Axes:
     """Train and test accuracy, or R², of copies of a tree or forest at each `max_depth`."""
-    scores = [evaluate(clone(model).set_params(max_depth=d), X_train, X_test, y_train, y_test) for d in depths]
+    scores = [
+        evaluate(clone(model).set_params(max_depth=d), X_train, X_test, y_train, y_test)
+        for d in depths
+    ]
     ax = _train_and_test(axes_or_new(ax), model, range(len(depths)), scores, "max_depth")
-    ax.set_xticks(range(len(depths)), ["unlimited" if depth is None else str(depth) for depth in depths])
+    ax.set_xticks(
+        range(len(depths)), ["unlimited" if depth is None else str(depth) for depth in depths]
+    )
     ax.set_title("Score by depth")
     return ax
 
@@ -52,7 +59,11 @@ def plot_accuracy_by_forest_size(model: Any, X: Any, y: Any, *, ax: Axes | None 
     for size, (tree, leaf) in enumerate(zip(model._model, leaves, strict=True), 1):
         hard = getattr(model, "voting", "soft") == "hard"
         total = total + (np.eye(tree.value.shape[1])[tree.label] if hard else tree.value)[leaf]
-        scores.append(accuracy_score(y, model.classes_[total.argmax(1)]) if tree.classifier else r2_score(y, total / size))
+        scores.append(
+            accuracy_score(y, model.classes_[total.argmax(1)])
+            if tree.classifier
+            else r2_score(y, total / size)
+        )
     ax, sizes = axes_or_new(ax), range(1, len(scores) + 1)
     ax.plot(sizes, scores, label="held-out rows")
     if hasattr(model, "oob_curve_") and not callable(model.oob_score):
@@ -66,7 +77,9 @@ def plot_accuracy_by_forest_size(model: Any, X: Any, y: Any, *, ax: Axes | None 
 def plot_loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """A fitted `LogisticRegression`'s objective before each step."""
     if not hasattr(model, "loss_curve_"):
-        raise ValueError("model has no loss_curve_. Pass a LogisticRegression that jaxml has fitted.")
+        raise ValueError(
+            "model has no loss_curve_. Pass a LogisticRegression that jaxml has fitted."
+        )
     ax = axes_or_new(ax)
     ax.plot(model.loss_curve_, marker="o" if len(model.loss_curve_) < 50 else None, markersize=4)
     ax.set(xlabel="step", ylabel="objective", title="Loss curve", ylim=(0, None))

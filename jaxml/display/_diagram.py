@@ -28,7 +28,9 @@ def plot_tree(
     def lay_out(node: int) -> float:
         if not left[node]:
             ends.append(node)
-        place[node] = (lay_out(left[node]) + lay_out(left[node] + 1)) / 2 if left[node] else len(ends) - 1
+        place[node] = (
+            (lay_out(left[node]) + lay_out(left[node] + 1)) / 2 if left[node] else len(ends) - 1
+        )
         return place[node]
 
     lay_out(0)
@@ -41,12 +43,29 @@ def plot_tree(
             for child, answer in (left[node], "yes"), (left[node] + 1, "no"):
                 ax.plot([x, place[child]], [y, y - 1], color="0.6", linewidth=1)
                 middle, blank = (x + place[child]) / 2, {"color": "white", "pad": 1}
-                ax.text(middle, y - 0.5, answer, ha="center", va="center", size=7, color="0.4", bbox=blank)
+                ax.text(
+                    middle,
+                    y - 0.5,
+                    answer,
+                    ha="center",
+                    va="center",
+                    size=7,
+                    color="0.4",
+                    bbox=blank,
+                )
         else:
             text = literal(words.leaf(node), 20) + (" …" if words.left[node] else "")
             colour = f"C{words.label[node] % 10}"
         box = {"boxstyle": "round,pad=0.4", "facecolor": _tint(colour), "edgecolor": "0.4"}
-        ax.text(x, y, f"{text}\n{words.tree.n_rows[node]:,} rows", ha="center", va="center", size=8, bbox=box)
+        ax.text(
+            x,
+            y,
+            f"{text}\n{words.tree.n_rows[node]:,} rows",
+            ha="center",
+            va="center",
+            size=8,
+            bbox=box,
+        )
     ax.set(xlim=(-0.6, len(ends) - 0.4), ylim=(-deepest - 0.4, 0.4))
     ax.set_axis_off()
     return ax

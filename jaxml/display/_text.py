@@ -6,7 +6,9 @@ from typing import Any
 from jaxml.display._wording import Wording
 
 
-def format_tree(model: Any, feature_names: Sequence[Any] | None = None, *, merge_leaves: bool = False) -> str:
+def format_tree(
+    model: Any, feature_names: Sequence[Any] | None = None, *, merge_leaves: bool = False
+) -> str:
     """A fitted tree estimator or a `Tree`, two spaces a level.
 
     A missing value follows the branch marked "or missing" or "not in", and otherwise the one

@@ -15,7 +15,9 @@ from jaxml.tree._host import trim
 
 def printable(value: Any) -> str:
     """Text with its control characters spelled out, so that it keeps to its line."""
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in str(value))
+    return "".join(
+        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in str(value)
+    )
 
 
 def names_of(model: Any, feature_names: Sequence[Any] | None, n_features: int) -> list[str]:
@@ -37,8 +39,12 @@ def format_number(value: float) -> str:
 
 class Wording:
     def __init__(self, model: Any, feature_names: Sequence[Any] | None, merge_leaves: bool) -> None:
-        if not isinstance(model, DecisionTree | Tree) or (isinstance(model, Tree) and model.left.ndim != 1):
-            raise ValueError(f"model must be one tree, not {type(model).__name__}. For a forest, pass estimators_[0].")
+        if not isinstance(model, DecisionTree | Tree) or (
+            isinstance(model, Tree) and model.left.ndim != 1
+        ):
+            raise ValueError(
+                f"model must be one tree, not {type(model).__name__}. For a forest, pass estimators_[0]."
+            )
         self.tree: Any = model._tree if isinstance(model, DecisionTree) else trim(model)
         self.columns = getattr(model, "_columns", Columns(self.tree.n_features))
         self.classes = getattr(model, "classes_", np.arange(self.tree.value.shape[1]))
@@ -58,17 +64,25 @@ class Wording:
         if tree.slope is not None:
             for j, output in zip(*np.nonzero(tree.slope[node]), strict=True):
                 slope, centre = tree.slope[node, j, output], tree.centre[node, j]
-                outputs[output] += f" {'+-'[int(slope < 0)]} {_short(abs(slope))} * ({self.names[j]} {'-+'[int(centre < 0)]} {_short(abs(centre))})"
+                outputs[output] += (
+                    f" {'+-'[int(slope < 0)]} {_short(abs(slope))} * ({self.names[j]} {'-+'[int(centre < 0)]} {_short(abs(centre))})"
+                )
         return ", ".join(outputs)
 
     def conditions(self, node: int) -> tuple[str, str]:
         """When a row goes left, and when right."""
         tree, column = self.tree, int(self.tree.feature[node])
-        name, threshold, missing_left = self.names[column], float(tree.threshold[node]), tree.missing_left[node]
+        name, threshold, missing_left = (
+            self.names[column],
+            float(tree.threshold[node]),
+            tree.missing_left[node],
+        )
         if n_levels := dict(tree.categories).get(column):
             levels = self.columns.levels.get(column, range(n_levels))
             bits = np.unpackbits(tree.levels[node].view(np.uint8), bitorder="little")
-            listed = ", ".join(printable(v) for v, bit in zip(levels, bits, strict=False) if bit != missing_left)
+            listed = ", ".join(
+                printable(v) for v, bit in zip(levels, bits, strict=False) if bit != missing_left
+            )
             if not listed or listed == ", ".join(map(printable, levels)):
                 pair = f"{name} is not missing", f"{name} is missing"
             else:
@@ -80,7 +94,10 @@ class Wording:
         # Missing values follow the larger child unless the text says otherwise.
         larger_left = tree.n_rows[tree.left[node]] > tree.n_rows[tree.left[node] + 1]
         note = " or missing" * int(missing_left != larger_left)
-        return f"{name} <= {cut}{note * int(missing_left)}", f"{name} > {cut}{note * int(not missing_left)}"
+        return (
+            f"{name} <= {cut}{note * int(missing_left)}",
+            f"{name} > {cut}{note * int(not missing_left)}",
+        )
 
 
 def _short(value: float) -> str:

@@ -42,7 +42,9 @@ class Bags:
     def bagging(self, padded_rows: int, balance: int = 0) -> Bagging:
         """For a table padded with absent rows."""
         key: Any = self.key
-        weight: Any = pad_rows(np.ones(self.n_rows) if self.weight is None else self.weight, padded_rows)
+        weight: Any = pad_rows(
+            np.ones(self.n_rows) if self.weight is None else self.weight, padded_rows
+        )
         if not self.n_draws:
             return Bagging(key, weight, balance=balance)
         present = np.flatnonzero(weight).astype(np.int32)

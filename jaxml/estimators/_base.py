@@ -17,6 +17,11 @@ from jaxml.estimators._devices import Devices, name_of
 CODE_PARAMETERS = ("criterion", "solver", "oob_score")
 
 
+def check_verbose(verbose: Any) -> None:
+    if not isinstance(verbose, bool):
+        check_number("verbose", verbose, 0, whole=True)
+
+
 class Estimator(BaseEstimator):
     """A fit sets its attributes all at once when it ends, so a failed one changes nothing."""
 
@@ -32,7 +37,11 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _set_fitted(self, columns: Columns, **attributes: Any) -> Self:
-        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_") or name == "_recipe"]:
+        for name in [
+            name
+            for name in vars(self)
+            if (name.endswith("_") and not name.startswith("_")) or name == "_recipe"
+        ]:
             delattr(self, name)
         if columns.names is not None:
             attributes["feature_names_in_"] = np.array(columns.names, object)

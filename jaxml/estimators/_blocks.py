@@ -23,7 +23,11 @@ def _block_size(n_rows: int, n_features: int, device: jax.Device) -> int:
 
 
 def by_blocks(
-    function: Callable[[Any, np.int32], jax.Array], X: Table, device: jax.Device, n_threads: int = 1, axis: int = 0
+    function: Callable[[Any, np.int32], jax.Array],
+    X: Table,
+    device: jax.Device,
+    n_threads: int = 1,
+    axis: int = 0,
 ) -> NDArray:
     """Join `function(padded block, its number of rows)` along the result's `axis` of rows."""
     size = _block_size(*X.shape, device)
@@ -35,7 +39,9 @@ def by_blocks(
         if isinstance(block, jax.Array):
             block = jnp.pad(jax.device_put(block, device), ((0, size - n_rows), (0, 0)))
         else:
-            block = pad_rows(block.toarray() if scipy.sparse.issparse(block) else block, size, dtype)
+            block = pad_rows(
+                block.toarray() if scipy.sparse.issparse(block) else block, size, dtype
+            )
         result = np.asarray(function(block, np.int32(n_rows)))
         return result[:, :n_rows] if axis else result[:n_rows]
 

@@ -42,7 +42,9 @@ class Columns:
 
     @property
     def categories(self) -> Categories:
-        return tuple((column, max(len(levels), 1)) for column, levels in sorted(self.levels.items()))
+        return tuple(
+            (column, max(len(levels), 1)) for column, levels in sorted(self.levels.items())
+        )
 
     @property
     def usable(self) -> list[int]:
@@ -57,15 +59,21 @@ class Columns:
             source = [source[names.index(name)] for name in self._matched(names)]
         width = len(source) if isinstance(source, list) else source.shape[1]
         if width != self.n_features:
-            raise ValueError(f"X has {width} features, but {owner} is expecting {self.n_features} features as input.")
+            raise ValueError(
+                f"X has {width} features, but {owner} is expecting {self.n_features} features as input."
+            )
         return self._encode(source)
 
     def _matched(self, names: tuple[str, ...]) -> tuple[str, ...]:
         assert self.names is not None
         absent, extra = set(self.names) - set(names), set(names) - set(self.names)
         if absent or extra:
-            problems = [f"lacks {sorted(absent)}"] * bool(absent) + [f"has no use for {sorted(extra)}"] * bool(extra)
-            raise ValueError(f"X must have the columns that the model was fitted on, but it {' and '.join(problems)}.")
+            problems = [f"lacks {sorted(absent)}"] * bool(absent) + [
+                f"has no use for {sorted(extra)}"
+            ] * bool(extra)
+            raise ValueError(
+                f"X must have the columns that the model was fitted on, but it {' and '.join(problems)}."
+            )
         return self.names
 
     def _encode(self, source: Any) -> Table:
@@ -73,12 +81,23 @@ class Columns:
             return source
         columns = _as_columns(source)
         for j, values in enumerate(columns):
-            if j not in self.levels and j not in self.left_out and values.kind == "date" and j not in self.dates:
-                raise ValueError(f"Column {values.name!r} holds dates, but held numbers when the model was fitted.")
+            if (
+                j not in self.levels
+                and j not in self.left_out
+                and values.kind == "date"
+                and j not in self.dates
+            ):
+                raise ValueError(
+                    f"Column {values.name!r} holds dates, but held numbers when the model was fitted."
+                )
         narrow = all(np.can_cast(values.array.dtype, np.float32) for values in columns)
-        table = np.zeros((len(columns[0].array), len(columns)), np.float32 if narrow else np.float64, "F")
+        table = np.zeros(
+            (len(columns[0].array), len(columns)), np.float32 if narrow else np.float64, "F"
+        )
         for j in self.usable:
-            table[:, j] = columns[j].codes(self.levels[j]) if j in self.levels else columns[j].numbers()
+            table[:, j] = (
+                columns[j].codes(self.levels[j]) if j in self.levels else columns[j].numbers()
+            )
         return table
 
 
@@ -93,18 +112,26 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         if 0 in frame.shape:
-            raise ValueError(f"X is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns.")
+            raise ValueError(
+                f"X is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns."
+            )
         named = all(isinstance(name, str) for name in frame.columns)
-        return tuple(frame.columns) if named else None, [from_series(s) for s in frame.iter_columns()]
+        return tuple(frame.columns) if named else None, [
+            from_series(s) for s in frame.iter_columns()
+        ]
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, object)  # keeps the numbers beside the text as numbers
     try:
-        array = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+        array = check_array(
+            X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
+        )
     except ValueError as error:
         raise ValueError(f"X is not a table of rows and columns. {error}") from None
     if array.dtype.kind not in "biuf":
         return None, _as_columns(array)
-    return None, array.astype(np.float32) if array.dtype.kind == "b" or array.dtype == np.float16 else array
+    return None, array.astype(
+        np.float32
+    ) if array.dtype.kind == "b" or array.dtype == np.float16 else array
 
 
 def _as_columns(source: Any) -> list[Values]:
@@ -125,7 +152,9 @@ def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) 
     if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
         return {j for j, flag in enumerate(items) if flag}
     for item in items:
-        numbered = isinstance(item, Integral) and not isinstance(item, bool) and 0 <= item < n_features
+        numbered = (
+            isinstance(item, Integral) and not isinstance(item, bool) and 0 <= item < n_features
+        )
         if not numbered and item not in (names or ()):
             raise ValueError(f"{advice}, but X has no column {item!r}.")
     return {names.index(item) if names and isinstance(item, str) else int(item) for item in items}
@@ -142,12 +171,18 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
                 warn_if_merged(j, column)
         return Columns(n_features, names), source
 
-    by_dtype = categorical_features is not None and isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | Frame)
+    by_dtype = categorical_features is not None and isinstance(
+        nw.from_native(X, pass_through=True), nw.DataFrame | Frame
+    )
     source, levels, dates, left_out = _as_columns(source), {}, [], []
     for j, values in enumerate(source):
         if j in named or (by_dtype and values.kind in ("text", "category")):
             found = values.levels()
-            if j not in named and values.kind == "text" and looks_like_free_text(len(found), values.n_known):
+            if (
+                j not in named
+                and values.kind == "text"
+                and looks_like_free_text(len(found), values.n_known)
+            ):
                 left_out.append(j)
             elif len(found) > MAX_LEVELS:
                 raise ValueError(

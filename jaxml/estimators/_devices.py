@@ -2,8 +2,9 @@
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,7 +22,9 @@ _first_process: dict[str, int] = {}
 def _named(name: str) -> jax.Device:
     platform, _, number = name.partition(":")
     if platform not in ("cpu", "gpu", "cuda") or not (number.isdigit() or not number):
-        raise ValueError(f"device must be 'cpu', 'gpu', a JAX device or a list of them, not {name!r}.")
+        raise ValueError(
+            f"device must be 'cpu', 'gpu', a JAX device or a list of them, not {name!r}."
+        )
     try:
         found = jax.devices(platform) if number else jax.local_devices(backend=platform)
     except RuntimeError:
@@ -97,7 +100,9 @@ def _cores() -> int:
     return joblib.cpu_count()
 
 
-def in_threads(n_threads: int, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+def in_threads(
+    n_threads: int, function: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
     """`map`, in the 64-bit scope. An interrupt waits only for the items already started."""
     function, items = x64(function), list(items)
     if min(n_threads, len(items)) <= 1:
@@ -105,6 +110,13 @@ def in_threads(n_threads: int, function: Callable[[Any], Any], items: Iterable[A
         return
     pool = ThreadPoolExecutor(n_threads)
     try:
-        yield from pool.map(function, items)
+        # Only a few wait at a time, so an abandoned loop leaves no long queue behind.
+        waiting: deque[Future] = deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 4 * n_threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -17,6 +17,7 @@ from jaxml._arrays.arguments import check_choice, check_number
 from jaxml._arrays.scope import x64
 from jaxml.estimators import _out_of_bag
 from jaxml.estimators._bags import Bags
+from jaxml.estimators._base import check_verbose
 from jaxml.estimators._devices import local_device, resolve_devices
 from jaxml.estimators._tree_based import Data, TreeBased
 from jaxml.estimators._tree_view import decision_path
@@ -45,9 +46,14 @@ def _read_indices(indices: Any, n_rows: int, n_trees: int) -> NDArray:
     """One sample for each tree, of any lengths, padded with -1."""
     samples = [np.asarray(sample) for sample in indices] if np.iterable(indices) else []
     if len(samples) != n_trees or any(s.ndim != 1 or not (s >= 0).any() for s in samples):
-        raise ValueError(f"indices must hold a list of row numbers for each of the {n_trees} trees to grow.")
+        raise ValueError(
+            f"indices must hold a list of row numbers for each of the {n_trees} trees to grow."
+        )
     longest = max(map(len, samples))
-    padded = [np.append(as_indices(s[None], n_rows), np.full(longest - len(s), -1, np.int32)) for s in samples]
+    padded = [
+        np.append(as_indices(s[None], n_rows), np.full(longest - len(s), -1, np.int32))
+        for s in samples
+    ]
     return np.stack(padded)
 
 
@@ -76,7 +82,10 @@ class BaseForest(TreeBased):
                 `bootstrap=False` it weights the rows instead.
             indices: Each tree's own sample of row numbers, such as whole groups or time blocks.
         """
-        warm = check_choice("warm_start", self.warm_start, True, False) and self.__sklearn_is_fitted__()
+        warm = (
+            check_choice("warm_start", self.warm_start, True, False)
+            and self.__sklearn_is_fitted__()
+        )
         return self._fit(self._read(X, y, self._columns if warm else None), sample_weight, indices)
 
     def _fit(self, data: Data, sample_weight: Any, indices: Any = None) -> Self:
@@ -104,13 +113,15 @@ class BaseForest(TreeBased):
 
     def _check_choices(self, indices: Any) -> None:
         draws = check_choice("bootstrap", self.bootstrap, True, False) and indices is None
-        check_number("verbose", int(self.verbose) if isinstance(self.verbose, bool) else self.verbose, 0, whole=True)
+        check_verbose(self.verbose)
         if self.max_samples is not None and not draws:
             raise ValueError("max_samples needs bootstrap=True and no indices. Set it to None.")
         if not callable(self.oob_score):
             check_choice("oob_score", self.oob_score, True, False)
         if self.oob_score and not draws and indices is None:
-            raise ValueError("oob_score needs bootstrap=True, because otherwise no row is out of bag.")
+            raise ValueError(
+                "oob_score needs bootstrap=True, because otherwise no row is out of bag."
+            )
 
     def _kept(self, data: Data, n_trees: int) -> tuple[list[Tree], list[Bags], list[NDArray]]:
         """The trees that a warm start keeps, with their samples and columns."""
@@ -120,9 +131,13 @@ class BaseForest(TreeBased):
         if width != self._model.arrays.value.shape[2] or (
             data.classes is not None and data.classes.tolist() != self.classes_.tolist()
         ):
-            raise ValueError("With warm_start=True, y must have the same classes or outputs as before.")
+            raise ValueError(
+                "With warm_start=True, y must have the same classes or outputs as before."
+            )
         if n_trees < len(self._model):
-            raise ValueError(f"With warm_start=True, n_estimators must be at least the {len(self._model)} trees grown.")
+            raise ValueError(
+                f"With warm_start=True, n_estimators must be at least the {len(self._model)} trees grown."
+            )
         if n_trees == len(self._model):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, UserWarning, stacklevel=2)
@@ -136,7 +151,11 @@ class BaseForest(TreeBased):
             if not np.append(weight, 0)[indices].any(1).all():
                 raise ValueError("Each sample in indices needs a row of positive sample_weight.")
             return dataclasses.replace(bags, indices=indices)
-        n_draws = count_draws(self.max_samples, np.count_nonzero(weight), n_rows)[0] if self.bootstrap else 0
+        n_draws = (
+            count_draws(self.max_samples, np.count_nonzero(weight), n_rows)[0]
+            if self.bootstrap
+            else 0
+        )
         return dataclasses.replace(bags, n_draws=int(n_draws))
 
     def _features_of(self, bags: Bags, rules: Rules) -> list[NDArray]:
@@ -153,7 +172,9 @@ class BaseForest(TreeBased):
     def _samples(self) -> Iterator[NDArray]:
         self._require_fitted()
         if sum(bags.n_trees for bags in vars(self)["_bags"]) != len(self._model):
-            raise AttributeError("A forest converted from scikit-learn has no record of its samples.")
+            raise AttributeError(
+                "A forest converted from scikit-learn has no record of its samples."
+            )
         return (sample for bags in vars(self)["_bags"] for sample in bags.samples())
 
     def _counts(self, n_rows: int | None = None) -> Iterator[NDArray]:
@@ -195,13 +216,19 @@ class BaseForest(TreeBased):
         """The trees. As in scikit-learn, a classifier's predict places in `classes_`."""
         self._require_fitted()
         if "estimators" not in self._model.cache:
-            shared = {name: vars(self)[name] for name in ("n_outputs_", "n_classes_") if name in vars(self)}
+            shared = {
+                name: vars(self)[name]
+                for name in ("n_outputs_", "n_classes_")
+                if name in vars(self)
+            }
             if "n_classes_" in shared:
                 shared["classes_"] = np.arange(shared["n_classes_"], dtype=np.float64)
             shared["max_features_"] = count_features(self.max_features, len(self._columns.usable))
             template = self.estimator_
             self._model.cache["estimators"] = [
-                copy.copy(template)._set_fitted(self._columns, _model=self._model.part(i, i + 1), **shared)
+                copy.copy(template)._set_fitted(
+                    self._columns, _model=self._model.part(i, i + 1), **shared
+                )
                 for i in range(len(self._model))
             ]
         return self._model.cache["estimators"]

@@ -53,7 +53,9 @@ class ForestClassifier(ClassifierMixin, BaseForest):
             tied = shares == shares.max(1, keepdims=True)
             rows = np.flatnonzero(tied.sum(1) > 1)
             if len(rows):
-                votes = np.take_along_axis(np.asarray(self._model.arrays.label), self._leaves(X[rows]), 1)
+                votes = np.take_along_axis(
+                    np.asarray(self._model.arrays.label), self._leaves(X[rows]), 1
+                )
                 counted = tied[rows, votes]
                 earliest = votes[counted.argmax(0), np.arange(len(rows))]
                 best[rows] = np.where(counted.any(0), earliest, best[rows])
@@ -77,7 +79,11 @@ class ForestRegressor(RegressorMixin, BaseForest):
     def _describe(self, data: Data, weight: NDArray) -> None:
         super()._describe(data, weight)
         rows = np.flatnonzero(weight)
-        self._stored = StoredLeaves(self._leaves(data.X[rows]), data.y[rows], weight[rows]) if self.store_leaves else None
+        self._stored = (
+            StoredLeaves(self._leaves(data.X[rows]), data.y[rows], weight[rows])
+            if self.store_leaves
+            else None
+        )
 
     def predict(self, X: Any) -> NDArray:
         """The mean of the trees' values."""
@@ -95,9 +101,13 @@ class ForestRegressor(RegressorMixin, BaseForest):
         X, stored = self._encode(X), vars(self).get("_stored")
         if stored is None:
             raise ValueError("predict_quantiles needs a forest fitted with store_leaves=True.")
-        levels = np.array([check_number("quantiles", q, 0, 1) for q in np.ravel(quantiles)], np.float64)
+        levels = np.array(
+            [check_number("quantiles", q, 0, 1) for q in np.ravel(quantiles)], np.float64
+        )
         leaves = self._leaves(X)
-        columns = [leaf_quantiles(stored.leaves, y, stored.weight, leaves, levels) for y in stored.y.T]
+        columns = [
+            leaf_quantiles(stored.leaves, y, stored.weight, leaves, levels) for y in stored.y.T
+        ]
         return as_predicted(np.stack(columns, axis=-1))
 
 

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Iterator
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._arrays.forms import COMPILER_OPTIONS, form_for
+from jaxml._arrays.forms import form_for, program_for
 from jaxml._arrays.padding import aligned_zeros, pad_rows, round_up
 from jaxml._arrays.runs import Ranks
 from jaxml._arrays.sharding import place, to_host
@@ -57,7 +57,9 @@ def rank_table(X: Table, columns: Columns, devices: Devices, n_threads: int) -> 
         n_rows = round_up(n_rows, 512, steps=1 if n_rows * n_features < 2**26 else 8)
         shape = n_rows, round_up(n_features, 16) if n_rows <= 4096 else n_features
         check_size(*shape)
-        table = rank_on_host(np.asarray(X), columns.categories, shape, partial(in_threads, n_threads))
+        table = rank_on_host(
+            np.asarray(X), columns.categories, shape, partial(in_threads, n_threads)
+        )
         return place(table, devices)
     n_rows = round_up(n_rows, 512, steps=8)
     check_size(n_rows, n_features)
@@ -86,7 +88,9 @@ def grow_trees(job: Job) -> Iterator[Tree]:
             f"One tree needs about {needed / 1e9:.1f} GB, but the device has {free / 1e9:.1f} GB free. {_ADVICE}"
         )
     n_rows = job.table.n_rows
-    y, bagging = place((pad_rows(job.y, n_rows), job.bags.bagging(n_rows, job.balance)), job.devices)
+    y, bagging = place(
+        (pad_rows(job.y, n_rows), job.bags.bagging(n_rows, job.balance)), job.devices
+    )
     with memory_errors(_ADVICE):
         if len(job.devices) == 1 and style.form == "looped" and layout.native:
             yield from _one_a_thread(job, y, bagging, min(job.n_threads, free // needed))
@@ -100,22 +104,21 @@ def _usable_bytes(device: jax.Device) -> int:
     return int(0.7 * free_bytes(local))
 
 
-@cache
-def _grow_program() -> Any:
-    options = COMPILER_OPTIONS["looped"]
-    return jax.jit(grow, static_argnames="style", donate_argnames="into", compiler_options=options)
-
-
 def _one_a_thread(job: Job, y: jax.Array, bagging: Bagging, n_threads: int) -> Iterator[Tree]:
     (rules, limits), style = place(job.settings[:2], job.devices), job.settings.style
-    own = threading.local()
+    own, program = (
+        threading.local(),
+        program_for(grow, "looped", static_argnames="style", donate_argnames="into"),
+    )
 
     def one(number: int) -> Tree:
         # Each thread reuses one table: fresh pages would cost as much as a small tree.
-        into = getattr(own, "table", None) or place(blank_for(job.table, y, style, aligned_zeros), job.devices)
+        into = getattr(own, "table", None) or place(
+            blank_for(job.table, y, style, aligned_zeros), job.devices
+        )
         indices = None if job.bags.indices is None else job.bags.indices[number - job.bags.first]
         weight, seed = _of_tree(bagging, np.int32(number), indices, y)
-        grown = _grow_program()(job.table, y, weight, seed, rules, style=style, into=into)
+        grown = program(job.table, y, weight, seed, rules, style=style, into=into)
         own.table, tree = grown.tree, collect(grown)
         return trim(cut_back(pad(tree), limits)) if jax.tree.leaves(limits) else tree
 
@@ -133,7 +136,9 @@ def _in_batches(job: Job, y: jax.Array, bagging: Bagging, most: int) -> Iterator
     program, settings = batch_program(devices, style), place(job.settings[:2], devices)
     # A CPU takes a batch's trees one by one, so a wider batch would only waste its last trees.
     most = 1 if style.form == "looped" else most
-    size = len(devices) * batch_size(bags.n_trees, len(devices), most, job.table.n_rows * style.max_drawn)
+    size = len(devices) * batch_size(
+        bags.n_trees, len(devices), most, job.table.n_rows * style.max_drawn
+    )
     for start in range(0, bags.n_trees, size):
         which = np.minimum(start + np.arange(size, dtype=np.int32), bags.n_trees - 1)
         own = bags.first + which, None if bags.indices is None else bags.indices[which]

@@ -21,7 +21,7 @@ from jaxml._arrays.arguments import check_choice, check_number
 from jaxml._arrays.padding import pad_rows, round_up
 from jaxml._arrays.scope import x64
 from jaxml._arrays.sharding import place, to_host
-from jaxml.estimators._base import Estimator
+from jaxml.estimators._base import Estimator, check_verbose
 from jaxml.estimators._blocks import by_blocks
 from jaxml.estimators._columns import Table, learn_columns, refuse_values
 from jaxml.estimators._devices import Devices, local_device, memory_errors, resolve_devices
@@ -31,8 +31,19 @@ from jaxml.softmax._design import Dense, Design, as_design
 from jaxml.softmax._fit import MAX_ITER, Inputs, Plan, check_optimizer, solve
 from jaxml.softmax._model import outputs_of
 
-_SAME_OBJECTIVE = ("auto", "lbfgs", "newton-cg", "newton-cholesky", "newton-cd", "newton-cd-gram", "sag", "saga")
-_FILL = "LogisticRegression needs finite numbers: fill the gaps first, for example with SimpleImputer."
+_SAME_OBJECTIVE = (
+    "auto",
+    "lbfgs",
+    "newton-cg",
+    "newton-cholesky",
+    "newton-cd",
+    "newton-cd-gram",
+    "sag",
+    "saga",
+)
+_FILL = (
+    "LogisticRegression needs finite numbers: fill the gaps first, for example with SimpleImputer."
+)
 
 
 def _design(X: Table, devices: Devices) -> Design:
@@ -41,11 +52,15 @@ def _design(X: Table, devices: Devices) -> Design:
     n_rows += -n_rows % len(devices)
     if scipy.sparse.issparse(X):
         if len(devices) > 1:
-            raise ValueError("A sparse X is fitted on one device. Pass a single device, or a dense X.")
+            raise ValueError(
+                "A sparse X is fitted on one device. Pass a single device, or a dense X."
+            )
         return place(as_design(X, n_rows=n_rows), devices)
     dtype = np.float32 if X.dtype == np.float32 else np.float64
     if isinstance(X, jax.Array):
-        return Dense(place(jnp.pad(X.astype(dtype), ((0, n_rows - len(X)), (0, 0))), devices, split=True))
+        return Dense(
+            place(jnp.pad(X.astype(dtype), ((0, n_rows - len(X)), (0, 0))), devices, split=True)
+        )
     return Dense(place(pad_rows(X, n_rows, dtype), devices, split=True))  # type: ignore[arg-type]
 
 
@@ -107,22 +122,35 @@ class LogisticRegression(ClassifierMixin, Estimator):
         alpha = check_number("alpha", 1.0 if self.alpha is None else self.alpha, 0, 1e300)
         alpha = alpha if self.C is None else 1 / check_number("C", self.C, 1e-300)
         ratio = check_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
-        penalty = check_choice("penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None)
+        penalty = check_choice(
+            "penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None
+        )
         implied = {"l2": 0, "l1": 1}.get(penalty, ratio)
         if ratio not in (0, implied) or (penalty is None and alpha not in (0, 1)):
-            raise ValueError(f"penalty={penalty!r} contradicts l1_ratio, C or alpha. Leave penalty unset.")
+            raise ValueError(
+                f"penalty={penalty!r} contradicts l1_ratio, C or alpha. Leave penalty unset."
+            )
         return 0.0 if penalty is None else alpha, implied
 
     def _solver(self, n_rows: int) -> tuple[Any, float | None, int | None]:
         """(optimiser, learning rate of plain descent, batch size)."""
         for name, allowed in ("dual", [False]), ("intercept_scaling", [1]), ("n_jobs", [None, -1]):
             if getattr(self, name) not in (*allowed, "deprecated"):
-                raise ValueError(f"{name}={getattr(self, name)!r} is not supported. Leave it as {allowed[0]}.")
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} is not supported. Leave it as {allowed[0]}."
+                )
         if isinstance(self.solver, str) and self.solver == "gd":
-            rate = check_number("learning_rate", 0.1 if self.learning_rate is None else self.learning_rate, 1e-300, 1e300)
+            rate = check_number(
+                "learning_rate",
+                0.1 if self.learning_rate is None else self.learning_rate,
+                1e-300,
+                1e300,
+            )
             return None, rate, check_optimizer(optax.identity(), self.batch_size, n_rows)
         if self.learning_rate is not None:
-            raise ValueError("learning_rate is for solver='gd'. An optax optimiser carries its own.")
+            raise ValueError(
+                "learning_rate is for solver='gd'. An optax optimiser carries its own."
+            )
         if isinstance(self.solver, optax.GradientTransformation):
             return self.solver, None, check_optimizer(self.solver, self.batch_size, n_rows)
         if not isinstance(self.solver, str) or self.solver not in _SAME_OBJECTIVE:
@@ -133,10 +161,15 @@ class LogisticRegression(ClassifierMixin, Estimator):
         return None, None, check_optimizer(None, self.batch_size, n_rows)
 
     def _start(self, classes: NDArray, n_features: int) -> Softmax | None:
-        if not check_choice("warm_start", self.warm_start, True, False) or not self.__sklearn_is_fitted__():
+        if (
+            not check_choice("warm_start", self.warm_start, True, False)
+            or not self.__sklearn_is_fitted__()
+        ):
             return None
         if self.classes_.tolist() != classes.tolist() or self._columns.n_features != n_features:
-            raise ValueError("With warm_start=True, X and y must have the same columns and classes as before.")
+            raise ValueError(
+                "With warm_start=True, X and y must have the same columns and classes as before."
+            )
         return self._softmax()
 
     @x64
@@ -152,13 +185,18 @@ class LogisticRegression(ClassifierMixin, Estimator):
         weight = read_weights(sample_weight, len(y))
         weight = weight * class_weights(self.class_weight, classes, y, weight)[y]
         optimizer, rate, batch_size = self._solver(len(y))
+        check_verbose(self.verbose)
         max_iter = check_number("max_iter", self.max_iter, 0, MAX_ITER, whole=True)
         intercept = check_choice("fit_intercept", self.fit_intercept, True, False)
         plan = Plan(len(classes), intercept, round_up(max_iter, 8192), optimizer, batch_size)
 
         with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
             design = _design(X, devices)
-            rows = place((pad_rows(y, design.shape[0]), pad_rows(weight, design.shape[0])), devices, split=True)
+            rows = place(
+                (pad_rows(y, design.shape[0]), pad_rows(weight, design.shape[0])),
+                devices,
+                split=True,
+            )
             rest = (
                 *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
                 np.int32(max_iter),
@@ -168,10 +206,16 @@ class LogisticRegression(ClassifierMixin, Estimator):
             )
             model, info = to_host(solve(plan, Inputs(design, *rows, *place(rest, devices))))
         self._report(info)
-        return self._set_model(columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter])
+        return self._set_model(
+            columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
+        )
 
-    def _set_model(self, columns: Any, classes: NDArray, model: Softmax, single: bool, curve: Any) -> Self:
-        coef, intercept = (a[1:] - a[:1] if len(classes) == 2 else a for a in (model.coef, model.intercept))
+    def _set_model(
+        self, columns: Any, classes: NDArray, model: Softmax, single: bool, curve: Any
+    ) -> Self:
+        coef, intercept = (
+            a[1:] - a[:1] if len(classes) == 2 else a for a in (model.coef, model.intercept)
+        )
         dtype = np.float32 if single else np.float64
         return self._set_fitted(
             columns,
@@ -184,18 +228,27 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def _report(self, info: Info) -> None:
         if not math.isfinite(info.loss):
-            raise ValueError("The loss became infinite. Lower the learning rate, or scale the columns of X.")
+            raise ValueError(
+                "The loss became infinite. Lower the learning rate, or scale the columns of X."
+            )
         if self.verbose:
-            print(f"LogisticRegression: objective {info.loss:.8g} after {info.n_iter} steps", file=sys.stderr)
+            print(
+                f"LogisticRegression: objective {info.loss:.8g} after {info.n_iter} steps",
+                file=sys.stderr,
+            )
         if info.converged or self.tol == 0:
             return
         if info.separable:
             message = "the classes are separable, so there is no optimum without a penalty. Set C to a finite value."
         elif info.n_iter < self.max_iter:
-            message = f"rounding errors stopped it short of tol={self.tol}. Raise tol, or use float64."
+            message = (
+                f"rounding errors stopped it short of tol={self.tol}. Raise tol, or use float64."
+            )
         else:
             message = f"it took all of max_iter={self.max_iter} steps. Raise max_iter, or strengthen the penalty."
-        warnings.warn(f"LogisticRegression did not converge: {message}", ConvergenceWarning, stacklevel=4)
+        warnings.warn(
+            f"LogisticRegression did not converge: {message}", ConvergenceWarning, stacklevel=4
+        )
 
     def _dense_coef(self) -> NDArray:
         self._require_fitted()
@@ -204,7 +257,9 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def _softmax(self) -> Softmax:
         """The model that `coef_` and `intercept_` state, which the user may have edited."""
         arrays = (np.asarray(a, np.float64) for a in (self._dense_coef(), self.intercept_))
-        return Softmax(*(np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays))  # type: ignore[arg-type]
+        return Softmax(
+            *(np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays)
+        )  # type: ignore[arg-type]
 
     @property
     def model_(self) -> Softmax:

@@ -21,9 +21,13 @@ def _accuracy(y: NDArray, predicted: NDArray) -> float:
 def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are NaN, and not scored."""
     classifier, leaves = data.classes is not None, forest._leaves(data.X)
-    metric = forest.oob_score if callable(forest.oob_score) else _accuracy if classifier else r2_score
+    metric = (
+        forest.oob_score if callable(forest.oob_score) else _accuracy if classifier else r2_score
+    )
     hard = getattr(forest, "voting", "soft") == "hard"
-    values = (np.eye(tree.value.shape[1])[tree.label] if hard else tree.value for tree in forest._model)
+    values = (
+        np.eye(tree.value.shape[1])[tree.label] if hard else tree.value for tree in forest._model
+    )
     curve, y = [], data.y if classifier else as_predicted(data.y)
     for mean in running_out_of_bag(values, leaves, forest._counts(len(y))):
         scored = ~np.isnan(mean[:, 0]) & (weight > 0)
@@ -38,14 +42,20 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     if n_unscored := np.count_nonzero(weight) - scored.sum():
         message = f"{n_unscored} rows were never out of bag, and are left out of oob_score_. Grow more trees."
         warnings.warn(message, UserWarning, stacklevel=2)
-    name, result = ("oob_decision_function_", mean) if classifier else ("oob_prediction_", as_predicted(mean))
+    name, result = (
+        ("oob_decision_function_", mean) if classifier else ("oob_prediction_", as_predicted(mean))
+    )
     return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: result}
 
 
 def permutation_importance(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
     X, random = np.asarray(densify(forest._encode(X))), check_random_state(random_state)
     classifier, counts = forest._model.arrays.classifier, forest._counts(len(X))
-    y = place_labels(read_labels(y, len(X)), forest.classes_) if classifier else read_targets(y, len(X))
+    y = (
+        place_labels(read_labels(y, len(X)), forest.classes_)
+        if classifier
+        else read_targets(y, len(X))
+    )
     weight = vars(forest)["_bags"][-1].weight
     present = np.ones(len(X), bool) if weight is None else weight > 0
     variance = np.where(y[present].var(0) > 0, y[present].var(0), np.inf)

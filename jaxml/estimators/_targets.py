@@ -21,12 +21,18 @@ def _as_array(y: Any, n_rows: int) -> NDArray:
         raise ValueError("y is sparse. Pass y.toarray().")
     array = np.asarray(y)
     if array.ndim not in (1, 2) or len(array) != n_rows:
-        raise ValueError(f"y must have one entry for each of the {n_rows} rows of X, but has shape {array.shape}.")
+        raise ValueError(
+            f"y must have one entry for each of the {n_rows} rows of X, but has shape {array.shape}."
+        )
     # NumPy turns a NaN among a list's words into the word "nan".
     raw = np.array(y, object) if isinstance(y, list | tuple) and array.dtype.kind == "U" else array
-    missing = any(map(is_missing, raw.ravel().tolist())) if raw.dtype == object else (raw != raw).any()
+    missing = (
+        any(map(is_missing, raw.ravel().tolist())) if raw.dtype == object else (raw != raw).any()
+    )
     if missing or (array.dtype.kind == "f" and np.isinf(array).any()):
-        raise ValueError("y contains NaN, infinity or missing values. Drop those rows or fill them in.")
+        raise ValueError(
+            "y contains NaN, infinity or missing values. Drop those rows or fill them in."
+        )
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
     return array
@@ -49,7 +55,9 @@ def read_labels(y: Any, n_rows: int) -> NDArray:
         with warnings.catch_warnings(action="ignore"):
             kind = type_of_target(labels.astype(np.float64))
         if kind == "continuous":
-            raise ValueError("Unknown label type: continuous. y must hold class labels; for numbers, use a regressor.")
+            raise ValueError(
+                "Unknown label type: continuous. y must hold class labels; for numbers, use a regressor."
+            )
     return labels
 
 
@@ -57,7 +65,9 @@ def learn_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray[np.int32]]:
     """The sorted classes, and each row's place among them."""
     labels = read_labels(y, n_rows)
     # Sorting a few classes is far quicker than sorting every row's Python object.
-    classes = np.unique(np.fromiter(set(labels.tolist()), object) if labels.dtype == object else labels)
+    classes = np.unique(
+        np.fromiter(set(labels.tolist()), object) if labels.dtype == object else labels
+    )
     return classes, place_labels(labels, classes)
 
 
@@ -97,13 +107,19 @@ def class_weights(class_weight: Any, classes: NDArray, y: NDArray, counted: NDAr
         sizes = np.bincount(y, counted, len(classes))
         return sizes.sum() / np.where(sizes > 0, sizes * np.count_nonzero(sizes), np.inf)
     if not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}.")
+        raise ValueError(
+            f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}."
+        )
     labels = classes.tolist()
     unknown = [label for label in class_weight if label not in labels]
     # A fold may lack a class, so a spare key is a mistake only if some class has none.
     if unknown and any(label not in class_weight for label in labels):
         raise ValueError(f"class_weight names {unknown}, but the labels in y are {labels}.")
-    weights = np.array([check_number("class_weight", class_weight.get(label, 1.0), 0, 1e100) for label in labels])
+    weights = np.array(
+        [check_number("class_weight", class_weight.get(label, 1.0), 0, 1e100) for label in labels]
+    )
     if not (weights[y] * counted).any():
-        raise ValueError("class_weight is zero for every row. At least one weight must be positive.")
+        raise ValueError(
+            "class_weight is zero for every row. At least one weight must be positive."
+        )
     return weights.astype(np.float64)

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
+from sklearn.base import RegressorMixin, is_classifier
 
 from jaxml import criteria, forest
 from jaxml._arrays.arguments import check_number
-from jaxml._arrays.forms import COMPILER_OPTIONS, Form, form_for
+from jaxml._arrays.forms import form_for, program_for
 from jaxml._arrays.runs import Ranks
 from jaxml._arrays.scope import x64
 from jaxml.criteria._checks import check_criterion, layout_of
@@ -32,7 +32,11 @@ from jaxml.tree._settings import Settings, resolve
 _BUILT_IN: dict[bool, dict[str, Any]] = {
     True: {"gini": criteria.Gini, "entropy": criteria.Entropy, "log_loss": criteria.Entropy},
     # Friedman's improvement ranks the cuts of a node just as squared error does.
-    False: {"squared_error": criteria.SquaredError, "friedman_mse": criteria.SquaredError, "poisson": criteria.Poisson},
+    False: {
+        "squared_error": criteria.SquaredError,
+        "friedman_mse": criteria.SquaredError,
+        "poisson": criteria.Poisson,
+    },
 }
 _RULES = (
     *("max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf"),
@@ -88,11 +92,6 @@ class Data(NamedTuple):
     table: Ranks
 
 
-@cache
-def _program(function: Any, form: Form, **static: Any) -> Any:
-    return jax.jit(partial(function, form=form, **static), compiler_options=COMPILER_OPTIONS[form])
-
-
 class _Fitted(Estimator):
     """Attributes that are no parameters of `TreeBased` itself."""
 
@@ -119,7 +118,7 @@ class TreeBased(_Fitted):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.target_tags.multi_output = tags.estimator_type == "regressor"
+        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
         return tags
 
     @property
@@ -136,7 +135,9 @@ class TreeBased(_Fitted):
             X = columns.encode(X, type(self).__name__)
         refuse_values(X, columns, "Replace it with NaN or a large number.", allow_nan=True)
         n_rows, X = X.shape[0], densify(X)
-        classes, y = learn_labels(y, n_rows) if is_classifier(self) else (None, read_targets(y, n_rows))
+        classes, y = (
+            learn_labels(y, n_rows) if is_classifier(self) else (None, read_targets(y, n_rows))
+        )
         return Data(columns, X, y, classes, rank_table(X, columns, devices, self._n_threads))
 
     def _criterion(self, classes: NDArray | None) -> criteria.Criterion:
@@ -148,11 +149,17 @@ class TreeBased(_Fitted):
                 f"criterion must be {', '.join(map(repr, names))} or a jaxml.criteria.Criterion, not {criterion!r}."
             )
         if getattr(criterion, "n_classes", None) != (None if classes is None else len(classes)):
-            wanted = "not a ClassCriterion" if classes is None else f"a ClassCriterion of {len(classes)} classes"
+            wanted = (
+                "not a ClassCriterion"
+                if classes is None
+                else f"a ClassCriterion of {len(classes)} classes"
+            )
             raise ValueError(f"criterion must be {wanted} for this y, but is {criterion!r}.")
         return criterion
 
-    def _weights(self, data: Data, sample_weight: Any, class_weight: Any) -> tuple[NDArray, NDArray | None]:
+    def _weights(
+        self, data: Data, sample_weight: Any, class_weight: Any
+    ) -> tuple[NDArray, NDArray | None]:
         """Each row's weight with its class's, and the classes' weights."""
         weight = read_weights(sample_weight, len(data.y))
         if data.classes is None:
@@ -166,32 +173,52 @@ class TreeBased(_Fitted):
         width = data.y.shape[1] if data.classes is None else len(data.classes)
         if (n_values := layout_of(criterion, data.y.shape[1:]).n_values) != width:
             name = type(criterion).__name__
-            raise ValueError(f"The criterion's method {name}.value must return {width} values here, not {n_values}.")
+            raise ValueError(
+                f"The criterion's method {name}.value must return {width} values here, not {n_values}."
+            )
         if self.max_depth is not None:
             check_number("max_depth", self.max_depth, 1, whole=True)
         rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
         form, shape = form_for(resolve_devices(self.device)[0]), len(data.table.n_values)
-        return resolve(criterion, form, np.count_nonzero(weight), data.columns.usable, shape, **rules)
+        return resolve(
+            criterion, form, np.count_nonzero(weight), data.columns.usable, shape, **rules
+        )
 
     def _grow(self, data: Data, bags: Bags, settings: Settings, balance: int = 0) -> Iterator[Tree]:
-        job = Job(data.table, data.y, bags, balance, settings, resolve_devices(self.device), self._n_threads)
+        job = Job(
+            data.table,
+            data.y,
+            bags,
+            balance,
+            settings,
+            resolve_devices(self.device),
+            self._n_threads,
+        )
         about = {"n_features": data.columns.n_features, "categories": data.columns.categories}
-        return (tree.replace(**about, classifier=data.classes is not None) for tree in grow_trees(job))
+        return (
+            tree.replace(**about, classifier=data.classes is not None) for tree in grow_trees(job)
+        )
 
     def _set_trees(self, data: Data, trees: list[Tree], **attributes: Any) -> Self:
         if data.classes is not None:
             attributes |= {"classes_": data.classes, "n_classes_": len(data.classes)}
         n_outputs = data.y.shape[1] if data.classes is None else 1
-        return self._set_fitted(data.columns, _model=HeldTrees.of(trees), n_outputs_=n_outputs, **attributes)
+        return self._set_fitted(
+            data.columns, _model=HeldTrees.of(trees), n_outputs_=n_outputs, **attributes
+        )
 
     def _encode(self, X: Any) -> Table:
         self._require_fitted()
         return self._columns.encode(X, type(self).__name__)
 
-    def _run(self, function: Any, X: Table, axis: int, model: HeldTrees | None = None, **static: Any) -> NDArray:
+    def _run(
+        self, function: Any, X: Table, axis: int, model: HeldTrees | None = None, **static: Any
+    ) -> NDArray:
         device = local_device(self.device)
         model = model or self._model
-        program = partial(_program(function, form_for(device), **static), model.on(device), model.routes(device))
+        form = form_for(device)
+        program = program_for(function, form, static_argnames=("form", *static))
+        program = partial(program, model.on(device), model.routes(device), form=form, **static)
         return by_blocks(program, X, device, self._n_threads, axis)
 
     def _leaves(self, X: Table, model: HeldTrees | None = None) -> NDArray:
@@ -215,7 +242,7 @@ class TreeBased(_Fitted):
         self._require_fitted()
         if "importances" not in self._model.cache:
             trees = self._model.on(local_device(self.device))
-            self._model.cache["importances"] = forest.feature_importances(forest.Forest(trees))
+            self._model.cache["importances"] = x64(forest.feature_importances)(forest.Forest(trees))
         return np.array(self._model.cache["importances"])
 
 

@@ -24,7 +24,11 @@ def pruning_rules(pruning: Any) -> list[str]:
 def sample_of(X: Any, y: NDArray, weight: NDArray) -> Sample:
     """Padded with absent rows, so that few programs serve all sizes."""
     size = round_up(len(y), 512, steps=2)
-    arrays: list[Any] = [pad_rows(np.asarray(X), size, np.float64), pad_rows(y, size), pad_rows(weight, size)]
+    arrays: list[Any] = [
+        pad_rows(np.asarray(X), size, np.float64),
+        pad_rows(y, size),
+        pad_rows(weight, size),
+    ]
     return Sample(*arrays)
 
 
@@ -33,7 +37,9 @@ def hold_out(y: NDArray, weight: NDArray, fraction: float, seed: int) -> NDArray
     rows = np.random.RandomState(seed).permutation(np.flatnonzero(weight))
     n_held = min(max(round(fraction * len(rows)), 1), len(rows) - 1)
     if not n_held:
-        raise ValueError("validation_fraction needs more than one sample. Set it to None to prune on the training rows.")
+        raise ValueError(
+            "validation_fraction needs more than one sample. Set it to None to prune on the training rows."
+        )
     if y.ndim == 1:
         rows = rows[np.argsort(y[rows], kind="stable")]
     held = np.zeros(len(y), bool)
@@ -55,7 +61,11 @@ class Pruner(NamedTuple):
         return grown | {"X_train": X, "y_train": y, "train_weight": weight}
 
     def reduced_error(self, tree: Tree, rows: Sample) -> Tree:
-        return trim(core.prune_reduced_error(pad(tree), rows.X, rows.y, sample_weight=rows.weight, **self._keywords()))
+        return trim(
+            core.prune_reduced_error(
+                pad(tree), rows.X, rows.y, sample_weight=rows.weight, **self._keywords()
+            )
+        )
 
     def critical_value(self, tree: Tree, fraction: float) -> Tree:
         return trim(core.prune_critical_value(pad(tree), fraction, **self._keywords()))

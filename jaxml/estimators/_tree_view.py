@@ -40,4 +40,6 @@ def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
     while len(node):
         nodes[place] = node
         node, place = parent[node[node > 0]], place[node > 0] - 1
-    return scipy.sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(leaves), len(tree.left)))
+    return scipy.sparse.csr_matrix(
+        (np.ones_like(nodes), nodes, starts), (len(leaves), len(tree.left))
+    )

@@ -30,7 +30,9 @@ from jaxml.tree._refit import Sample
 from jaxml.tree._settings import count_features
 
 
-def _linear_values(trees: Tree, routes: Routes, X: jax.Array, n_live: jax.Array, form: Form) -> jax.Array:
+def _linear_values(
+    trees: Tree, routes: Routes, X: jax.Array, n_live: jax.Array, form: Form
+) -> jax.Array:
     return leaf_values(unstack(trees, 0), leaves_of(trees, routes, X, n_live, form)[0], X)
 
 
@@ -92,7 +94,9 @@ class DecisionTree(TreeBased):
         # A label that the tree never saw is wrong at every node, so it can decide nothing.
         place = place_labels(read_labels(y, len(X)), self.classes_)
         if (place < 0).all():
-            raise ValueError(f"y has none of the labels that the tree was fitted on: {self.classes_.tolist()}.")
+            raise ValueError(
+                f"y has none of the labels that the tree was fitted on: {self.classes_.tolist()}."
+            )
         by_class = vars(self).get("_class_weights")
         weight = weight * (place >= 0) * (1.0 if by_class is None else by_class[place])
         return sample_of(X, np.maximum(place, 0), weight)
@@ -116,7 +120,9 @@ class DecisionTree(TreeBased):
         training = None
         if self.graft or alpha:
             if X_train is None or y_train is None:
-                raise ValueError("With graft=True or linear leaves, prune needs X_train and y_train.")
+                raise ValueError(
+                    "With graft=True or linear leaves, prune needs X_train and y_train."
+                )
             training = self._sample(X_train, y_train, train_weight)
         pruner, pruned = self._pruner(training, vars(self).get("classes_")), copy.copy(self)
         with jax.default_device(local_device(self.device)):
@@ -231,7 +237,9 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
         if check_choice("leaf_model", self.leaf_model, "constant", "linear") == "constant":
             return None
         if self._criterion(None) != SquaredError():
-            raise ValueError("leaf_model='linear' fits by least squares, so it needs criterion='squared_error'.")
+            raise ValueError(
+                "leaf_model='linear' fits by least squares, so it needs criterion='squared_error'."
+            )
         return alpha
 
     def predict(self, X: Any, check_input: bool = True) -> NDArray:

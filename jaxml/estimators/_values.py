@@ -40,9 +40,13 @@ class Values(NamedTuple):
     def levels(self) -> tuple[Any, ...]:
         """The distinct values, sorted so that their order does not depend on the rows'."""
         try:
-            distinct = {v.item() if isinstance(v, np.generic) else v for v in set(self.array.tolist())}
+            distinct = {
+                v.item() if isinstance(v, np.generic) else v for v in set(self.array.tolist())
+            }
         except TypeError:
-            raise ValueError(f"Column {self.name!r} holds lists or other containers. Flatten or drop it.") from None
+            raise ValueError(
+                f"Column {self.name!r} holds lists or other containers. Flatten or drop it."
+            ) from None
         known = (value for value in distinct if not is_missing(value))
         return tuple(sorted(known, key=lambda v: (0, v) if isinstance(v, Real) else (1, str(v))))
 
@@ -98,7 +102,9 @@ def from_array(name: Any, array: NDArray) -> Values:
         return Values(name, "date", _seconds(array))
     if array.dtype.kind in "biuf":
         return Values(name, "number", array)
-    objects = np.fromiter((None if is_missing(v) else v for v in array.tolist()), object, len(array))
+    objects = np.fromiter(
+        (None if is_missing(v) else v for v in array.tolist()), object, len(array)
+    )
     types = set(map(type, objects)) - {type(None)}
     if types == {datetime.date}:
         return from_array(name, objects.astype("datetime64[D]"))
@@ -112,11 +118,17 @@ def from_series(series: nw.Series) -> Values:
         return Values(name, "date", np.where(series.is_null().to_numpy(), np.nan, micro / 1e6))
     if dtype.is_numeric() or dtype == nw.Boolean:
         has_nulls = dtype.is_float() or series.null_count() or dtype == nw.Decimal
-        array = (series.cast(nw.Float64) if has_nulls and dtype != nw.Float32 else series).to_numpy()
+        array = (
+            series.cast(nw.Float64) if has_nulls and dtype != nw.Float32 else series
+        ).to_numpy()
         if has_nulls and dtype.is_integer():
             warn_if_merged(name, series.drop_nulls().to_numpy())
-        return Values(name, "number", array if array.dtype.kind in "biuf" else array.astype(np.float64))
+        return Values(
+            name, "number", array if array.dtype.kind in "biuf" else array.astype(np.float64)
+        )
     if dtype == nw.Duration:
         return from_array(name, series.to_numpy())
     values = from_array(name, np.fromiter(series.to_list(), object, len(series)))
-    return values._replace(kind="category") if dtype == nw.Categorical or dtype == nw.Enum else values
+    return (
+        values._replace(kind="category") if dtype == nw.Categorical or dtype == nw.Enum else values
+    )

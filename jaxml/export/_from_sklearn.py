@@ -32,7 +32,9 @@ def _without_rounding(threshold: NDArray) -> NDArray:
 def _tree(table: Any, classifier: bool) -> Tree:
     levels = [np.zeros(1, np.intp)]
     while len(splits := levels[-1][table.children_left[levels[-1]] >= 0]):
-        levels.append(np.column_stack([table.children_left[splits], table.children_right[splits]]).ravel())
+        levels.append(
+            np.column_stack([table.children_left[splits], table.children_right[splits]]).ravel()
+        )
     order = np.concatenate(levels)
     split, value = table.children_left[order] >= 0, table.value[order].reshape(len(order), -1)
     tree = blank_tree(len(order), value.shape[1], 0, np.zeros)
@@ -50,30 +52,47 @@ def _tree(table: Any, classifier: bool) -> Tree:
     }
     for name, values in fields.items():
         node_arrays(tree)[name][:] = values
-    return tree.replace(n_nodes=np.int32(len(order)), n_features=int(table.n_features), classifier=classifier)
+    return tree.replace(
+        n_nodes=np.int32(len(order)), n_features=int(table.n_features), classifier=classifier
+    )
 
 
 def from_sklearn(model: Any) -> Any:
     """The fitted jaxml estimator that predicts the same as a tree, forest or logistic regression."""
-    names = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn."))
+    names = (
+        kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn.")
+    )
     name = next((name for name in names if name in estimators.__all__), None)
     if name is None:
-        raise ValueError(f"from_sklearn takes scikit-learn's {', '.join(estimators.__all__)}, not {type(model).__name__}.")
+        raise ValueError(
+            f"from_sklearn takes scikit-learn's {', '.join(estimators.__all__)}, not {type(model).__name__}."
+        )
     check_is_fitted(model)
     if is_classifier(model) and getattr(model, "n_outputs_", 1) > 1:
         raise ValueError("jaxml cannot express multi-output classification.")
     if getattr(model, "is_categorical_", None) is not None:
-        raise ValueError("from_sklearn cannot convert a model with categorical_features. Fit jaxml's on the data.")
+        raise ValueError(
+            "from_sklearn cannot convert a model with categorical_features. Fit jaxml's on the data."
+        )
 
     twin = getattr(estimators, name)()
     given, own = model.get_params(deep=False), set(twin.get_params()) - {"categorical_features"}
-    given = {k: v for k, v in given.items() if k in own and not (isinstance(v, str) and v == "deprecated")}
+    given = {
+        k: v
+        for k, v in given.items()
+        if k in own and not (isinstance(v, str) and v == "deprecated")
+    }
     twin.set_params(**given | ({"alpha": None} if "C" in given else {}))
     attributes = {name: copy.copy(vars(model)[name]) for name in _ATTRIBUTES if name in vars(model)}
     if name != "LogisticRegression":
-        trees = [_tree(one.tree_, is_classifier(model)) for one in getattr(model, "estimators_", [model])]
+        trees = [
+            _tree(one.tree_, is_classifier(model)) for one in getattr(model, "estimators_", [model])
+        ]
         attributes["_model"] = HeldTrees.of(trees)
         if hasattr(model, "estimators_"):
-            attributes |= {"_bags": [], "estimators_features_": [np.arange(model.n_features_in_)] * len(trees)}
+            attributes |= {
+                "_bags": [],
+                "estimators_features_": [np.arange(model.n_features_in_)] * len(trees),
+            }
     named = tuple(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
     return twin._set_fitted(Columns(int(model.n_features_in_), named), **attributes)

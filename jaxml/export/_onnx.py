@@ -22,10 +22,17 @@ def _ensemble(trees: list[Tree]) -> dict[str, Any]:
         return np.concatenate([getattr(tree, name) for tree in trees])
 
     sizes, left, value = [len(tree.left) for tree in trees], joined("left"), joined("value")
-    number, node = np.repeat(np.arange(len(trees)), sizes), np.concatenate(list(map(np.arange, sizes)))
-    leaf, target = np.nonzero((left == 0)[:, None] & ((value != 0) | (np.arange(value.shape[1]) == 0)))
+    number, node = (
+        np.repeat(np.arange(len(trees)), sizes),
+        np.concatenate(list(map(np.arange, sizes))),
+    )
+    leaf, target = np.nonzero(
+        (left == 0)[:, None] & ((value != 0) | (np.arange(value.shape[1]) == 0))
+    )
     if 2 * len(left) + len(leaf) > _MOST_NUMBERS // 2:
-        raise ValueError(f"ONNX cannot hold {len(left):,} nodes in one file. Use fewer or smaller trees.")
+        raise ValueError(
+            f"ONNX cannot hold {len(left):,} nodes in one file. Use fewer or smaller trees."
+        )
     arrays = {
         "nodes_treeids": number,
         "nodes_nodeids": node,
@@ -46,7 +53,9 @@ def _ensemble(trees: list[Tree]) -> dict[str, Any]:
 def _labels(classes: NDArray) -> NDArray:
     classes = np.array(classes.tolist())
     if classes.dtype.kind in "biuf":
-        return classes.astype({"i": np.int64, "u": np.uint64}.get(classes.dtype.kind, classes.dtype))
+        return classes.astype(
+            {"i": np.int64, "u": np.uint64}.get(classes.dtype.kind, classes.dtype)
+        )
     return classes.astype(str).astype(object)
 
 
@@ -66,7 +75,10 @@ def to_onnx(model: Any) -> Any:
     constants: dict[str, Any]
     if isinstance(model, LogisticRegression):
         softmax = model._softmax()
-        width, constants = len(softmax.coef), {"coef": softmax.coef.T, "intercept": softmax.intercept}
+        width, constants = (
+            len(softmax.coef),
+            {"coef": softmax.coef.T, "intercept": softmax.intercept},
+        )
         nodes = [
             node("Cast", ["X"], ["wide"], to=TensorProto.DOUBLE),
             node("MatMul", ["wide", "coef"], ["products"]),
@@ -84,7 +96,10 @@ def to_onnx(model: Any) -> Any:
     outputs = [helper.make_tensor_value_info(result, TensorProto.FLOAT, ["rows", width])]
     if classifier:
         constants["classes"] = _labels(model.classes_)
-        nodes += [node("ArgMax", [result], ["best"], axis=1, keepdims=0), node("Gather", ["classes", "best"], ["label"])]
+        nodes += [
+            node("ArgMax", [result], ["best"], axis=1, keepdims=0),
+            node("Gather", ["classes", "best"], ["label"]),
+        ]
         label_type = helper.np_dtype_to_tensor_dtype(constants["classes"].dtype)
         outputs.insert(0, helper.make_tensor_value_info("label", label_type, ["rows"]))
     inputs = [helper.make_tensor_value_info("X", TensorProto.FLOAT, ["rows", model.n_features_in_])]

@@ -15,20 +15,37 @@ def check_exportable(model: Any, target: str) -> None:
         raise ValueError(f"Only jaxml's estimators can be exported, not {type(model).__name__}.")
     model._require_fitted()
     columns = model._columns
-    for what, which in ("categorical", columns.levels), ("text", columns.left_out), ("date", columns.dates):
+    for what, which in (
+        ("categorical", columns.levels),
+        ("text", columns.left_out),
+        ("date", columns.dates),
+    ):
         if which:
             names = ", ".join(map(columns.label, which))
-            raise ValueError(f"{target} cannot express the {what} columns {names}. Encode them as numbers and refit.")
+            raise ValueError(
+                f"{target} cannot express the {what} columns {names}. Encode them as numbers and refit."
+            )
 
 
 def plain_trees(model: Any, target: str) -> list[Tree]:
     trees = list(model._model)
     if trees[0].slope is not None:
-        raise ValueError(f"{target} cannot express leaf_model='linear'. Refit with constant leaves.")
-    ties = len(trees) > 1 or ((trees[0].label != trees[0].value.argmax(1)) & (trees[0].left == 0)).any()
+        raise ValueError(
+            f"{target} cannot express leaf_model='linear'. Refit with constant leaves."
+        )
+    ties = (
+        len(trees) > 1
+        or ((trees[0].label != trees[0].value.argmax(1)) & (trees[0].left == 0)).any()
+    )
     if getattr(model, "tie_break", None) == "first_seen" and ties:
-        raise ValueError(f"{target} cannot express tie_break='first_seen'. Refit with 'class_order'.")
-    coarse = {j for t in trees for j in t.feature[np.isfinite(t.threshold) & (np.abs(t.threshold) > 2**24)]}
+        raise ValueError(
+            f"{target} cannot express tie_break='first_seen'. Refit with 'class_order'."
+        )
+    coarse = {
+        j
+        for t in trees
+        for j in t.feature[np.isfinite(t.threshold) & (np.abs(t.threshold) > 2**24)]
+    }
     if coarse:
         warnings.warn(
             f"{target} reads float32, which merges neighbouring integers in the columns "

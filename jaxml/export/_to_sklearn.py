@@ -13,7 +13,14 @@ from jaxml.estimators._tree_view import TreeView
 from jaxml.export._plain import check_exportable, plain_trees
 from jaxml.tree import Tree
 
-_SHARED = ("n_features_in_", "feature_names_in_", "classes_", "n_classes_", "n_outputs_", "max_features_")
+_SHARED = (
+    "n_features_in_",
+    "feature_names_in_",
+    "classes_",
+    "n_classes_",
+    "n_outputs_",
+    "max_features_",
+)
 _RESULTS = ("intercept_", "n_iter_", "oob_score_", "oob_prediction_", "oob_decision_function_")
 
 
@@ -21,26 +28,54 @@ def _table(tree: Tree) -> Any:
     view = TreeView(tree)
     nodes = np.zeros(view.node_count, NODE_DTYPE)
     nodes["left_child"], nodes["right_child"] = view.children_left, view.children_right
-    for name in "feature", "threshold", "impurity", "n_node_samples", "weighted_n_node_samples", "missing_go_to_left":
+    for name in (
+        "feature",
+        "threshold",
+        "impurity",
+        "n_node_samples",
+        "weighted_n_node_samples",
+        "missing_go_to_left",
+    ):
         nodes[name] = getattr(view, name)
     sizes: list[Any] = [view.n_features, np.array(view.n_classes), view.n_outputs]
     if "split_kind" in NODE_DTYPE.names:  # scikit-learn 1.10 has categorical splits of its own
         nodes["split_kind"] = np.where(view.children_left < 0, -1, 0)
         sizes.append(np.full(view.n_features, -1, np.intp))
     table = SklearnTree(*sizes)
-    table.__setstate__({"max_depth": view.max_depth, "node_count": view.node_count, "nodes": nodes, "values": np.array(view.value)})
+    table.__setstate__(
+        {
+            "max_depth": view.max_depth,
+            "node_count": view.node_count,
+            "nodes": nodes,
+            "values": np.array(view.value),
+        }
+    )
     return table
 
 
 def _twin(model: Any, module: Any) -> Any:
     """scikit-learn's estimator of the same name, with the parameters and attributes in common."""
-    twin = next(getattr(module, k.__name__)() for k in type(model).__mro__ if hasattr(module, k.__name__))
+    twin = next(
+        getattr(module, k.__name__)() for k in type(model).__mro__ if hasattr(module, k.__name__)
+    )
     own = model.get_params(deep=False)
-    common = set(own) & set(twin.get_params()) - {"categorical_features", "solver", "C", "alpha", "penalty"}
+    common = set(own) & set(twin.get_params()) - {
+        "categorical_features",
+        "solver",
+        "C",
+        "alpha",
+        "penalty",
+    }
     if not isinstance(own.get("criterion"), str) or own["criterion"] == "custom":
         common.discard("criterion")
     twin.set_params(**{name: own[name] for name in common})
-    vars(twin).update({name: np.copy(v) if isinstance(v, np.ndarray) else v for name, v in vars(model).items() if name in _SHARED + _RESULTS})
+    vars(twin).update(
+        {
+            name: np.copy(v) if isinstance(v, np.ndarray) else v
+            for name, v in vars(model).items()
+            if name in _SHARED + _RESULTS
+        }
+    )
     if hasattr(twin, "categorical_features"):
         twin.is_categorical_ = twin._preprocessor = None
     return twin
@@ -54,7 +89,9 @@ def to_sklearn(model: Any) -> Any:
     check_exportable(model, "scikit-learn")
     if isinstance(model, LogisticRegression):
         twin, (alpha, l1_ratio) = _twin(model, linear_model), model._penalty()
-        strength = {"alpha": alpha} if hasattr(twin, "alpha") else {"C": 1 / alpha if alpha else np.inf}
+        strength = (
+            {"alpha": alpha} if hasattr(twin, "alpha") else {"C": 1 / alpha if alpha else np.inf}
+        )
         twin.set_params(**strength, l1_ratio=l1_ratio, solver="saga" if l1_ratio else "lbfgs")
         twin.coef_ = np.array(model._dense_coef())
         if len(model.classes_) == 1:
@@ -66,7 +103,10 @@ def to_sklearn(model: Any) -> Any:
         twin.tree_ = next(tables)
         return twin
     twin = _twin(model, ensemble)
-    twin.estimator_, twin.estimators_ = twin.estimator, [_twin(one, sklearn_tree) for one in model.estimators_]
+    twin.estimator_, twin.estimators_ = (
+        twin.estimator,
+        [_twin(one, sklearn_tree) for one in model.estimators_],
+    )
     for one, table in zip(twin.estimators_, tables, strict=True):
         one.tree_ = table
         vars(one).pop("feature_names_in_", None)

@@ -37,5 +37,7 @@ def batch_program(devices: tuple[jax.Device, ...], style: Style) -> Callable[...
     if len(devices) > 1:
         shared, divided = PartitionSpec(), PartitionSpec(AXIS)
         specs = shared, shared, shared, divided, divided, shared, shared
-        grow = jax.shard_map(grow, mesh=mesh_of(devices), in_specs=specs, out_specs=divided, check_vma=False)
+        grow = jax.shard_map(
+            grow, mesh=mesh_of(devices), in_specs=specs, out_specs=divided, check_vma=False
+        )
     return jax.jit(grow)

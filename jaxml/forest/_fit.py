@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,12 +13,20 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt
 
 from jaxml._arrays.arguments import check_choice, check_number, is_count, plain
-from jaxml._arrays.forms import is_traced
+from jaxml._arrays.forms import is_traced, program_for
 from jaxml._arrays.hashing import as_key
 from jaxml._arrays.runs import Ranks
 from jaxml._arrays.scope import x64
 from jaxml.criteria import ClassCriterion, Criterion
-from jaxml.forest._sampling import MAX_DRAWS, MAX_TREES, Urn, as_indices, count, draw_counts, tree_seed
+from jaxml.forest._sampling import (
+    MAX_DRAWS,
+    MAX_TREES,
+    Urn,
+    as_indices,
+    count,
+    draw_counts,
+    tree_seed,
+)
 from jaxml.tree import Tree
 from jaxml.tree._fit import described, fit_ranked, pose
 from jaxml.tree._ranking import rank
@@ -82,7 +89,9 @@ def fit_trees(
     """The trees with these numbers, stacked."""
 
     def one(number: Array, indices: Array | None) -> Tree:
-        return fit_ranked(table, y, *bagging.of_tree(number, indices, y), rules, limits, style, "trees")
+        return fit_ranked(
+            table, y, *bagging.of_tree(number, indices, y), rules, limits, style, "trees"
+        )
 
     return jax.vmap(one, axis_name="trees")(numbers, indices)
 
@@ -99,7 +108,6 @@ def count_draws(max_samples: Any, n_rows: Any, most_rows: int) -> tuple[Any, int
     return xp.maximum(share * n_rows, 1).astype("int32"), math.ceil(share * most_rows)
 
 
-@partial(jax.jit, static_argnames=("n_trees", "categories", "may_miss", "style"))
 def _fit(
     X: Array,
     y: Array,
@@ -113,7 +121,9 @@ def _fit(
     may_miss: bool,
 ) -> Tree:
     table, numbers = rank(X, categories, may_miss), jnp.arange(n_trees, dtype=jnp.int32)
-    return fit_trees(table, y, bagging, numbers, indices, *lax.stop_gradient((rules, limits)), style)
+    return fit_trees(
+        table, y, bagging, numbers, indices, *lax.stop_gradient((rules, limits)), style
+    )
 
 
 @x64
@@ -161,7 +171,9 @@ def fit(
     if indices is not None:
         indices = as_indices(indices, n_rows)
         if n_trees not in (None, len(indices)):
-            raise ValueError(f"n_trees is {n_trees}, but indices has {len(indices)} rows, one for each tree.")
+            raise ValueError(
+                f"n_trees is {n_trees}, but indices has {len(indices)} rows, one for each tree."
+            )
         n_trees = len(indices)
     if draws:
         n_positive = (problem.weight > 0).sum()
@@ -170,4 +182,10 @@ def fit(
         bagging = Bagging(bagging.key, jnp.ones(n_rows), urn, max_draws)
     n_trees = check_number("n_trees", 100 if n_trees is None else n_trees, 1, MAX_TREES, whole=True)
     static = n_trees, problem.categories, problem.may_miss
-    return Forest(described(_fit(problem.X, problem.y, bagging, indices, *problem.settings, *static), problem))
+    names = "style", "n_trees", "categories", "may_miss"
+    program = program_for(_fit, problem.settings.style.form, static_argnames=names)
+    return Forest(
+        described(
+            program(problem.X, problem.y, bagging, indices, *problem.settings, *static), problem
+        )
+    )

@@ -49,7 +49,9 @@ def quantiles(
         starts, shape = np.arange(0, slots.size + 1, n_trees), (leaves.shape[1], capacity * n_trees)
         return scipy.sparse.csr_array((np.ones(slots.size), slots, starts), shape)
 
-    members = membership(train_leaves[:, order]).multiply(weight[order, None] / weight.max()).T.tocsr()
+    members = (
+        membership(train_leaves[:, order]).multiply(weight[order, None] / weight.max()).T.tocsr()
+    )
     totals = members.sum(1)
     members = members.multiply(1 / np.where(totals > 0, totals, 1)[:, None]).tocsr()
     queries, sorted_y = membership(leaves), y[order]

@@ -61,13 +61,17 @@ def _values(value: Array, leaves: Array, dtype: jnp.dtype, mean: bool) -> Array:
 def predict(model: Forest, X: ArrayLike) -> Float[Array, "rows outputs"]:
     """The mean of the trees' predictions. Differentiable in `model.trees.value`."""
     leaves = apply(model, X)
-    return differentiable(partial(_values, dtype=callers_float(), mean=True))(model.trees.value, leaves)
+    return differentiable(partial(_values, dtype=callers_float(), mean=True))(
+        model.trees.value, leaves
+    )
 
 
 def predict_trees(model: Forest, X: ArrayLike) -> Float[Array, "trees rows outputs"]:
     """Each tree's prediction."""
     leaves = apply(model, X)
-    return differentiable(partial(_values, dtype=callers_float(), mean=False))(model.trees.value, leaves)
+    return differentiable(partial(_values, dtype=callers_float(), mean=False))(
+        model.trees.value, leaves
+    )
 
 
 @jax.jit
@@ -75,8 +79,8 @@ def _importances(trees: Tree) -> Float[Array, " features"]:
     return normalised(sum_in_order(jax.lax.map(importances_of, trees)))
 
 
-@x64
 def feature_importances(model: Forest) -> Float[Array, " features"]:
     """The mean of the trees' importances, scaled to total 1."""
     _check(model)
-    return _importances(model.trees)
+    dtype = callers_float()
+    return x64(lambda: _importances(model.trees).astype(dtype))()

@@ -19,7 +19,11 @@ def readable_parameters(model: Any) -> tuple[str, ...]:
     if any(after_growth) or getattr(model, "leaf_model", "constant") != "constant":
         return ()
     # A leaf budget spent without a depth limit is not the one spent with it.
-    return tuple(n for n in NESTED if hasattr(model, n) and (n != "max_depth" or model.max_leaf_nodes is None))
+    return tuple(
+        n
+        for n in NESTED
+        if hasattr(model, n) and (n != "max_depth" or model.max_leaf_nodes is None)
+    )
 
 
 def enclosing(models: Sequence[Any]) -> dict[str, Any]:

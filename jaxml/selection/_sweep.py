@@ -25,27 +25,36 @@ def _families(models: list[Any], grid: list[dict[str, Any]]) -> list[list[int]]:
     families: dict[Any, list[int]] = {}
     for number, (model, parameters) in enumerate(zip(models, grid, strict=True)):
         readable = readable_parameters(model) if isinstance(model, TreeBased) else ()
-        key = frozenset((name, id(value)) for name, value in parameters.items() if name not in readable)
+        key = frozenset(
+            (name, id(value)) for name, value in parameters.items() if name not in readable
+        )
         families.setdefault(key, []).append(number)
     return list(families.values())
 
 
 def _weights_make_the_fold(model: Any, data: Data, X: Any, train: NDArray) -> bool:
     """Whether zero weights on the other rows give the model that the fold alone would."""
-    order_matters = getattr(model, "pruning", None) or getattr(model, "tie_break", "") == "first_seen"
+    order_matters = (
+        getattr(model, "pruning", None) or getattr(model, "tie_break", "") == "first_seen"
+    )
     if (np.diff(train if order_matters else np.sort(train)) <= 0).any():
         return False
     if data.classes is not None and len(np.unique(data.y[train])) < len(data.classes):
         return False
-    if model.splitter == "random" and not hasattr(model, "n_estimators"):
+    if model.splitter == "random" and data.columns.levels and not hasattr(model, "n_estimators"):
         return False
     if not data.columns.levels and not data.columns.left_out:
         return True
     with warnings.catch_warnings(action="ignore"):
-        return learn_columns(rows_of(X, train), model.categorical_features)[0].left_out == data.columns.left_out
+        return (
+            learn_columns(rows_of(X, train), model.categorical_features)[0].left_out
+            == data.columns.left_out
+        )
 
 
-def _fit_folds(model: Any, X: Any, y: Any, folds: list[Any], ranked: dict[str, Data]) -> Iterator[Any]:
+def _fit_folds(
+    model: Any, X: Any, y: Any, folds: list[Any], ranked: dict[str, Data]
+) -> Iterator[Any]:
     data = None
     if isinstance(model, TreeBased):
         key = repr((model.categorical_features, model.device, model.monotonic_cst))
@@ -57,7 +66,9 @@ def _fit_folds(model: Any, X: Any, y: Any, folds: list[Any], ranked: dict[str, D
             yield clone(model).fit(rows_of(X, train), rows_of(y, train))
 
 
-def sweep(estimator: Any, X: Any, y: Any, grid: Any, *, cv: Any = 5, scoring: Any = None) -> dict[str, Any]:
+def sweep(
+    estimator: Any, X: Any, y: Any, grid: Any, *, cv: Any = 5, scoring: Any = None
+) -> dict[str, Any]:
     """Cross-validate every combination in `grid`, and return GridSearchCV's `cv_results_`.
 
     For jaxml's trees and forests the data is ranked once, folds are zero weights, and values of
@@ -67,7 +78,10 @@ def sweep(estimator: Any, X: Any, y: Any, grid: Any, *, cv: Any = 5, scoring: An
     X, y = indexable(X, y)
     candidates, scorer = list(ParameterGrid(grid)), check_scoring(estimator, scoring)
     splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y)
-    folds = [tuple(np.flatnonzero(p) if np.asarray(p).dtype == bool else np.asarray(p) for p in s) for s in splits]
+    folds = [
+        tuple(np.flatnonzero(p) if np.asarray(p).dtype == bool else np.asarray(p) for p in s)
+        for s in splits
+    ]
     if not candidates or not folds:
         raise ValueError("sweep needs at least one candidate in grid and one fold in cv.")
     models = [clone(estimator).set_params(**parameters) for parameters in candidates]
@@ -80,18 +94,29 @@ def sweep(estimator: Any, X: Any, y: Any, grid: Any, *, cv: Any = 5, scoring: An
         for _, test in folds:
             start = time.perf_counter()
             grown = next(fits)
-            fit_time, held_out = (time.perf_counter() - start) / len(family), (rows_of(X, test), rows_of(y, test))
+            fit_time, held_out = (
+                (time.perf_counter() - start) / len(family),
+                (rows_of(X, test), rows_of(y, test)),
+            )
             for number, member in zip(family, members, strict=True):
                 start = time.perf_counter()
-                model = read_off(grown, {name: getattr(member, name) for name in widest}) if widest else grown
+                model = (
+                    read_off(grown, {name: getattr(member, name) for name in widest})
+                    if widest
+                    else grown
+                )
                 scores = scorer(model, *held_out)
                 scores = scores if isinstance(scores, dict) else {"score": scores}
                 times = {"fit_time": fit_time, "score_time": time.perf_counter() - start}
-                cells[number].append(times | {f"test_{name}": score for name, score in scores.items()})
+                cells[number].append(
+                    times | {f"test_{name}": score for name, score in scores.items()}
+                )
     return _results(candidates, cells)
 
 
-def _results(candidates: list[dict[str, Any]], cells: list[list[dict[str, float]]]) -> dict[str, Any]:
+def _results(
+    candidates: list[dict[str, Any]], cells: list[list[dict[str, float]]]
+) -> dict[str, Any]:
     results: dict[str, Any] = {"params": candidates}
     for name in sorted({name for parameters in candidates for name in parameters}):
         values = np.fromiter((parameters.get(name) for parameters in candidates), object)

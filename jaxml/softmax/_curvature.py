@@ -6,7 +6,6 @@ that class. Using it amounts to centring and whitening the columns for each clas
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -62,7 +61,9 @@ def curvature_at(objective: Objective, theta: Theta, floor: float = 0.003) -> Cu
         if n_rows > size:
             # Rows are sampled by their part in the block, which finds those with rare values.
             ends = jnp.cumsum(doubt * leverage)
-            index = jnp.searchsorted(ends, (jnp.arange(size, dtype=ends.dtype) + 0.5) / size * ends[-1])
+            index = jnp.searchsorted(
+                ends, (jnp.arange(size, dtype=ends.dtype) + 0.5) / size * ends[-1]
+            )
             rows, weight = X.values[index], ends[-1] / (size * leverage[index])
         white = (rows - mean) * scale * jnp.sqrt(weight)[:, None]
         gram = matmul(white.T, white)
@@ -70,7 +71,9 @@ def curvature_at(objective: Objective, theta: Theta, floor: float = 0.003) -> Cu
         unit = jnp.where(jnp.diag(gram) > share, jnp.sqrt(share / jnp.diag(gram)), 1)
         identity = jnp.eye(n_features, dtype=gram.dtype)
         damping = n_features * (8 * epsilon + (n_rows > size) * 0.1 / size)
-        factor = jnp.linalg.cholesky(jnp.where(identity > 0, 1 + damping, gram * unit * unit[:, None]))
+        factor = jnp.linalg.cholesky(
+            jnp.where(identity > 0, 1 + damping, gram * unit * unit[:, None])
+        )
         inverse = solve_triangular(factor, identity, lower=True)
         return jnp.where(jnp.isfinite(inverse).all(), inverse, identity)
 

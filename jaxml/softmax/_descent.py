@@ -40,7 +40,9 @@ def descend(
         def value(theta: Theta) -> Array:
             return part.evaluate(theta.at[:, -1].multiply(part.fit_intercept)).value
 
-        change, state = optimizer.update(steepest, state, theta, value=at.value, grad=steepest, value_fn=value)
+        change, state = optimizer.update(
+            steepest, state, theta, value=at.value, grad=steepest, value_fn=value
+        )
         new = (theta + change).at[:, -1].multiply(part.fit_intercept)
         return part.within_orthant(new, theta, steepest), state
 
@@ -56,7 +58,9 @@ def descend(
         return lax.fori_loop(jnp.int32(0), -(-n_rows // batch_size), one, state[:2])
 
     def step(state: _State) -> _State:
-        theta, inner = update(objective, *state[:3]) if batch_size is None else in_batches(state, batch_size)
+        theta, inner = (
+            update(objective, *state[:3]) if batch_size is None else in_batches(state, batch_size)
+        )
         curve = state.curve.at[state.n_iter].set(state.at.value)
         return _State(theta, inner, objective.evaluate(theta), state.n_iter + 1, curve)
 
@@ -70,5 +74,9 @@ def descend(
 
     state = _State(theta, optimizer.init(theta), objective.evaluate(theta), jnp.int32(0), curve)
     state = lax.while_loop(running, step, state)
-    separable = objective.unpenalised & objective.fits_every_row(state.theta) & (objective.n_classes > 1)
-    return state.theta, Info(state.n_iter, converged(state) & ~separable, separable, state.at.value, state.curve)
+    separable = (
+        objective.unpenalised & objective.fits_every_row(state.theta) & (objective.n_classes > 1)
+    )
+    return state.theta, Info(
+        state.n_iter, converged(state) & ~separable, separable, state.at.value, state.curve
+    )

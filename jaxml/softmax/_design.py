@@ -69,7 +69,9 @@ class Sparse:
 
         width = min(_CHUNK, len(source))
         values, source, target = (a.reshape(-1, width) for a in (self.values, source, target))
-        return lax.scan(add, jnp.zeros((size, by.shape[1]), by.dtype), (values, source, target))[0].T
+        return lax.scan(add, jnp.zeros((size, by.shape[1]), by.dtype), (values, source, target))[
+            0
+        ].T
 
     def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
         return self._apply(coef, self.column, self.row, self.shape[0], 1)
@@ -107,7 +109,11 @@ def as_design(X: Any, n_features: int | None = None, n_rows: int | None = None) 
     size = round_up(X.nnz, 1024, steps=4 if X.nnz > 8 * _CHUNK else 1)
     row = np.repeat(np.arange(X.shape[0], dtype=np.int32), lengths)
     # Sparse columns are not centred, so they need float64 to cancel their means.
-    arrays = pad_rows(X.data, size, np.float64), pad_rows(row, size), pad_rows(X.indices, size, np.int32)
+    arrays = (
+        pad_rows(X.data, size, np.float64),
+        pad_rows(row, size),
+        pad_rows(X.indices, size, np.int32),
+    )
     starts = np.pad(X.indptr.astype(np.int64), (0, n_rows - X.shape[0]), mode="edge")
     values, rows, columns, starts = map(jnp.asarray, (*arrays, starts))
     return Sparse(values, rows, columns, starts, (n_rows, X.shape[1]), round_up(lengths.max(), 16))

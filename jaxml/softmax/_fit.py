@@ -60,7 +60,9 @@ def _objective(plan: Plan, inputs: Inputs) -> Objective:
 def _finish(objective: Objective, theta: Theta) -> Softmax:
     """The model whose intercepts sum to zero, of all those with the same probabilities."""
     model, present = objective.to_model(theta), class_shares(objective) > 0
-    return replace(model, intercept=model.intercept - (model.intercept * present).sum() / present.sum())
+    return replace(
+        model, intercept=model.intercept - (model.intercept * present).sum() / present.sum()
+    )
 
 
 def _rows_of_theta(plan: Plan) -> int:
@@ -76,7 +78,9 @@ def solve(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
         objective, k = standardise(objective), _rows_of_theta(plan)
         theta = start_from_shares(objective, k)
         if inputs.init is not None:
-            theta += fix_gauge(objective, class_shares(objective), objective.from_model(inputs.init, k) - theta)
+            theta += fix_gauge(
+                objective, class_shares(objective), objective.from_model(inputs.init, k) - theta
+            )
         theta, info = minimise(objective, theta, *limits)
         model = _finish(objective, theta)
     else:
@@ -91,7 +95,9 @@ def solve(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
 
 
 def _in_precision(dtype: Any, arrays: Any) -> Any:
-    return jax.tree.map(lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, arrays)
+    return jax.tree.map(
+        lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, arrays
+    )
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -101,16 +107,22 @@ def _solve(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[Softmax, Info]:
 
 
 @x64
-def _forward(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[tuple[Softmax, Info], tuple[Inputs, Softmax]]:
+def _forward(
+    plan: Plan, dtype: Any, inputs: Inputs
+) -> tuple[tuple[Softmax, Info], tuple[Inputs, Softmax]]:
     if plan.optimizer is not None:
-        raise ValueError("Only the default solver can be differentiated through: leave optimizer=None.")
+        raise ValueError(
+            "Only the default solver can be differentiated through: leave optimizer=None."
+        )
     model, info = solve(plan, inputs)
     return _in_precision(dtype, (model, info)), (inputs, model)
 
 
 @x64
 @partial(jax.jit, static_argnums=(0, 1))
-def _backward(plan: Plan, dtype: Any, saved: tuple[Inputs, Softmax], cotangent: tuple[Softmax, Info]) -> tuple[Inputs]:
+def _backward(
+    plan: Plan, dtype: Any, saved: tuple[Inputs, Softmax], cotangent: tuple[Softmax, Info]
+) -> tuple[Inputs]:
     (inputs, model), (of_model, of_info) = saved, cotangent
 
     def build(inputs: Inputs) -> Objective:
@@ -118,11 +130,17 @@ def _backward(plan: Plan, dtype: Any, saved: tuple[Inputs, Softmax], cotangent: 
 
     objective = build(inputs)
     theta = objective.from_model(model, _rows_of_theta(plan))
-    (of_theta,) = jax.vjp(partial(_finish, objective), theta)[1](_in_precision(jnp.float64, of_model))
+    (of_theta,) = jax.vjp(partial(_finish, objective), theta)[1](
+        _in_precision(jnp.float64, of_model)
+    )
     through = pull_through_optimum(build, inputs, theta, of_theta)
     # The final loss is a minimum over theta, so only its direct dependence counts.
-    (direct,) = jax.vjp(lambda i: build(i).evaluate(theta).value, inputs)[1](of_info.loss.astype(jnp.float64))
-    return (jax.tree.map(lambda a, b: None if a.dtype == jax.dtypes.float0 else a + b, through, direct),)
+    (direct,) = jax.vjp(lambda i: build(i).evaluate(theta).value, inputs)[1](
+        of_info.loss.astype(jnp.float64)
+    )
+    return (
+        jax.tree.map(lambda a, b: None if a.dtype == jax.dtypes.float0 else a + b, through, direct),
+    )
 
 
 _solve.defvjp(_forward, _backward)
@@ -131,10 +149,18 @@ _solve.defvjp(_forward, _backward)
 def check_optimizer(optimizer: Any, batch_size: Any, n_rows: int) -> int | None:
     """The batch size to use."""
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}.")
+        raise ValueError(
+            f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}."
+        )
     if batch_size is not None and optimizer is None:
-        raise ValueError("batch_size needs an optax optimiser: the default solver uses all rows at each step.")
-    return None if batch_size is None else min(check_number("batch_size", batch_size, 1, whole=True), n_rows)
+        raise ValueError(
+            "batch_size needs an optax optimiser: the default solver uses all rows at each step."
+        )
+    return (
+        None
+        if batch_size is None
+        else min(check_number("batch_size", batch_size, 1, whole=True), n_rows)
+    )
 
 
 def fit(
@@ -184,11 +210,15 @@ def fit(
         if not is_traced(design) and not jnp.isfinite(design.values).all():
             raise ValueError("X holds NaN or infinity. Fill or drop those values first.")
         n_rows, k = design.shape[0], check_number("n_classes", n_classes, 1, whole=True)
-        if init is not None and (not isinstance(init, Softmax) or init.coef.shape != (k, design.shape[1])):
+        if init is not None and (
+            not isinstance(init, Softmax) or init.coef.shape != (k, design.shape[1])
+        ):
             raise ValueError(f"init must be a Softmax with coef of shape {(k, design.shape[1])}.")
         steps = check_number("max_iter", max_iter, 0, MAX_ITER, whole=True)
         intercept = check_choice("fit_intercept", fit_intercept, True, False)
-        plan = Plan(k, intercept, max(steps, 1), optimizer, check_optimizer(optimizer, batch_size, n_rows))
+        plan = Plan(
+            k, intercept, max(steps, 1), optimizer, check_optimizer(optimizer, batch_size, n_rows)
+        )
         inputs = Inputs(
             design,
             as_labels(y, n_rows, k),

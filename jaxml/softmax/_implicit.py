@@ -5,11 +5,40 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.scipy.sparse.linalg import cg
+import jax.numpy as jnp
+from jax import lax
 
 from jaxml.softmax._curvature import curvature_at
 from jaxml.softmax._lbfgs import class_shares, fix_gauge
 from jaxml.softmax._objective import Objective, Theta
+
+
+def _conjugate_gradients(
+    apply: Callable[[Theta], Theta],
+    precondition: Callable[[Theta], Theta],
+    target: Theta,
+    accuracy: float,
+) -> Theta:
+    """Solve `apply(x) = target`. JAX's own solver cannot be lowered outside the 64-bit scope."""
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        n, x, residual, direction, size = state
+        bent = apply(direction)
+        length = size / (direction * bent).sum()
+        residual = residual - length * bent
+        guess = precondition(residual)
+        new_size = (residual * guess).sum()
+        return (
+            n + 1,
+            x + length * direction,
+            residual,
+            guess + new_size / size * direction,
+            new_size,
+        )
+
+    guess = precondition(target)
+    first = jnp.int32(0), jnp.zeros_like(target), target, guess, (target * guess).sum()
+    return lax.while_loop(lambda s: (s[0] < 1000) & (s[4] > accuracy**2 * first[4]), step, first)[1]
 
 
 def pull_through_optimum(
@@ -29,8 +58,9 @@ def pull_through_optimum(
         changed = build(inputs)
         return changed.steepest(theta, changed.evaluate(theta).gradient)
 
-    accuracy = float(jax.numpy.finfo(objective.X.values.dtype).eps) ** 0.7
-    direction, _ = cg(
-        lambda vector: gauge(bend(vector)) * free, gauge(cotangent) * free, M=precondition, tol=accuracy, maxiter=1000
+    accuracy = float(jnp.finfo(objective.X.values.dtype).eps) ** 0.7
+    target = gauge(cotangent) * free
+    direction = _conjugate_gradients(
+        lambda vector: gauge(bend(vector)) * free, precondition, target, accuracy
     )
     return jax.vjp(residual, inputs)[1](-direction)[0]

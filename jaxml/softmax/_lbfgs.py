@@ -50,7 +50,9 @@ def start_from_shares(objective: Objective, k: int) -> Theta:
     """The best model with no coefficients. A class with no rows is given next to no chance."""
     log_share = jnp.log(jnp.maximum(class_shares(objective), 1e-30))
     intercept = log_share[1:] - log_share[0] if k < objective.n_classes else log_share
-    return jnp.zeros((k, objective.X.shape[1] + 1)).at[:, -1].set(intercept * objective.fit_intercept)
+    return (
+        jnp.zeros((k, objective.X.shape[1] + 1)).at[:, -1].set(intercept * objective.fit_intercept)
+    )
 
 
 def fix_gauge(objective: Objective, shares: Array, direction: Theta) -> Theta:
@@ -63,7 +65,9 @@ def fix_gauge(objective: Objective, shares: Array, direction: Theta) -> Theta:
     return direction - jnp.where(objective.l1 > 0, 0.0, common) * present[:, None]
 
 
-def _two_loops(history: _History, gradient: Theta, free: Array, precondition: Callable[[Theta], Theta]) -> Theta:
+def _two_loops(
+    history: _History, gradient: Theta, free: Array, precondition: Callable[[Theta], Theta]
+) -> Theta:
     """The L-BFGS estimate of inverse Hessian times gradient, among the `free` coefficients."""
 
     def pair(age: Array | int) -> tuple[Theta, Theta, Array]:
@@ -107,7 +111,9 @@ def _search_line(
     return lax.while_loop(lambda s: ~s[4] & (s[0] < _MOST_HALVINGS), attempt, first)[2:]  # type: ignore[arg-type,return-value]
 
 
-def _step(objective: Objective, shares: Array, tol: Array, curvature: Curvature, state: _State) -> _State:
+def _step(
+    objective: Objective, shares: Array, tol: Array, curvature: Curvature, state: _State
+) -> _State:
     steepest = objective.steepest(state.theta, state.at.gradient)
     free = (state.theta != 0) | (steepest != 0) | (objective.l1 == 0)
     gauge = partial(fix_gauge, objective, shares)
@@ -138,12 +144,18 @@ def _step(objective: Objective, shares: Array, tol: Array, curvature: Curvature,
 def _recedes(objective: Objective, shares: Array, state: _State) -> Bool[Array, ""]:
     """Whether a Newton step still moves some score far, as it does forever with no optimum."""
     gauge = partial(fix_gauge, objective, shares)
-    step = curvature_at(objective, state.theta, floor=0).solve(gauge(state.at.gradient), objective.fit_intercept)
+    step = curvature_at(objective, state.theta, floor=0).solve(
+        gauge(state.at.gradient), objective.fit_intercept
+    )
     moved = jnp.where(objective.weight > 0, jnp.abs(objective.scores(step)), 0).max()
-    return ((state.converged & (moved > 0.5)) | objective.fits_every_row(state.theta)) & ((shares > 0).sum() > 1)
+    return ((state.converged & (moved > 0.5)) | objective.fits_every_row(state.theta)) & (
+        (shares > 0).sum() > 1
+    )
 
 
-def minimise(objective: Objective, theta: Theta, tol: Array, max_iter: Array, curve: Array) -> tuple[Theta, Info]:
+def minimise(
+    objective: Objective, theta: Theta, tol: Array, max_iter: Array, curve: Array
+) -> tuple[Theta, Info]:
     shares = class_shares(objective)
 
     def running(until: Array, state: _State) -> Array:
@@ -160,5 +172,9 @@ def minimise(objective: Objective, theta: Theta, tol: Array, max_iter: Array, cu
     history = _History(blank, blank, jnp.int32(0))
     state = _State(theta, objective.evaluate(theta), history, jnp.int32(0), no, no, curve)
     state = lax.while_loop(partial(running, max_iter), refresh, state)
-    separable = lax.cond(objective.unpenalised, partial(_recedes, objective, shares), lambda _: no, state)
-    return state.theta, Info(state.n_iter, state.converged & ~separable, separable, state.at.value, state.curve)
+    separable = lax.cond(
+        objective.unpenalised, partial(_recedes, objective, shares), lambda _: no, state
+    )
+    return state.theta, Info(
+        state.n_iter, state.converged & ~separable, separable, state.at.value, state.curve
+    )

@@ -41,7 +41,9 @@ class Info(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("dtype", "normalise"))
-def outputs_of(model: Softmax, X: Design, dtype: Any, normalise: bool) -> Float[Array, "rows classes"]:
+def outputs_of(
+    model: Softmax, X: Design, dtype: Any, normalise: bool
+) -> Float[Array, "rows classes"]:
     # In float64, because a large intercept may have to cancel a column such as a timestamp.
     scores = X.astype(jnp.float64).times(model.coef).T + model.intercept
     return (jax.nn.softmax(scores) if normalise else scores).astype(dtype)

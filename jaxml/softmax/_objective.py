@@ -79,7 +79,9 @@ class Objective:
         loss, residual = self.per_row(theta)
         coef, sign = self.penalised(theta)
         penalty = (0.5 * self.l2 * coef**2 + self.l1 * jnp.abs(coef)).sum()
-        gradient = self.pull_back(self.weight.astype(residual.dtype) * residual) + sign * self.l2 * coef
+        gradient = (
+            self.pull_back(self.weight.astype(residual.dtype) * residual) + sign * self.l2 * coef
+        )
         return Evaluation((self.weight * loss).sum() + penalty, gradient)
 
     def steepest(self, theta: Theta, gradient: Theta) -> Theta:
@@ -111,7 +113,13 @@ class Objective:
 
 
 def pose(
-    X: Design, y: Array, weight: Array, alpha: Array, l1_ratio: Array, n_classes: int, fit_intercept: bool
+    X: Design,
+    y: Array,
+    weight: Array,
+    alpha: Array,
+    l1_ratio: Array,
+    n_classes: int,
+    fit_intercept: bool,
 ) -> Objective:
     """The objective on the columns as they are."""
     weight = weight.astype(jnp.float64)
@@ -138,4 +146,6 @@ def standardise(objective: Objective) -> Objective:
     factor = jnp.append(scale.astype(jnp.float64), 1.0)
     scaled = Dense((objective.X.values - centre) * scale)
     l2, l1 = objective.l2 * factor**2, objective.l1 * factor
-    return replace(objective, X=scaled, l2=l2, l1=l1, centre=centre.astype(jnp.float64), scale=factor[:-1])
+    return replace(
+        objective, X=scaled, l2=l2, l1=l1, centre=centre.astype(jnp.float64), scale=factor[:-1]
+    )

@@ -20,7 +20,9 @@ def _ascending(tree: Tree, score: Float[Array, " nodes"]) -> Float[Array, " node
 @jax.jit
 def collapse(tree: Tree, fraction: Float[Array, ""]) -> Tree:
     gain, n_splits = gains(tree), (tree.left > 0).sum()
-    critical = take(_ascending(tree, gain), n_splits - jnp.ceil(n_splits * fraction).astype(jnp.int64))
+    critical = take(
+        _ascending(tree, gain), n_splits - jnp.ceil(n_splits * fraction).astype(jnp.int64)
+    )
     reaches = (tree.left > 0) & (gain * SLACK >= critical)
     return rebuild(tree, upward(tree, lambda node, a, b: take(reaches, node) | a | b, reaches))
 

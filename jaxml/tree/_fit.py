@@ -1,10 +1,8 @@
 """Fitting one tree."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,7 +11,7 @@ from jaxtyping import Bool, Float, Int, UInt
 
 from jaxml._arrays.arguments import as_labels, as_table, as_targets, as_weights, check_number
 from jaxml._arrays.exact import divide, product
-from jaxml._arrays.forms import form_of, is_traced
+from jaxml._arrays.forms import form_of, is_traced, program_for
 from jaxml._arrays.hashing import as_key, seed_of
 from jaxml._arrays.runs import MAX_CELLS, Ranks
 from jaxml._arrays.scope import x64
@@ -86,7 +84,9 @@ def pose(
         for column, n_levels in sorted((categories or {}).items())
     )
     form = form_of(X, y, weight, others, keywords)
-    settings = resolve(criterion, form, (weight > 0).sum(), range(X.shape[1]), X.shape[1], **keywords)
+    settings = resolve(
+        criterion, form, (weight > 0).sum(), range(X.shape[1]), X.shape[1], **keywords
+    )
     may_miss = jnp.issubdtype(X.dtype, jnp.floating) and (is_traced(X) or bool(np.isnan(X).any()))
     X, weight = (lax.stop_gradient(a) if is_traced(a) else a for a in (X, weight))
     return Problem(X, y, weight.astype("float64"), pairs, bool(may_miss), settings)
@@ -108,10 +108,11 @@ def fit_ranked(
 
 def described(tree: Tree, problem: Problem) -> Tree:
     classifier = isinstance(problem.settings.style.criterion, ClassCriterion)
-    return tree.replace(n_features=problem.X.shape[1], categories=problem.categories, classifier=classifier)
+    return tree.replace(
+        n_features=problem.X.shape[1], categories=problem.categories, classifier=classifier
+    )
 
 
-@partial(jax.jit, static_argnames=("categories", "may_miss", "style"))
 def _fit(
     X: Array,
     y: Array,
@@ -181,9 +182,16 @@ def fit(
     rules = problem.settings.rules
     draws = is_traced(rules.n_drawn) or rules.n_drawn < rules.n_columns or splitter == "random"
     if key is None and draws:
-        raise ValueError("max_features and splitter='random' draw at random: pass key=jax.random.key(0).")
+        raise ValueError(
+            "max_features and splitter='random' draw at random: pass key=jax.random.key(0)."
+        )
     key = None if key is None else as_key(key)
-    return described(_fit(*problem[:3], key, *problem.settings, problem.categories, problem.may_miss), problem)
+    program = program_for(
+        _fit, problem.settings.style.form, static_argnames=("style", "categories", "may_miss")
+    )
+    return described(
+        program(*problem[:3], key, *problem.settings, problem.categories, problem.may_miss), problem
+    )
 
 
 @x64
@@ -194,4 +202,6 @@ def best_split(
     stump = fit(X, y, criterion, sample_weight=sample_weight, max_depth=1)
     found = stump.left[0] > 0
     sides = product(divide(stump.weight[1:3], stump.weight[0]), stump.impurity[1:3]).sum()
-    return Split(stump.feature[0], stump.threshold[0], jnp.where(found, sides, stump.impurity[0]), found)
+    return Split(
+        stump.feature[0], stump.threshold[0], jnp.where(found, sides, stump.impurity[0]), found
+    )

@@ -6,7 +6,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxml._arrays.exact import divide, ordered_sum, product, segment_sum
-from jaxml._arrays.scope import x64
+from jaxml._arrays.scope import callers_float, x64
 from jaxml._arrays.segments import take
 from jaxml.tree._prediction import check_tree
 from jaxml.tree._table import Tree
@@ -17,7 +17,7 @@ SLACK = 1 + 2.0**-30
 
 def costs(tree: Tree) -> Float[Array, " nodes"]:
     """Each node's impurity times its share of the weight."""
-    return product(divide(tree.weight, tree.weight[0]), tree.impurity)
+    return product(divide(tree.weight, tree.weight[0]), tree.impurity.astype(jnp.float64))
 
 
 def split_costs(tree: Tree) -> Float[Array, " nodes"]:
@@ -41,8 +41,8 @@ def importances_of(tree: Tree) -> Float[Array, " features"]:
     return normalised(segment_sum(gains(tree), tree.feature, tree.n_features))
 
 
-@x64
 def feature_importances(model: Tree) -> Float[Array, " features"]:
     """Each feature's share of the impurity removed. All are zero if no split gains anything."""
     check_tree(model)
-    return importances_of(model)
+    dtype = callers_float()
+    return x64(lambda: importances_of(model).astype(dtype))()

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int, UInt
@@ -98,7 +97,9 @@ def _step(stage: Stage, splitter: Splitter, layout: Layout, state: _State) -> _S
     node = runs.open
     sums = summarise(runs, node.size, style.criterion, layout)
     described = describe(runs, sums, style.criterion, style.first_seen)
-    root_weight = jnp.where(node.slot.ravel()[0] == 0, described.weight.ravel()[0], state.root_weight)
+    root_weight = jnp.where(
+        node.slot.ravel()[0] == 0, described.weight.ravel()[0], state.root_weight
+    )
 
     subject, wanted = runs.each(partial(splitter.admit, root_weight))(node, sums, described)
     cut = runs.best_cut(splitter.search(), subject, wanted & runs.taken)
@@ -107,7 +108,7 @@ def _step(stage: Stage, splitter: Splitter, layout: Layout, state: _State) -> _S
     left = tree.n_nodes + 2 * runs.count_before(cut.found)
     split = {
         "feature": cut.feature,
-        "threshold": runs.each(splitter.threshold)(node, cut),
+        "threshold": splitter.thresholds(runs, subject, cut),
         "left": left,
         "missing_left": cut.missing_left,
         "levels": cut.levels,
@@ -118,7 +119,12 @@ def _step(stage: Stage, splitter: Splitter, layout: Layout, state: _State) -> _S
     tree = tree.replace(**stored, n_nodes=tree.n_nodes + 2 * cut.found.sum(dtype=jnp.int32))
 
     def child(side: int, start: Array, size: Array) -> Open:
-        return Open(left + side, start, size, node.depth + 1, derive(node.seed, Stream.CHILD + side))
+        return Open(
+            left + side, start, size, node.depth + 1, derive(node.seed, Stream.CHILD + side)
+        )
 
-    children = child(0, node.start, cut.n_left), child(1, node.start + cut.n_left, node.size - cut.n_left)
+    children = (
+        child(0, node.start, cut.n_left),
+        child(1, node.start + cut.n_left, node.size - cut.n_left),
+    )
     return _State(tree, root_weight, runs.advance(*children, cut.found))

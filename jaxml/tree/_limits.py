@@ -79,7 +79,9 @@ def collapse_points(tree: Tree) -> Float[Array, " nodes"]:
         size = jax.ops.segment_sum(split.astype(jnp.int32), head, len(nodes))
         mean = divide(segment_sum(gain, head, len(nodes)), size.astype(jnp.float64))[head]
         falls = joined & (_surplus(tree, gain - product(1 - 2.0**-40, mean), joined) < 0)
-        fallen = downward(tree, lambda node, above: take(joined, node) & (above | take(falls, node)), falls)
+        fallen = downward(
+            tree, lambda node, above: take(joined, node) & (above | take(falls, node)), falls
+        )
         # Only the topmost falling splits start blocks; the rest are judged again within those.
         tops = falls & ~fallen[parent]
         return joined & ~tops, mean, tops.any()

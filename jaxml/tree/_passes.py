@@ -37,7 +37,9 @@ def _sweep(tree: Tree, update: Callable[[Array, Array], Array], values: Array, u
         level = (count < tree.n_nodes) & (depth == depth[0])
         changed = level & (take(tree.left, nodes) > 0 if up else nodes > 0)
         index = jnp.where(changed, nodes, len(values))
-        return done + level.sum(dtype=jnp.int32), values.at[index].set(update(nodes, values), mode="drop")
+        return done + level.sum(dtype=jnp.int32), values.at[index].set(
+            update(nodes, values), mode="drop"
+        )
 
     return lax.while_loop(lambda s: s[0] < tree.n_nodes, step, (jnp.int32(0), values))[1]
 
@@ -55,10 +57,14 @@ def upward(tree: Tree, update: Callable[[Array, Array, Array], Array], values: A
 def downward(tree: Tree, update: Callable[[Array, Array], Array], values: Array) -> Array:
     """Set the value of each node but the root to `update(node, parent's value)`."""
     parent = parents(tree)
-    return _sweep(tree, lambda nodes, v: update(nodes, take(v, take(parent, nodes))), values, up=False)
+    return _sweep(
+        tree, lambda nodes, v: update(nodes, take(v, take(parent, nodes))), values, up=False
+    )
 
 
-def rebuild(tree: Tree, keep: Bool[Array, " nodes"], stand_in: Int[Array, " nodes"] | None = None) -> Tree:
+def rebuild(
+    tree: Tree, keep: Bool[Array, " nodes"], stand_in: Int[Array, " nodes"] | None = None
+) -> Tree:
     """The tree with only the splits in `keep`, and each child replaced by its `stand_in`."""
     keep &= tree.left > 0
     stand_in = nodes_of(tree) if stand_in is None else stand_in

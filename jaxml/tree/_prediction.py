@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, Shaped, UInt
 
 from jaxml._arrays.arguments import as_table
-from jaxml._arrays.exact import MISSING_KEY, from_key, order_key, signed_key
+from jaxml._arrays.exact import MISSING_KEY, from_key, order_key, signed_key, widen
 from jaxml._arrays.forms import Form, form_of
 from jaxml._arrays.native import read_in_chain
 from jaxml._arrays.runs import level_bit
@@ -45,7 +45,9 @@ def routes_of(trees: Tree) -> Routes:
     split, flag = trees.left > 0, trees.missing_left.astype(jnp.int64)
     # A leaf is its own left child, and sends every row there.
     left = jnp.where(split, trees.left, jnp.arange(split.shape[-1]))
-    limit = jnp.where(split, signed_key(lax.stop_gradient(trees.threshold)) + flag, MISSING_KEY)
+    limit = jnp.where(
+        split, signed_key(widen(lax.stop_gradient(trees.threshold))) + flag, MISSING_KEY
+    )
     packed = left << 32 | trees.feature.astype(jnp.int64) << 1 | flag
     return Routes(jnp.stack([limit, packed], axis=-1), trees.levels)
 
@@ -59,13 +61,17 @@ def child(routes: Routes, keys: Keys, tree: Array, row: Array, node: Array) -> I
     if routes.levels.shape[-1]:
         level = from_key(key).astype(jnp.int32)
         words = routes.levels.reshape(-1, routes.levels.shape[-1])
-        word = read_in_chain(words, tree * routes.levels.shape[1] + node, jnp.clip(level >> 5, 0, words.shape[1] - 1))
+        word = read_in_chain(
+            words, tree * routes.levels.shape[1] + node, jnp.clip(level >> 5, 0, words.shape[1] - 1)
+        )
         listed = word & level_bit(level) != 0
         goes_right &= ~listed | (key == MISSING_KEY)
     return (packed >> 32).astype(jnp.int32) + goes_right
 
 
-def descend(routes: Routes, keys: Keys, tree: Array, rows: Int[Array, " rows"]) -> Int[Array, " rows"]:
+def descend(
+    routes: Routes, keys: Keys, tree: Array, rows: Int[Array, " rows"]
+) -> Int[Array, " rows"]:
     """The leaf that each row reaches."""
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -86,7 +92,9 @@ def leaves_of(
     trees: Tree, routes: Routes | None, X: Array, n_live: Array | int, form: Form
 ) -> Int[Array, "trees rows"]:
     data = routes or routes_of(trees), keys_of(lax.stop_gradient(X), trees)
-    return for_each_tree(form, lambda d, *at: descend(*d, *at), data, len(trees.left), len(X), jnp.asarray(n_live))  # type: ignore[call-arg]
+    return for_each_tree(
+        form, lambda d, *at: descend(*d, *at), data, len(trees.left), len(X), jnp.asarray(n_live)
+    )  # type: ignore[call-arg]
 
 
 @jax.jit

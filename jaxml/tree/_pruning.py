@@ -41,7 +41,9 @@ class PruningPath(NamedTuple):
 def _check_prunable(model: Tree) -> None:
     check_tree(model)
     if model.slope is not None:
-        raise ValueError("A tree with linear leaves cannot be pruned as it is. Use the estimator's prune.")
+        raise ValueError(
+            "A tree with linear leaves cannot be pruned as it is. Use the estimator's prune."
+        )
 
 
 def _sample(model: Tree, X: Any, y: Any, weight: Any) -> Sample:
@@ -54,9 +56,13 @@ def _refitter(
     model: Tree, criterion: Criterion | None, X: Any, y: Any, weight: Any, tie_break: str
 ) -> Callable[[Tree, bool], Tree]:
     if criterion is None or X is None or y is None:
-        raise ValueError("graft=True recounts the nodes, so it needs criterion, X_train and y_train.")
+        raise ValueError(
+            "graft=True recounts the nodes, so it needs criterion, X_train and y_train."
+        )
     if isinstance(criterion, ClassCriterion) != model.classifier:
-        raise ValueError(f"criterion must be the one that the tree was grown with, not {criterion!r}.")
+        raise ValueError(
+            f"criterion must be the one that the tree was grown with, not {criterion!r}."
+        )
     sample = _sample(model, X, y, weight)
     check_criterion(criterion, sample.y, sample.weight)
     first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
@@ -86,7 +92,9 @@ def prune_reduced_error(
     _check_prunable(model)
     sample = _sample(model, X, y, sample_weight)
     if not model.classifier and sample.y.shape[1] != model.value.shape[1]:
-        raise ValueError(f"y has {sample.y.shape[1]} outputs, but the tree predicts {model.value.shape[1]}.")
+        raise ValueError(
+            f"y has {sample.y.shape[1]} outputs, but the tree predicts {model.value.shape[1]}."
+        )
     if not graft:
         return _reduced_error.prune(model, sample, False)
     recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
@@ -130,7 +138,9 @@ def prune_cost_complexity(model: Tree, alpha: ArrayLike) -> Tree:
 @jax.jit
 def _path(tree: Tree) -> PruningPath:
     split = tree.left > 0
-    alpha, gain = lax.sort((jnp.where(split, collapse_points(tree), jnp.inf), gains(tree)), num_keys=1)
+    alpha, gain = lax.sort(
+        (jnp.where(split, collapse_points(tree), jnp.inf), gains(tree)), num_keys=1
+    )
     impurity = jnp.where(split, 0.0, costs(tree)).sum() + jnp.cumsum(jnp.pad(gain, (1, 0)))
     alpha = jnp.pad(alpha, (1, 0))
     # Of penalties that are equal but for rounding, the last stands for all.

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Shaped
 from numpy.typing import NDArray
 
-from jaxml._arrays.exact import MISSING_KEY, order_key
+from jaxml._arrays.exact import order_key
 from jaxml._arrays.padding import aligned_zeros
 from jaxml._arrays.runs import Ranks
+from jaxml._arrays.sorting import sort
 from jaxml.tree._table import Categories
 
 _COLUMNS_AT_ONCE = 16
@@ -31,7 +32,7 @@ def with_unseen_as_missing(X: Shaped[Array, "rows features"], categories: Catego
     if not categories:
         return X
     n_levels = level_counts(categories, X.shape[1])
-    known = (X >= 0) & (X < n_levels) & (jnp.floor(X) == X)
+    known = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
     return jnp.where((n_levels == 0) | known, X, jnp.nan)
 
 
@@ -42,12 +43,12 @@ def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bo
 
     def one(column: Float[Array, " rows"]) -> tuple[Array, Array, Array]:
         index = jnp.arange(n_rows, dtype=jnp.int32)
-        key, order = lax.sort((order_key(column), index), num_keys=1, is_stable=True)
+        key, order = sort(order_key(column).astype(jnp.uint64) ^ np.uint64(2**63), index)
         new = (key != jnp.roll(key, 1)) | (index == 0)
         dense = jnp.cumsum(new, dtype=jnp.int32) - 1
         example = jnp.zeros_like(index).at[jnp.where(new, dense, n_rows)].set(order, mode="drop")
         ranks = jnp.zeros_like(index).at[order].set(dense, unique_indices=True)
-        return ranks, column[example], (new & (key != MISSING_KEY)).sum(dtype=jnp.int32)
+        return ranks, column[example], (new & ~jnp.isnan(column[order])).sum(dtype=jnp.int32)
 
     ranks, values, n_values = jax.vmap(one)(X.T)
     if categories:

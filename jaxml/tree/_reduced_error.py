@@ -31,7 +31,10 @@ def _errors(tree: Tree, sample: Sample) -> Callable[[Int[Array, " rows"]], Float
 def _no_worse(a: Array, b: Array, node: Array, n_slots: int) -> Array:
     """Whether the errors `a` of each node's rows sum to no more than `b`, but for rounding."""
     difference = a - b
-    return segment_sum(difference, node, n_slots) <= segment_sum(jnp.abs(difference), node, n_slots) * 2.0**-36
+    return (
+        segment_sum(difference, node, n_slots)
+        <= segment_sum(jnp.abs(difference), node, n_slots) * 2.0**-36
+    )
 
 
 @partial(jax.jit, static_argnames="graft")
@@ -41,7 +44,9 @@ def prune(tree: Tree, sample: Sample, graft: bool) -> Tree:
 
     def reach(stand_in: Int[Array, " nodes"], start: Int[Array, " rows"]) -> Int[Array, " rows"]:
         """Each row's leaf below `start`, with every child replaced by its stand-in."""
-        return lax.while_loop(lambda n: jnp.any(tree.left[n] > 0), lambda n: stand_in[advance(n)], start)
+        return lax.while_loop(
+            lambda n: jnp.any(tree.left[n] > 0), lambda n: stand_in[advance(n)], start
+        )
 
     def climb(step: Array, below: Array) -> tuple[Array, Array, Array]:
         """(each row's node, that node if it is a split of this step's level, those splits)."""
@@ -75,4 +80,6 @@ def prune(tree: Tree, sample: Sample, graft: bool) -> Tree:
     if graft:
         stand_in = lax.fori_loop(jnp.int32(0), deepest - 1, replace, (leaf, nodes))[1]
         return rebuild(tree, tree.left > 0, stand_in)
-    return rebuild(tree, lax.fori_loop(jnp.int32(0), deepest, collapse, (leaf, error(leaf), tree.left > 0))[2])
+    return rebuild(
+        tree, lax.fori_loop(jnp.int32(0), deepest, collapse, (leaf, error(leaf), tree.left > 0))[2]
+    )

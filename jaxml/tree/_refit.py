@@ -25,7 +25,9 @@ class Sample(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("criterion", "first_seen", "keep_leaves"))
-def refit(tree: Tree, sample: Sample, criterion: Criterion, first_seen: bool, keep_leaves: bool) -> Tree:
+def refit(
+    tree: Tree, sample: Sample, criterion: Criterion, first_seen: bool, keep_leaves: bool
+) -> Tree:
     """Count the rows into the nodes again. With `keep_leaves`, leaves predict as before."""
     n_slots, layout = len(tree.left), layout_of(criterion, sample.y.shape[1:])
     rows = Rows(jnp.arange(len(sample.y), dtype=jnp.int32), sample.y, sample.weight)
@@ -65,7 +67,9 @@ def fit_linear_leaves(tree: Tree, sample: Sample, alpha: Float[Array, ""]) -> Tr
     weight = weight / weight.max()
     weight = (weight * (weight > 0).sum() / weight.sum())[:, None]
 
-    numeric = jnp.ones(X.shape[1], bool).at[jnp.array([c for c, _ in tree.categories], int)].set(False)
+    numeric = (
+        jnp.ones(X.shape[1], bool).at[jnp.array([c for c, _ in tree.categories], int)].set(False)
+    )
     known = jnp.isfinite(X) & numeric & (weight > 0)
     X, present = jnp.where(known, X, 0).astype(jnp.float64), known * weight
     centre = by_leaf(present * X) / jnp.maximum(by_leaf(present), 1e-300)

@@ -13,7 +13,6 @@ from jaxml._arrays.arguments import check_choice, check_number, check_share, is_
 from jaxml._arrays.forms import Form, is_traced
 from jaxml.criteria import Criterion
 
-
 _UNLIMITED = 2**31 - 1
 
 
@@ -85,7 +84,9 @@ def count_features(max_features: Any, n_columns: int) -> Any:
     if value is None or isinstance(value, str):
         rule = {None: float, "sqrt": math.sqrt, "log2": math.log2}
         if value not in rule:
-            raise ValueError(f"max_features must be 'sqrt', 'log2', None or a number, not {value!r}.")
+            raise ValueError(
+                f"max_features must be 'sqrt', 'log2', None or a number, not {value!r}."
+            )
         return max(1, int(rule[value](n_columns)))  # type: ignore[operator]
     if is_traced(value):
         count = value if is_count(value) else value * n_columns
@@ -132,7 +133,9 @@ def resolve(
         "max_depth": depth,
         "min_samples_split": _rows("min_samples_split", min_samples_split, 2, n_rows),
         "min_samples_leaf": _rows("min_samples_leaf", min_samples_leaf, 1, n_rows),
-        "min_weight_fraction_leaf": _real("min_weight_fraction_leaf", min_weight_fraction_leaf, 0.5),
+        "min_weight_fraction_leaf": _real(
+            "min_weight_fraction_leaf", min_weight_fraction_leaf, 0.5
+        ),
         "min_impurity_decrease": decrease,
         "columns": np.pad(np.asarray(columns, np.int32), (0, n_features - len(columns))),
         "n_columns": np.int32(len(columns)),
@@ -146,7 +149,8 @@ def resolve(
         # The looped form loses nothing by a loose bound, and needs fewer programs with one.
         max_drawn=n_features if is_traced(n_drawn) or form == "looped" else int(n_drawn),
         random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
-        first_seen=check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen",
+        first_seen=check_choice("tie_break", tie_break, "class_order", "first_seen")
+        == "first_seen",
     )
     limits = Limits(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
     return Settings(Rules(**traced), limits, style)

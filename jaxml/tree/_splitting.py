@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int, UInt
 from jaxml._arrays import exact
 from jaxml._arrays.hashing import derive, permute, uniform
 from jaxml._arrays.native import read
-from jaxml._arrays.runs import Cut, Open, Ranks, Rows, Search, level_bit
+from jaxml._arrays.runs import Cut, Groups, Open, Ranks, Rows, Search, level_bit
 from jaxml.tree._settings import Rules, Style
 from jaxml.tree._summary import Description, Sums
 
@@ -26,7 +26,6 @@ class Stream(IntEnum):
     COLUMNS = 3
     FEATURES = 4
     CUTS = 5
-    THRESHOLD = 6
     ROWS = 7
 
 
@@ -44,7 +43,7 @@ def columns_of(seed: UInt[Array, ""], rules: Rules) -> Int[Array, " features"]:
     """The columns in the order in which a tree draws them; it uses the first `n_pool`."""
     place = jnp.arange(len(rules.columns), dtype=jnp.int32)
     drawn = permute(derive(seed, Stream.COLUMNS), place, rules.n_columns)
-    return rules.columns[jnp.where(rules.shuffle, drawn, place)]
+    return jnp.asarray(rules.columns)[jnp.where(rules.shuffle, drawn, place)]
 
 
 class Splitter(NamedTuple):
@@ -76,7 +75,13 @@ class Splitter(NamedTuple):
         only_cut = self._random_cut if self.style.random_cuts else None
         rules = self.rules
         return Search(
-            self.table, rules.n_drawn, rules.n_pool, self._feature, self._score, self._level_key, only_cut
+            self.table,
+            rules.n_drawn,
+            rules.n_pool,
+            self._feature,
+            self._score,
+            self._level_key,
+            only_cut,
         )
 
     def _feature(self, node: Subject, draw: Int[Array, ""]) -> Int[Array, ""]:
@@ -110,10 +115,13 @@ class Splitter(NamedTuple):
     def _value(self, feature: Array, rank: Array) -> Float[Array, ""]:
         return exact.widen(read(self.table.values, feature, rank))
 
+    def _random_point(self, node: Subject, feature: Array, low: Array, high: Array) -> Array:
+        ends = self._value(feature, low), self._value(feature, high)
+        return exact.between(*ends, uniform(self._cut_seed(node, feature)))
+
     def _random_cut(self, node: Subject, feature: Array, low: Array, high: Array) -> Array:
         """The last rank at or below a point drawn uniformly over the node's values."""
-        ends = self._value(feature, low), self._value(feature, high)
-        point = exact.signed_key(exact.between(*ends, uniform(self._cut_seed(node, feature))))
+        point = exact.signed_key(self._random_point(node, feature, low, high))
 
         def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (bounds[0] + bounds[1]) >> 1
@@ -131,10 +139,22 @@ class Splitter(NamedTuple):
             left = jnp.where(read(table.categorical, cut.feature), listed, left)
         return jnp.where(rank == read(table.n_values, cut.feature), cut.missing_left, left)
 
-    def threshold(self, node: Open, cut: Cut) -> Float[Array, ""]:
-        # A point that is uniform over a node is also uniform within the gap that it fell in.
-        fraction = uniform(derive(node.seed, Stream.THRESHOLD)) if self.style.random_cuts else 0.5
-        ends = self._value(cut.feature, cut.below), self._value(cut.feature, cut.above)
-        missing_alone = cut.above == read(self.table.n_values, cut.feature)
-        threshold = jnp.where(missing_alone, jnp.inf, exact.between(*ends, fraction))
-        return jnp.where(read(self.table.categorical, cut.feature), -jnp.inf, threshold)
+    def thresholds(self, groups: Groups, node: Subject, cut: Cut) -> Float[Array, "*nodes"]:
+        def known_rank(at: tuple[Array, Array], row: Rows) -> tuple[Array, Array]:
+            rank = self.table.rank(at[0], row.index, at[1])
+            return rank, jnp.where(rank == read(self.table.n_values, at[0]), 0, rank)
+
+        def threshold(node: Subject, cut: Cut, low: Array, high: Array) -> Array:
+            if self.style.random_cuts:
+                point = self._random_point(node, cut.feature, low, high)
+            else:
+                point = exact.between(
+                    self._value(cut.feature, low), self._value(cut.feature, high), 0.5
+                )
+            point = jnp.where(cut.above == read(self.table.n_values, cut.feature), jnp.inf, point)
+            return jnp.where(read(self.table.categorical, cut.feature), -jnp.inf, point)
+
+        low, high = cut.below, cut.above
+        if self.style.random_cuts:
+            (low, _), (_, high) = groups.extent(known_rank, (cut.feature, node.size))
+        return groups.each(threshold)(node, cut, low, high)

@@ -23,7 +23,9 @@ class Sums(NamedTuple):
 
     def summary(self, totals: Int[Array, "groups width"]) -> Summary:
         # One-hot statistics are a weight for each class; others follow a single weight.
-        sums = totals[:, 0] * self.unit[0] if totals.shape[1] == 1 else totals[0, 1:] * self.unit[1:]
+        sums = (
+            totals[:, 0] * self.unit[0] if totals.shape[1] == 1 else totals[0, 1:] * self.unit[1:]
+        )
         return Summary(totals[:, 0].sum() * self.unit[0], sums, self.low, self.high)
 
 
@@ -47,7 +49,9 @@ def summarise(groups: Groups, size: Array, criterion: Criterion, layout: Layout)
         statistics = criterion.statistics(row.target, frame[0], frame[1]).astype(jnp.float64)
         return jnp.concatenate([weight, weight * statistics])
 
-    def in_fixed_point(node: tuple[tuple[Array, Array, Array], Array], row: Rows) -> tuple[Array, Array]:
+    def in_fixed_point(
+        node: tuple[tuple[Array, Array, Array], Array], row: Rows
+    ) -> tuple[Array, Array]:
         fixed = (amounts(node[0], row) * node[1]).astype(jnp.int64)
         # However light a row is beside the others, it keeps some weight.
         fixed = jnp.where(jnp.arange(fixed.size) == 0, jnp.maximum(fixed, 1), fixed)

@@ -23,7 +23,9 @@ def test_every_split_is_optimal_and_every_node_describes_its_rows(name):
         X, y, w = messy_table(name, seed)
         # Lining levels up is optimal for one target or two classes, and with no leaf size.
         y = y % 2 if y.dtype == int and min_leaf == 1 else y
-        model = tree.fit(X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, min_samples_leaf=min_leaf)
+        model = tree.fit(
+            X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, min_samples_leaf=min_leaf
+        )
         leaves, model = np.asarray(tree.apply(model, X)), on_host(model)
         masks = rows_by_node(model, X)
         assert masks[leaves, np.arange(len(X))].all() and not model.left[leaves].any()
@@ -48,7 +50,9 @@ def test_both_forms_grow_the_same_bits(name, splitter, gpu_form):
         X, y, w = messy_table(name, seed)
         rules = {"max_features": 2, "min_samples_leaf": 1 + seed % 2, "splitter": splitter}
         key = jax.random.key(seed)
-        return tree.fit(X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, key=key, **rules)
+        return tree.fit(
+            X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, key=key, **rules
+        )
 
     for seed in range(6):
         looped = grow(seed)
@@ -62,7 +66,9 @@ def test_both_forms_agree_where_sorting_takes_several_passes_and_tiles(gpu_form)
     y = (X.sum(1) + r.normal(size=len(X)) / 4 > 0).astype(int)
     looped = tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2)
     with gpu_form():
-        assert_same(looped, tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2))
+        assert_same(
+            looped, tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2)
+        )
 
 
 def test_scores_equal_within_rounding_go_to_the_lowest_feature_and_threshold():
@@ -83,7 +89,9 @@ def test_random_cuts_are_uniform_over_the_values_not_the_ranks():
     X, y = np.array([[0.0], [1], [2], [10]]), np.array([0, 1, 0, 1])
 
     def cut(key):
-        return tree.fit(X, y, criteria.Gini(2), key=key, splitter="random", max_depth=1).threshold[0]
+        return tree.fit(X, y, criteria.Gini(2), key=key, splitter="random", max_depth=1).threshold[
+            0
+        ]
 
     cuts = np.asarray(jax.vmap(cut)(jax.random.split(jax.random.key(0), 4000)))
     assert_allclose(np.histogram(cuts, 5, (0, 10))[0] / 4000, 0.2, atol=0.025)
@@ -130,5 +138,9 @@ def test_random_cuts_route_rows_as_they_were_counted():
     for seed in range(4):
         X, y, w = messy_table("gini", seed)
         rules = {"max_features": 2, "splitter": "random", "key": jax.random.key(seed)}
-        model = on_host(tree.fit(X, y, CRITERIA["gini"], sample_weight=w, categories=CATEGORIES, **rules))
-        assert_array_equal(model.n_rows[: model.n_nodes], rows_by_node(model, X) @ (w > 0).astype(int))
+        model = on_host(
+            tree.fit(X, y, CRITERIA["gini"], sample_weight=w, categories=CATEGORIES, **rules)
+        )
+        assert_array_equal(
+            model.n_rows[: model.n_nodes], rows_by_node(model, X) @ (w > 0).astype(int)
+        )

@@ -49,7 +49,9 @@ class Records(NamedTuple):
         def earlier_ties(i: Array) -> Array:
             return (i > 0) & (read(self.scores, (i - 1) & (_RING - 1)) >= lowest_tie(self.top))
 
-        return read(self.cuts, lax.while_loop(earlier_ties, lambda i: i - 1, self.n - 1) & (_RING - 1))
+        return read(
+            self.cuts, lax.while_loop(earlier_ties, lambda i: i - 1, self.n - 1) & (_RING - 1)
+        )
 
 
 def new_candidates(n_ranks: int, shape: tuple[int, int], n_sides: int) -> Candidates:
@@ -69,7 +71,10 @@ def score_candidates(
 
     def one_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         start = block * _BLOCK
-        totals, sizes = read_block(cuts.totals, start, _BLOCK), read_block(cuts.places, start, _BLOCK)[:, 0]
+        totals, sizes = (
+            read_block(cuts.totals, start, _BLOCK),
+            read_block(cuts.places, start, _BLOCK)[:, 0],
+        )
         used = start + jnp.arange(_BLOCK, dtype=jnp.int32) < n
         sides = [jnp.where(used, jax.vmap(score)(totals, sizes), -jnp.inf)]
         if cuts.scores.shape[1] == 2:
@@ -80,7 +85,9 @@ def score_candidates(
         return scores, jnp.where(new > state[1], new, state[1])
 
     tops = jnp.full((_BLOCK, cuts.scores.shape[1]), -jnp.inf)
-    scores, tops = repeat(lax.div(n + _BLOCK - 1, jnp.int32(_BLOCK)), one_block, (cuts.scores, tops))
+    scores, tops = repeat(
+        lax.div(n + _BLOCK - 1, jnp.int32(_BLOCK)), one_block, (cuts.scores, tops)
+    )
     return cuts._replace(scores=scores), tops.max()
 
 
@@ -100,6 +107,8 @@ def keep_records(
         scores = write(records.scores, score, slot)
         described = write(records.cuts, describe(i >> shift, i & shift), slot)
         better = score > records.top
-        return i + 1, Records(jnp.where(better, score, records.top), records.n + better, scores, described)
+        return i + 1, Records(
+            jnp.where(better, score, records.top), records.n + better, scores, described
+        )
 
     return lax.while_loop(lambda state: state[1].top < top, next_tie, (jnp.int32(0), records))[1]

@@ -13,7 +13,6 @@ from jaxml._arrays.looped.search import Scratch, Tallied, find_cut, new_scratch
 from jaxml._arrays.native import add, read, repeat, write, write_block
 from jaxml._arrays.runs import Cut, Node, Open, Ranks, Rows, Search, Stage
 
-
 # The smaller child goes first, so the stack grows only when a node has halved.
 _STACK = 40
 
@@ -46,7 +45,11 @@ def _pack(rows: Rows) -> Int[Array, "rows words"]:
 def _unpack(record: Int[Array, " words"], like: Rows) -> Rows:
     def field(words: Array, like: Array) -> Array:
         words = words.reshape(like.shape[1:])
-        return lax.bitcast_convert_type(words, like.dtype) if like.dtype == jnp.float64 else words.astype(like.dtype)
+        return (
+            lax.bitcast_convert_type(words, like.dtype)
+            if like.dtype == jnp.float64
+            else words.astype(like.dtype)
+        )
 
     return Rows(*map(field, (record[:1], record[1:-1], record[-1:]), like))
 
@@ -130,7 +133,9 @@ class Run:
 
         work = self.work
         zero = jnp.zeros((n_groups, work.amounts.shape[1] - 1), jnp.int64)
-        index, amounts, self.totals = repeat(self.open.size, tally, (work.index, work.amounts, zero))
+        index, amounts, self.totals = repeat(
+            self.open.size, tally, (work.index, work.amounts, zero)
+        )
         self.work = work._replace(index=index, amounts=amounts)
         return self.totals
 
@@ -167,7 +172,9 @@ class Run:
         larger_first = jnp.where(left.size < right.size, jnp.stack([b, a]), jnp.stack([a, b]))
         stack = write_block(self.work.stack, larger_first, self.work.height - 1)
         height = self.work.height + 2 * where.astype(jnp.int32) - 1
-        top = Open(*(new.astype(old.dtype) for new, old in zip(read(stack, height - 1), left, strict=True)))
+        top = Open(
+            *(new.astype(old.dtype) for new, old in zip(read(stack, height - 1), left, strict=True))
+        )
         return self.work._replace(stack=stack, height=height, top=top)
 
 

@@ -76,7 +76,13 @@ def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: in
         level_order=jnp.zeros((max_drawn, n_levels + 1), jnp.int32),
     )
     cuts = new_candidates(min(n_ranks, n_rows), shape, 1 + table.may_miss)
-    return Scratch(new_sort_space(n_rows), bins, cuts, new_records(), jnp.zeros((len(table.n_values), 2), jnp.int32))
+    return Scratch(
+        new_sort_space(n_rows),
+        bins,
+        cuts,
+        new_records(),
+        jnp.zeros((len(table.n_values), 2), jnp.int32),
+    )
 
 
 def find_cut(
@@ -133,15 +139,22 @@ class _Feature:
         self.plan, self.node, self.rows, self.draw = search, node, rows, draw
         self.feature = search.feature(node, draw)
         self.missing_rank = read(search.table.n_values, self.feature)
-        self.categorical = read(search.table.categorical, self.feature) & (search.table.max_levels > 0)
+        self.categorical = read(search.table.categorical, self.feature) & (
+            search.table.max_levels > 0
+        )
 
     def search(self, scratch: Scratch) -> tuple[Bool[Array, ""], Scratch]:
         """Record the feature's good cuts, and say whether it varies in the node."""
-        run, earlier = self.rows.start + jnp.stack([0, self.rows.whole.size]), read(scratch.constant, self.feature)
+        run, earlier = (
+            self.rows.start + jnp.stack([0, self.rows.whole.size]),
+            read(scratch.constant, self.feature),
+        )
         known = (earlier[0] <= run[0]) & (run[1] <= earlier[1])
         cells, span = self._gather(scratch.space.cells, jnp.where(known, 0, self.rows.whole.size))
         varies = (span.size > 0) & ((span.low < span.high) | (span.size < self.rows.whole.size))
-        constant = when(~varies & (span.high >= 0), lambda c: write(c, run, self.feature), scratch.constant)
+        constant = when(
+            ~varies & (span.high >= 0), lambda c: write(c, run, self.feature), scratch.constant
+        )
         scratch = scratch._replace(space=scratch.space._replace(cells=cells), constant=constant)
         return varies, when(varies, lambda s: self._search_cells(s, span), scratch)
 
@@ -185,12 +198,16 @@ class _Feature:
         # Each scan lists the cut below every distinct rank; the first may have no rows on its left.
         bins, cuts, n = when(countable, count, (bins, cuts, jnp.int32(0)))
         space, cuts, n = when(~countable, sort, (space, cuts, n))
-        cuts, top = score_candidates(lambda *left: self.plan.score(self.node, *left), cuts, n, missing)
+        cuts, top = score_candidates(
+            lambda *left: self.plan.score(self.node, *left), cuts, n, missing
+        )
 
         def describe(i: Array, side: Array) -> Array:
             n_left, above = read(cuts.places, i)
             below = jnp.where(i > 0, read(cuts.places, i - 1, 1), 0)
-            return jnp.stack([self.draw, self.feature, i - 1, below, above, n_left, missing.size, side])
+            return jnp.stack(
+                [self.draw, self.feature, i - 1, below, above, n_left, missing.size, side]
+            )
 
         return Scratch(space, bins, cuts, keep_records(records, cuts, top, describe), constant)
 
@@ -205,7 +222,9 @@ class _Feature:
 
         def merge(i: Array, cells: Array) -> Array:
             rank = rank_of(read(cells, i))
-            return write(cells, make_cell(jnp.where(rank == missing, rank, cut + (rank > cut)), i), i)
+            return write(
+                cells, make_cell(jnp.where(rank == missing, rank, cut + (rank > cut)), i), i
+            )
 
         holes = high == missing
         top = repeat(jnp.where(holes, size, 0), highest_known, jnp.where(holes, low, high))
@@ -228,7 +247,10 @@ class _Feature:
     def _missing(self, cells: Array, span: Span) -> Part:
         def tally(i: Array, part: Part) -> Part:
             cell = read(cells, i)
-            row, hole = read(self.rows.amounts, position_of(cell)), rank_of(cell) == self.missing_rank
+            row, hole = (
+                read(self.rows.amounts, position_of(cell)),
+                rank_of(cell) == self.missing_rank,
+            )
             return Part(add(part.totals, row[1:] * hole, row[0]), part.size + hole)
 
         none = Part(jnp.zeros_like(self.rows.whole.totals), jnp.int32(0))
@@ -258,7 +280,9 @@ class _Feature:
 
         def key(i: Array, keys: Array) -> Array:
             index = read(bins.filled, i)
-            key = self.plan.level_key(self.node, self.feature, span.low + index, read(bins.totals, index))
+            key = self.plan.level_key(
+                self.node, self.feature, span.low + index, read(bins.totals, index)
+            )
             return write(keys, key.astype(jnp.int64) << 31 | index, i)
 
         def place(i: Array, filled: Array) -> Array:
@@ -296,7 +320,9 @@ class _Feature:
     def _scan_cells(
         self, cells: Array, span: Span, zeros: Part, cuts: Candidates
     ) -> tuple[Candidates, Array]:
-        def scan(i: Array, state: tuple[Array, Candidates, Array]) -> tuple[Array, Candidates, Array]:
+        def scan(
+            i: Array, state: tuple[Array, Candidates, Array]
+        ) -> tuple[Array, Candidates, Array]:
             # Slot `n` is written for each cell, and kept if the next one has another rank.
             totals, cuts, n = state
             cell, above = read(cells, i), rank_of(read(cells, i + 1))

@@ -1,0 +1,170 @@
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import scipy.sparse
+import scipy.special
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxml import LogisticRegression, softmax
+
+
+def table(k, n=300):
+    r = np.random.default_rng(k)
+    X = r.normal(size=(n, 4)) * (r.random((n, 4)) < 0.7)
+    return X, (X @ r.normal(size=(4, k)) + r.gumbel(size=(n, k))).argmax(1), r.uniform(0, 2, n)
+
+
+def newton(X, y, w, alpha, intercept=True):
+    """(coef, intercept) by Newton's method in float64, on standardised columns."""
+    k, centre, scale = y.max() + 1, X.mean(0) * intercept, X.std(0)
+    Z, free = (
+        np.column_stack([(X - centre) / scale, np.full(len(X), float(intercept))]),
+        slice(int(k == 2), k),
+    )
+    ridge, B = np.append(alpha / scale**2, 0), np.zeros((k, Z.shape[1]))
+    for _ in range(40):
+        P = scipy.special.softmax(Z @ B.T, axis=1)
+        gradient = ((P - np.eye(k)[y]).T * w @ Z + ridge * B)[free]
+        bend = (P[:, :, None] * (np.eye(k) - P[:, None]))[:, free, free]
+        H = np.einsum("n,nab,ni,nj->aibj", w, bend, Z, Z).reshape(gradient.size, -1)
+        H += np.diag(np.tile(ridge, len(gradient)))
+        B[free] -= np.linalg.lstsq(H, gradient.ravel(), rcond=1e-12)[0].reshape(gradient.shape)
+    coef = B[free, :-1] / scale
+    return coef, B[free, -1] - coef @ centre
+
+
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "float32", "no intercept"])
+def test_coefficients_match_newton(k, kind):
+    X, y, w = table(k)
+    coef, intercept = newton(X, y, w, 2.0, kind != "no intercept")
+    given = {"sparse": scipy.sparse.csr_array(X), "float32": X.astype(np.float32)}.get(kind, X)
+    model = LogisticRegression(C=0.5, fit_intercept=kind != "no intercept").fit(given, y, w)
+    assert_allclose(model.coef_, coef, atol=1e-3)
+    assert_allclose(model.intercept_, intercept, atol=1e-3)
+    assert_allclose(model.predict_proba(given), model.predict_proba(X), atol=1e-6)
+
+
+def test_raw_units_and_a_timestamp_reach_the_optimum():
+    X, y, w = table(3)
+    X = X * [1e5, 1e-2, 1, 3600] + [0, 0, 50, 1.7e9]
+    coef, intercept = newton(X, y, w, 1.0)
+    expected = scipy.special.softmax(X @ coef.T + intercept, axis=1)
+    assert_allclose(LogisticRegression().fit(X, y, w).predict_proba(X), expected, atol=1e-3)
+
+
+def test_rare_events_and_rare_classes():
+    X, y, w = np.tile([[0.0], [1.0]], (3, 1)), [0, 0, 1, 1, 2, 2], [1e7, 1e7, 1e7, 2e7, 2, 8]
+    coef = LogisticRegression(C=np.inf).fit(X, y, w).coef_[:, 0]
+    assert_allclose(coef - coef[0], np.log([1, 2, 4]), atol=2e-3)
+
+
+@pytest.mark.parametrize(("k", "ratio"), [(2, 1.0), (3, 1.0), (3, 0.5)])
+def test_l1_meets_the_optimality_conditions_with_exact_zeros(k, ratio):
+    X, y, w = table(k)
+    model = LogisticRegression(alpha=30, l1_ratio=ratio, tol=1e-8, max_iter=500).fit(X, y, w)
+    coef = model.coef_
+    pull = ((np.eye(k)[y] - model.predict_proba(X)).T * w @ X)[-len(coef) :] / 30 - (
+        1 - ratio
+    ) * coef
+    assert 0 < (coef == 0).sum() < coef.size
+    assert_allclose(pull[coef != 0], ratio * np.sign(coef[coef != 0]), atol=1e-5)
+    assert np.abs(pull[coef == 0]).max() <= ratio + 1e-5
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_plain_descent_follows_its_formula(k):
+    X, y, _ = table(k)
+    W, b, losses = np.zeros((4, k)), np.zeros(k), []
+    for _ in range(50):
+        P = scipy.special.softmax(X @ W + b, axis=1)
+        losses.append(-np.log(P[np.arange(len(y)), y]).mean())
+        W, b = W - X.T @ (P - np.eye(k)[y]) / len(y), b - (P - np.eye(k)[y]).mean(0)
+    model = LogisticRegression(solver="gd", learning_rate=1.0, max_iter=50, tol=0, C=np.inf).fit(
+        X, y
+    )
+    assert model.n_iter_[0] == 50 and model.loss_curve_[0] == pytest.approx(np.log(k))
+    assert_allclose(model.loss_curve_, losses, rtol=1e-12)
+    assert_allclose(model.coef_, W.T if k > 2 else [W[:, 1] - W[:, 0]], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("settings", "sparse"),
+    [
+        ({"solver": "gd", "learning_rate": 1.0}, False),
+        ({"solver": optax.lbfgs()}, False),
+        ({"solver": optax.adam(optax.cosine_decay_schedule(0.05, 1500)), "batch_size": 64}, False),
+        ({"solver": optax.adam(optax.cosine_decay_schedule(0.05, 1500)), "batch_size": 64}, True),
+    ],
+)
+def test_optimisers_reach_the_same_optimum(settings, sparse):
+    X, y, w = table(2)
+    model = LogisticRegression(max_iter=300, tol=0, random_state=0, **settings)
+    model.fit(scipy.sparse.csr_array(X) if sparse else X, y, w)
+    assert_allclose(model.coef_, newton(X, y, w, 1.0)[0], atol=0.02)
+
+
+def test_worked_values():
+    for scores, shares in ([0, np.log(2)], [1 / 3, 2 / 3]), ([1000, 1000], [0.5, 0.5]):
+        model = softmax.Softmax(jnp.zeros((2, 1)), jnp.array(scores, jnp.float32))
+        assert_allclose(softmax.predict(model, [[0.0]]), [shares], rtol=1e-6)
+    assert LogisticRegression().fit([[0.0], [1]], ["a", "a"]).predict([[5.0]]).tolist() == ["a"]
+
+
+def test_warnings_say_why():
+    X, y, _ = table(2)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1 "):
+        LogisticRegression(max_iter=1).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        LogisticRegression(C=np.inf).fit(X, X[:, 0] > 0)
+    X[:, 3] = (y == 1) & (np.arange(len(y)) < 40)  # separates only some rows
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        LogisticRegression(C=np.inf).fit(X, y)
+
+
+def test_warm_start_resumes_and_tuning_compiles_nothing(compilations):
+    X, y, _ = table(3)
+    model = LogisticRegression(warm_start=True).fit(X, y)
+    assert model.n_iter_[0] > 3 >= model.fit(X, y).n_iter_[0]
+    compilations.clear()
+    LogisticRegression(C=0.1, random_state=3, max_iter=500, l1_ratio=0.5).fit(X[9:], y[9:])
+    assert not compilations
+
+
+def test_nan_and_text_are_refused_by_column():
+    frame = pd.DataFrame({"age": [1.0, np.nan], "town": ["a", "b"]})
+    for column, advice in ("age", "SimpleImputer"), ("town", "OneHotEncoder"):
+        with pytest.raises(ValueError, match=f"'{column}'.*{advice}"):
+            LogisticRegression().fit(frame[[column]], [0, 1])
+
+
+@pytest.mark.parametrize(("k", "wide"), [(2, True), (3, False)])
+def test_gradients_through_the_fit_match_finite_differences(k, wide):
+    X, y, w = table(k)
+
+    def by_newton(alpha, w):
+        coef, intercept = newton(X[:200], y[:200], w, alpha)
+        scores = np.pad(X[200:] @ coef.T + intercept, ((0, 0), (int(k == 2), 0)))
+        return -scipy.special.log_softmax(scores, axis=1)[np.arange(100), y[200:]].mean()
+
+    def loss(alpha, w):
+        model, _ = softmax.fit(X[:200], y[:200], k, alpha=alpha, sample_weight=w, tol=1e-7)
+        return -jnp.log(softmax.predict(model, X[200:])[jnp.arange(100), y[200:]]).mean()
+
+    w, step = w[:200], 1e-4 * np.eye(200)[5]
+    with jax.enable_x64(wide), warnings.catch_warnings(action="error"):
+        by_alpha, by_weight = jax.jit(jax.vmap(jax.grad(loss, (0, 1)), (0, None)))(
+            jnp.array([3.0, 9.0]), jnp.asarray(w)
+        )
+    assert by_alpha[1] == pytest.approx(
+        (by_newton(9.0001, w) - by_newton(8.9999, w)) / 2e-4, rel=1e-3
+    )
+    assert by_weight[0, 5] == pytest.approx(
+        (by_newton(3, w + step) - by_newton(3, w - step)) / 2e-4, rel=1e-3
+    )

@@ -1,0 +1,148 @@
+import json
+import pickle
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import safetensors.numpy
+import sklearn.ensemble
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxml
+from jaxml import _storage, criteria, estimators
+
+KEPT = Path(__file__).parent / "version-1"
+X = np.column_stack([np.arange(40) * 7 % 11, np.arange(40) * 3 % 7]) / 4
+Y = (X[:, 0] + X[:, 1]).astype(int) % 3
+FRAME = pd.DataFrame(
+    {"x": X[:, 0], "地": np.array(["=a", "b", None])[Y], "day": pd.to_datetime(X[:, 1], unit="D")}
+)
+NAMES = [*estimators.__all__, "Tree", "Forest", "Softmax"]
+
+
+def build(name):
+    if name == "Tree":
+        return jaxml.tree.fit(X, Y, criteria.Gini(3))
+    if name == "Forest":
+        return jaxml.forest.fit(X, Y, criteria.Gini(3), key=jax.random.key(0), n_trees=2)
+    if name == "Softmax":
+        return jaxml.softmax.fit(X, Y, 3)[0]
+    model = getattr(jaxml, name)(random_state=0)
+    wishes = {
+        "n_estimators": 20,
+        "max_depth": 2,
+        "leaf_model": "linear",
+        "store_leaves": True,
+        "oob_score": "Random" in name,
+        "class_weight": {"二": 2.0},
+    }
+    model.set_params(**{k: v for k, v in wishes.items() if k in model.get_params()})
+    return model.fit(
+        X if "Logistic" in name else FRAME,
+        X[:, 1] if "Regressor" in name else np.array(["一", "二", "三"])[Y],
+        1 + Y,
+    )
+
+
+def outputs(model):
+    if not hasattr(model, "fit"):
+        return np.asarray(getattr(jaxml, type(model).__name__.lower()).predict(model, X))
+    return getattr(model, "predict_proba", model.predict)(
+        FRAME if hasattr(model, "feature_names_in_") else X
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*never out of bag")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_model_comes_back_whole(name, tmp_path):
+    model = build(name)
+    jaxml.save(model, tmp_path / "model")
+    loaded = jaxml.load(tmp_path / "model")
+    assert type(loaded) is type(model) and [p.name for p in tmp_path.iterdir()] == ["model"]
+    assert_array_equal(outputs(loaded), outputs(model))
+    if hasattr(model, "fit"):
+        assert (
+            loaded.get_params() == model.get_params() and vars(loaded).keys() == vars(model).keys()
+        )
+        for attribute in (
+            "classes_",
+            "estimators_samples_",
+            "oob_curve_",
+            "feature_importances_",
+            "loss_curve_",
+        ):
+            assert_array_equal(getattr(loaded, attribute, 0), getattr(model, attribute, 0))
+        model, loaded = model.model_, loaded.model_
+    jax.tree.map(assert_array_equal, model, loaded)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_version_1_files_still_open(name):
+    model = jaxml.load(KEPT / f"{name}.jaxml")
+    assert_allclose(
+        outputs(model)[:8], json.loads((KEPT / "outputs.json").read_text())[name], atol=1e-7
+    )
+    if "ForestRegressor" in name:
+        assert (
+            model.predict_quantiles(FRAME, [0.5]).shape == (40, 1)
+            and len(model.estimators_samples_) == 20
+        )
+
+
+def test_code_is_left_out_and_the_model_still_predicts(tmp_path):
+    gini = criteria.from_impurity(lambda p: 1 - p.max(), 3)
+    for model in (
+        jaxml.DecisionTreeClassifier(criterion=gini),
+        jaxml.LogisticRegression(solver=optax.sgd(0.1), tol=0),
+    ):
+        jaxml.save(model.fit(X, Y), tmp_path / "model")
+        assert_array_equal(outputs(jaxml.load(tmp_path / "model")), outputs(model))
+        with pytest.raises(ValueError, match="'custom'"):
+            jaxml.load(tmp_path / "model").fit(X, Y)
+
+
+def test_a_file_is_smaller_than_scikit_learns_pickle(tmp_path):
+    jaxml.save(jaxml.RandomForestClassifier(random_state=0).fit(X, Y), tmp_path / "model")
+    theirs = sklearn.ensemble.RandomForestClassifier(random_state=0).fit(X, Y)
+    assert (tmp_path / "model").stat().st_size < len(pickle.dumps(theirs))
+
+
+def test_truncated_and_altered_files_are_refused(tmp_path):
+    data, path = (KEPT / "RandomForestClassifier.jaxml").read_bytes(), tmp_path / "model"
+    places = range(0, len(data), 97)
+    for damaged in (
+        *(data[:n] for n in places),
+        *(data[:n] + bytes([data[n] ^ 1]) + data[n + 1 :] for n in places),
+    ):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="truncated, altered"):
+            jaxml.load(path)
+    path.write_bytes(data.replace(b'"version":"1"', b'"version":"2"'))
+    with pytest.raises(ValueError, match="Upgrade"):
+        jaxml.load(path)
+
+
+def test_a_tree_with_a_cycle_is_refused_despite_its_checksum(tmp_path):
+    description, tensors = _storage.to_description(jaxml.load(KEPT / "Tree.jaxml"))
+    tensors[description["Tree"]["left"]["tensor"]][2] = 1
+    text = json.dumps(description)
+    metadata = {
+        "format": "jaxml",
+        "version": "1",
+        "model": text,
+        "sha256": _storage._digest(text, tensors),
+    }
+    safetensors.numpy.save_file(tensors, tmp_path / "model", metadata)
+    with pytest.raises(ValueError, match="breadth-first"):
+        jaxml.load(tmp_path / "model")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr("os.fsync", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        jaxml.save(jaxml.load(KEPT / "Tree.jaxml"), tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,91 @@
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxml import criteria
+from jaxml._arrays import exact, hashing
+from jaxml._arrays.padding import round_up
+from jaxml.tree._growth import blank_for, grow
+from jaxml.tree._ranking import rank, rank_on_host
+from jaxml.tree._settings import resolve
+
+
+@pytest.fixture(autouse=True)
+def _wide():
+    with jax.enable_x64(True):
+        yield
+
+
+def test_log_is_accurate():
+    x = np.concatenate([np.geomspace(1e-300, 1e300, 999), 1 + np.linspace(-0.5, 1, 999)])
+    assert_allclose(jax.jit(exact.log)(x), np.log(x), rtol=2e-15)
+
+
+def test_products_and_quotients_round_as_they_do_unfused():
+    a, b, c = np.random.default_rng(0).normal(size=(3, 999))
+    cleared = ((a * b).view(np.int64) & -2).view(np.float64)
+    assert_array_equal(jax.jit(lambda a, b, c: exact.product(a, b) + c)(a, b, c), cleared + c)
+    assert_array_equal(jax.jit(exact.divide)(a, 49.0), a / 49)
+    assert_array_equal(jax.jit(lambda a: exact.divide(a, jnp.float64(49)))(a), a / 49)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_keys_order_as_the_values_do(dtype):
+    tiny = np.finfo(dtype).smallest_subnormal
+    x = np.array([-np.inf, -1, -tiny, -0.0, 0.0, tiny, 2 * tiny, 1, np.inf, np.nan, -np.nan], dtype)
+    keys = np.asarray(exact.order_key(jnp.asarray(x)))
+    assert_array_equal(np.unique(keys, return_inverse=True)[1], [0, 1, 2, 3, 3, 4, 5, 6, 7, 8, 8])
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 54])
+def test_permutations_are_whole_and_pairs_are_uniform(n):
+    seeds = hashing.derive(jnp.uint64(0), jnp.arange(20_000))
+    orders = np.asarray(jax.vmap(lambda s: hashing.permute(s, jnp.arange(n), jnp.int32(n)))(seeds))
+    assert (np.sort(orders) == np.arange(n)).all()
+    if n == 5:
+        pairs = np.unique(orders[:, :2], axis=0, return_counts=True)[1]
+        assert_allclose(pairs, np.full(20, 1000), rtol=0.15)
+
+
+def test_round_up():
+    assert [round_up(n, 8) for n in (1, 8, 9, 16, 17)] == [8, 8, 16, 16, 32]
+    assert [round_up(n, 8, steps=4) for n in (17, 20, 21, 32, 33)] == [20, 20, 24, 32, 40]
+
+
+def test_host_and_device_rank_alike():
+    r = np.random.default_rng(0)
+    X = np.column_stack([r.normal(size=64).round(1), r.integers(-5, 5, 64), r.integers(0, 4, 64)])
+    X[::7, [0, 2]] = np.nan
+    host, device = rank_on_host(X, ((2, 4),), X.shape), rank(jnp.asarray(X), ((2, 4),), True)
+    assert_array_equal(host.ranks, device.ranks)
+    assert_array_equal(host.n_values, device.n_values)
+    for j, n in enumerate(host.n_values[:2]):
+        assert_array_equal(host.values[j, :n], device.values[j, :n])
+
+
+@pytest.mark.parametrize("criterion", [criteria.Gini(20), criteria.SquaredError()], ids=str)
+def test_native_loops_copy_no_large_array(criterion):
+    """One such copy in a loop would make growth quadratic."""
+    n, cpu = 50_000, jax.devices("cpu")[0]
+    table = jax.eval_shape(lambda X: rank(X, ((0, 600),), True), jnp.zeros((n, 600), jnp.float32))
+    y = np.zeros(n, np.int32) if criterion != criteria.SquaredError() else np.zeros((n, 1))
+    rules, _, style = resolve(criterion, "looped", n, range(600), 600, shuffle=True)
+
+    def fit(table, y, weight):
+        return grow(table, y, weight, jnp.uint64(0), rules, style, blank_for(table, y, style))
+
+    with jax.default_device(cpu):
+        text = jax.jit(fit).lower(table, y, np.ones(n)).compile().as_text()
+    outer = re.search(r"to_apply=(%unpack\S*), frontend_attributes=.*small_call", text)[1]
+    bodies = re.split(r"\n(?=%|ENTRY)", text)
+    outermost = re.search(r"body=(%[\w.]+)", next(b for b in bodies if b.startswith(f"{outer} ")))[
+        1
+    ]
+    inner = "".join(b for b in bodies if not b.startswith(("ENTRY", f"{outer} ", f"{outermost} ")))
+    shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", inner)
+    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) < 500

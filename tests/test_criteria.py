@@ -1,0 +1,74 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import best_cost, messy_table, on_host, rows_by_node, split_cost
+
+import jaxml
+from jaxml import criteria, tree
+
+
+@pytest.mark.parametrize(
+    ("counts", "value"), [([3], 0), ([1, 1], 1 / 2), ([1, 1, 1], 2 / 3), ([0, 0], 0)]
+)
+def test_gini_worked_values(counts, value):
+    assert criteria.gini(counts) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    "gini",
+    [lambda p: 1 - (p**2).sum(), lambda p: 1 - jnp.sort(p) @ jnp.sort(p)],
+    ids=["native", "whole-array"],
+)
+def test_gini_from_a_function_splits_optimally(gini):
+    X, y, _ = messy_table("gini", 0)
+    model = jaxml.DecisionTreeClassifier(criterion=criteria.from_impurity(gini, 3), max_depth=3)
+    model, w = on_host(model.fit(X, y).model_), np.ones(len(y))
+    masks = rows_by_node(model, X)
+    assert model.n_nodes > 7
+    for node in np.flatnonzero(model.left):
+        m = masks[node]
+        cost = split_cost("gini", y[m], w[m], masks[model.left[node]][m])
+        assert cost == pytest.approx(best_cost("gini", X[m], y[m], w[m]))
+
+
+class Mean(criteria.Criterion):
+    def statistics(self, y, low, high):
+        return jnp.concatenate([y - low, (y - low) ** 2])
+
+    def impurity(self, node):
+        return node.means[1] - node.means[0] ** 2
+
+    def value(self, node):
+        return node.low + node.means[:1]
+
+
+def test_a_regression_criterion_written_by_a_user():
+    X, y, _ = messy_table("squared_error", 0)
+    ours, theirs = (
+        jaxml.DecisionTreeRegressor(criterion=c, max_depth=3) for c in ("squared_error", Mean())
+    )
+    assert_allclose(theirs.fit(X, y + 1e9).predict(X) - 1e9, ours.fit(X, y).predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("method", "faulty"),
+    [
+        ("statistics", lambda self, y, low, high: y[0]),
+        ("impurity", lambda self, node: node.means),
+        ("impurity", lambda self, node: jnp.log(-node.weight)),
+        ("value", lambda self, node: np.mean(np.asarray(node.sums))),
+        ("score", lambda self, left, right: 1.0 if left.weight > 0 else 0.0),
+    ],
+)
+def test_a_faulty_method_is_named(method, faulty):
+    with pytest.raises(ValueError, match=f"Faulty.{method}"):
+        tree.fit(np.eye(3), np.arange(3.0), type("Faulty", (Mean,), {method: faulty})())
+
+
+def test_poisson_is_exact_far_from_zero():
+    x = np.arange(40.0)[:, None]
+    model = jaxml.DecisionTreeRegressor(criterion="poisson", max_depth=1).fit(
+        x, 1e12 + (x[:, 0] > 24)
+    )
+    assert model.tree_.threshold[0] == 24.5

@@ -1,0 +1,37 @@
+"""The manual's examples run as written, each page from the top."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from jaxml import cli
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if re.search("```python\n|\njaxml \\w+ [a-z]", page.read_text("utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    from jaxml.cli import _commands
+
+    matplotlib.use("agg")
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "_started", lambda: _commands)
+    names = {"__name__": __name__}
+    for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.S):
+        if language == "python":
+            exec(block, names)
+        for line in re.findall(r"^jaxml .*", block, re.M) if language == "sh" else ():
+            monkeypatch.setattr(sys, "argv", shlex.split(line.split(">")[0], comments=True))
+            with pytest.raises(SystemExit, match=r"^0$"):
+                cli.main()

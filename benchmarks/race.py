@@ -26,7 +26,7 @@ class Race(NamedTuple):
     """Warm fits. With none, only the first fit is timed."""
     predict_rows: int = 0
     once: tuple[str, ...] = ()
-    """Libraries that compile nothing and take so long that their first fit stands for a warm one."""
+    """Slow libraries that compile nothing, whose first fit stands for a warm one."""
 
 
 def run(race: Race) -> list[dict[str, Any]]:

@@ -83,9 +83,6 @@ def test_native_loops_copy_no_large_array(criterion):
         text = jax.jit(fit).lower(table, y, np.ones(n)).compile().as_text()
     outer = re.search(r"to_apply=(%unpack\S*), frontend_attributes=.*small_call", text)[1]
     bodies = re.split(r"\n(?=%|ENTRY)", text)
-    outermost = re.search(r"body=(%[\w.]+)", next(b for b in bodies if b.startswith(f"{outer} ")))[
-        1
-    ]
-    inner = "".join(b for b in bodies if not b.startswith(("ENTRY", f"{outer} ", f"{outermost} ")))
+    inner = "".join(b for b in bodies if not b.startswith(("ENTRY", f"{outer} ")))
     shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", inner)
     assert max(math.prod(map(int, shape.split(","))) for shape in shapes) < 500

@@ -23,7 +23,7 @@ Node = Any
 
 
 class Rows(NamedTuple):
-    index: Int[Array, "*rows"]
+    number: Int[Array, "*rows"]
     target: Array
     weight: Float[Array, "*rows"]
 

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxml._arrays.scope import x64
 
-_LONG_ROW = 2**15
+_LONG_ROW = 2**18
 _MANY_ROWS = 256
 
 

@@ -56,7 +56,7 @@ def begin(
     Naming the axis of an enclosing `vmap` lets its trees step together, which spares a select
     over all that the loop carries.
     """
-    n_rows, kept = len(rows.index), rows.weight > 0
+    n_rows, kept = len(rows.number), rows.weight > 0
     place = jnp.where(kept, jnp.cumsum(kept, dtype=jnp.int32) - 1, n_rows)
     rows = jax.tree.map(lambda a: jnp.zeros_like(a).at[place].set(a, mode="drop"), rows)
 
@@ -118,7 +118,7 @@ class Tile(Segments):
 
     def _ranks(self, table: Ranks, feature: Int[Array, " nodes"]) -> Int[Array, " cells"]:
         feature, size = take((feature, self.open.size), self.segment)
-        return jax.vmap(table.rank)(feature, self.rows.index, size)
+        return jax.vmap(table.rank)(feature, self.rows.number, size)
 
     def _features(self, search: Search, node: Node, wanted: Array) -> Int[Array, "draws nodes"]:
         """The drawn features, the first replaced by a later draw where all are constant."""

@@ -72,7 +72,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(damaged) from None
     if version > VERSION:
         raise ValueError(
-            f"{path} has format version {version}, newer than this jaxml's {VERSION}. Upgrade jaxml."
+            f"{path} has format version {version}, newer than this jaxml's {VERSION}. Upgrade "
+            "jaxml."
         )
     if version < 1 or metadata.get("sha256") != _digest(metadata.get("model", ""), tensors):
         raise ValueError(damaged)

@@ -101,7 +101,8 @@ def _estimator(
 def to_description(model: Any) -> tuple[Any, dict[str, NDArray]]:
     if not isinstance(model, Tree | Forest | Softmax) and type(model) not in _ESTIMATORS.values():
         raise ValueError(
-            f"Only jaxml's own estimators, Tree, Forest and Softmax can be saved, not {type(model).__name__}."
+            "Only jaxml's own estimators, Tree, Forest and Softmax can be saved, not "
+            f"{type(model).__name__}."
         )
     writer = values.Writer(_to_record)
     return writer.write(model), writer.tensors

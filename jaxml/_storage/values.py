@@ -60,7 +60,8 @@ class Writer:
         if isinstance(value, list | range | set) or hasattr(value, "tolist"):
             return [self.write(item) for item in value]
         raise ValueError(
-            f"A {type(value).__name__} cannot be saved: {value!r}. Use text, numbers or dates as labels and levels."
+            f"A {type(value).__name__} cannot be saved: {value!r}. Use text, numbers or dates "
+            "as labels and levels."
         )
 
 

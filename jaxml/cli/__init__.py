@@ -15,7 +15,7 @@ from jaxml.cli._console import note
 from jaxml.cli._reading import Dialect
 
 app = typer.Typer(
-    help="Decision trees, random forests and softmax regression on CSV, TSV, gzip and Parquet files.",
+    help="Trees, forests and softmax regression on CSV, TSV, gzip and Parquet files.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -34,7 +34,8 @@ def _parse_setting(setting: str, model: Any) -> tuple[str, Any]:
     name, equals, text = (part.strip() for part in setting.partition("="))
     if not equals or name not in model.get_params():
         raise ValueError(
-            f"--set takes NAME=VALUE, not {setting!r}. The names are: {', '.join(model.get_params())}."
+            f"--set takes NAME=VALUE, not {setting!r}. The names are: "
+            f"{', '.join(model.get_params())}."
         )
     words = {"true": True, "false": False, "none": None, "inf": np.inf}
     try:
@@ -126,7 +127,8 @@ def evaluate(path: Path, table: Table, target: str | None) -> None:
     target = target or recipe.target or table.names[-1]
     if target in recipe.kinds or getattr(model, "n_outputs_", 1) > 1:
         raise ValueError(
-            "evaluate needs a single target that is not among the model's columns. Name it with --target."
+            "evaluate needs a single target that is not among the model's columns. Name it "
+            "with --target."
         )
     y = (
         table.numbers(target)
@@ -174,7 +176,8 @@ def show(path: Path) -> None:
         return
     trees = model._model.arrays
     print(
-        f"trees: {len(trees.n_nodes)}, leaves: {(trees.n_nodes // 2 + 1).sum():,}, depth: {trees.depth.max()}\n"
+        f"trees: {len(trees.n_nodes)}, leaves: {(trees.n_nodes // 2 + 1).sum():,}, depth: "
+        f"{trees.depth.max()}\n"
     )
     print_importances(model)
     if not hasattr(model, "n_estimators"):
@@ -188,10 +191,12 @@ def export(path: Path, output: Path) -> None:
     if recipe.fill is not None:
         if other := [name for name, kind in recipe.kinds.items() if kind != "number"]:
             raise ValueError(
-                f"ONNX cannot express the categorical or date columns {other}. Encode them as numbers and refit."
+                f"ONNX cannot express the categorical or date columns {other}. Encode them as "
+                "numbers and refit."
             )
         fill_missing(proto, list(recipe.fill.values()))
     output.write_bytes(proto.SerializeToString())
     note(
-        f"Saved {output}. Its input X holds float32 columns: {', '.join(names_of(model, None, model.n_features_in_))}."
+        f"Saved {output}. Its input X holds float32 columns: "
+        f"{', '.join(names_of(model, None, model.n_features_in_))}."
     )

@@ -133,7 +133,8 @@ def compare(
         ["train", "test", "sk train", "sk test", "agreement"],
     )
     print(
-        f"{measure} on {len(as_read.y_train):,} training and {len(as_read.y_test):,} test rows (seed 0)\n"
+        f"{measure} on {len(as_read.y_train):,} training and {len(as_read.y_test):,} test rows "
+        "(seed 0)\n"
     )
     print_table(
         ["model", *header, "first fit", "warm fit", "sk fit"],
@@ -155,7 +156,8 @@ def compare(
         ([str(d or "unlimited"), *scores(*both)] for d, both in by_depth.items()),
     )
     print(
-        f"\nThe tree of depth 2\n\n{display.format_tree(by_depth[2][0].model)}\n\nThe forest's importances\n"
+        f"\nThe tree of depth 2\n\n{display.format_tree(by_depth[2][0].model)}\n\nThe forest's "
+        "importances\n"
     )
     print_importances(trials["forest, 100 trees"][0].model)
     if report is not None:

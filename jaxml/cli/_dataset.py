@@ -67,7 +67,8 @@ def rows_with_target(table: Table, target: str, y: NDArray) -> NDArray:
         dropped = np.flatnonzero(~known) + 1
         listed = ", ".join(map(str, dropped[:10])) + ", ..." * (len(dropped) > 10)
         note(
-            f"Dropped {len(dropped)} row(s) with no {target!r}: {listed} (counted below the header)."
+            f"Dropped {len(dropped)} row(s) with no {target!r}: {listed} (counted below the "
+            "header)."
         )
     return np.flatnonzero(known)
 
@@ -113,8 +114,10 @@ def read_dataset(
 ) -> Dataset:
     if len(table.names) < 2:
         raise ValueError(
-            f"{table.path} reads as one column, {table.names[0][:60]!r}. If lines stand above the header, pass "
-            "--skip-rows. To name the separator, pass --sep. Otherwise give every row the same number of cells."
+            f"{table.path} reads as one column, {table.names[0][:60]!r}. If lines stand above "
+            "the header, pass "
+            "--skip-rows. To name the separator, pass --sep. Otherwise give every row the "
+            "same number of cells."
         )
     target = table.names[-1] if target is None else target
     named = {name: Values(name, "category", table.words(name)) for name in categorical}

@@ -12,7 +12,12 @@ from typing import Any, NamedTuple
 _MISSING = "('', '?', 'NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'null', '<NA>')"
 _SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(65279)"
 # Digits with the signs, marks and units that people put around them.
-_NUMBER_LIKE = r"[-+−–(<>~'\s\p{Sc}]*[.,]?\p{Nd}[\p{Nd}.,'’\s\p{Zs}]*([eE][-+]?\d+)?[-+)%\s\p{Zs}\p{Sc}]*(\s\pL{1,3})?"  # noqa: RUF001
+_NUMBER_LIKE = (
+    r"[-+\x{2212}\x{2013}(<>~'\s\p{Sc}]*[.,]?\p{Nd}[\p{Nd}.,'\x{2019}\s\p{Zs}]*"
+    r"([eE][-+]?\d+)?[-+)%\s\p{Zs}\p{Sc}]*(\s\pL{1,3})?"
+)
+_YEAR_FIRST = r"'\d{4}[-/].*'"
+_THOUSANDS = r"'[-+]?\d{1,3}(\.\d{3})+(,\d*)?'"
 _HINT = "If lines stand above the header, pass --skip-rows. To name the separator, pass --sep."
 
 
@@ -43,12 +48,14 @@ class Table:
     def _as(self, kind: str, name: str) -> str:
         cell = self._cell(name)
         if kind == "date":
-            return f"case when {cell} similar to '\\d{{4}}[-/].*' then epoch(try_cast({cell} as timestamptz)) end"
+            seconds = f"epoch(try_cast({cell} as timestamptz))"
+            return f"case when {cell} similar to {_YEAR_FIRST} then {seconds} end"
         if self.decimal == ",":
-            grouped = f"{cell} similar to '[-+]?\\d{{1,3}}(\\.\\d{{3}})+(,\\d*)?' or {cell} not like '%.%'"
+            grouped = f"{cell} similar to {_THOUSANDS} or {cell} not like '%.%'"
             cell = f"case when {grouped} then replace(replace({cell}, '.', ''), ',', '.') end"
         if kind == "flag":
-            return f"coalesce(try_cast({cell} as double), case lower({cell}) when 'true' then 1 when 'false' then 0 end)"
+            flag = f"case lower({cell}) when 'true' then 1 when 'false' then 0 end"
+            return f"coalesce(try_cast({cell} as double), {flag})"
         return f"try_cast({cell} as double)"
 
     def _column(self, expression: str) -> Any:
@@ -59,7 +66,8 @@ class Table:
     def survey(self, name: str) -> Survey:
         cell, number = self._cell(name), self._as("number", name)
         like = f"({number} is not null or regexp_full_match({cell}, $like))"
-        counts = f"""select sum(n), count(*), sum(n) filter ({number} is not null), sum(n) filter ({like}),
+        counts = f"""select sum(n), count(*), sum(n) filter ({number} is not null),
+            sum(n) filter ({like}),
             sum(n) filter ({self._as("date", name)} is not null), count(*) filter (not {like})
             from (select {cell}, count(*) as n from cells where {cell} is not null group by all)"""
         return Survey(
@@ -73,9 +81,10 @@ class Table:
         return np.array(self._column(self._cell(name)).tolist(), object)
 
     def numbers(self, name: str, kind: str = "number") -> Any:
-        """Numbers, or dates as seconds, with NaN for missing. True is 1. Any other cell is an error."""
+        """Numbers, or dates as seconds, with NaN for missing. True is 1; other words are errors."""
         cell, value = self._cell(name), self._as("flag" if kind == "number" else kind, name)
-        query = f"select rowid + 1, {cell} from cells where {cell} is not null and {value} is null order by 1 limit 1"
+        unread = f"{cell} is not null and {value} is null"
+        query = f"select rowid + 1, {cell} from cells where {unread} order by 1 limit 1"
         if bad := self._database.execute(query).fetchone():
             other = {".": ",", ",": "."}[self.decimal]
             fix = (
@@ -84,7 +93,8 @@ class Table:
                 else "Correct"
             )
             raise ValueError(
-                f"Column {name!r} of {self.path} holds {kind}s, but row {bad[0]} below the header has {bad[1]!r}. "
+                f"Column {name!r} of {self.path} holds {kind}s, but row {bad[0]} below the "
+                f"header has {bad[1]!r}. "
                 f"{fix} or empty such cells, or when fitting pass --categorical {name!r}."
             )
         return self._column(f"coalesce({value}, 'nan'::double)")
@@ -116,7 +126,8 @@ class Dialect:
                     :300
                 ]
                 raise ValueError(
-                    f"{path} is not a table with the same number of cells in each row. {_HINT} ({cause})"
+                    f"{path} is not a table with the same number of cells in each row. {_HINT} "
+                    f"({cause})"
                 ) from None
         return self._tidy(database, path, names)
 
@@ -139,13 +150,15 @@ class Dialect:
                 ]
         except (UnicodeError, LookupError) as error:
             raise ValueError(
-                f"{path} is not {self.encoding} text ({error}). Pass its --encoding, such as cp1252 or utf-16."
+                f"{path} is not {self.encoding} text ({error}). Pass its --encoding, such as "
+                "cp1252 or utf-16."
             ) from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ValueError(f"{path} is not a whole gzip file ({error}).") from None
         if len(lines) < 2 or "\0" in lines[0]:
             raise ValueError(
-                f"{path} needs a header and at least one row of text. If it has them, pass its --encoding."
+                f"{path} needs a header and at least one row of text. If it has them, pass its "
+                "--encoding."
             )
         copy.write_text("".join(lines).lstrip("\ufeff"), "utf-8", newline="")
         options = (
@@ -182,14 +195,16 @@ class Dialect:
             raise ValueError(f"The first row of {path} holds numbers, not names. Add a header row.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(
-                f"The first row of {path} repeats the name {repeated[0]!r}. It must name each column once."
+                f"The first row of {path} repeats the name {repeated[0]!r}. It must name each "
+                "column once."
             )
         columns = ", ".join(
             f"case when {c} not in {_MISSING} then {c} end as c{j}" for j, (_, c) in enumerate(kept)
         )
         joined = ", ".join(cell for _, cell in kept)
         database.execute(
-            f"create table cells as select {columns} from raw where concat({joined}) <> '' order by rowid"
+            f"create table cells as select {columns} from raw where concat({joined}) <> '' "
+            "order by rowid"
         )
         database.execute("drop table raw")
         return Table(path, database, names, self.decimal)

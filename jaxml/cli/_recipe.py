@@ -40,8 +40,8 @@ class Recipe:
         names = columns.names or (table.names[: columns.n_features] if table else ())
         if table and not columns.names and len(table.names) - columns.n_features not in (0, 1):
             raise ValueError(
-                f"The model has {columns.n_features} columns without names, so {table.path} must have just those, "
-                "in order, and at most a target after them."
+                f"The model has {columns.n_features} columns without names, so {table.path} "
+                "must have just those, in order, and at most a target after them."
             )
         kinds = dict.fromkeys(columns.dates, "date") | dict.fromkeys(
             [*columns.levels, *columns.left_out], "category"
@@ -96,7 +96,7 @@ class Recipe:
 
 
 def as_known(words: Any, known: Any) -> Any:
-    """Each word as the level or label that it spells, such as 2 for "2.0". Others stay as they are."""
+    """Each word as the level or label that it spells, such as 2 for "2.0". Others are kept."""
     by_word = {str(value): value for value in known}
     by_number = {value: value for value in known if isinstance(value, int | float)}
 

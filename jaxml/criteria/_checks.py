@@ -58,7 +58,8 @@ def _try_on_targets(criterion: Criterion, y: NDArray) -> None:
         for name in "statistics", "impurity", "value":
             if not np.isfinite(results[name]).all():
                 raise ValueError(
-                    f"The criterion's method {type(criterion).__name__.lstrip('_')}.{name} returned "
+                    f"The criterion's method {type(criterion).__name__.lstrip('_')}.{name} "
+                    "returned "
                     "NaN or infinity on these targets. Guard divisions and logarithms of zero, "
                     "for example with jnp.where or jax.scipy.special.xlogy."
                 )

@@ -43,7 +43,8 @@ class Wording:
             isinstance(model, Tree) and model.left.ndim != 1
         ):
             raise ValueError(
-                f"model must be one tree, not {type(model).__name__}. For a forest, pass estimators_[0]."
+                f"model must be one tree, not {type(model).__name__}. For a forest, pass "
+                "estimators_[0]."
             )
         self.tree: Any = model._tree if isinstance(model, DecisionTree) else trim(model)
         self.columns = getattr(model, "_columns", Columns(self.tree.n_features))
@@ -65,7 +66,8 @@ class Wording:
             for j, output in zip(*np.nonzero(tree.slope[node]), strict=True):
                 slope, centre = tree.slope[node, j, output], tree.centre[node, j]
                 outputs[output] += (
-                    f" {'+-'[int(slope < 0)]} {_short(abs(slope))} * ({self.names[j]} {'-+'[int(centre < 0)]} {_short(abs(centre))})"
+                    f" {'+-'[int(slope < 0)]} {_short(abs(slope))} * ({self.names[j]} "
+                    f"{'-+'[int(centre < 0)]} {_short(abs(centre))})"
                 )
         return ", ".join(outputs)
 

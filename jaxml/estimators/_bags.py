@@ -48,7 +48,8 @@ class Bags:
         if not self.n_draws:
             return Bagging(key, weight, balance=balance)
         present = np.flatnonzero(weight).astype(np.int32)
-        urn = Urn(np.int32(len(present)), np.int32(self.n_draws))
+        sizes: Any = np.int32(len(present)), np.int32(self.n_draws)
+        urn: Any = Urn(*sizes)
         if np.ptp(weight[present]) > 0:
             urn = urn._replace(weight=weight)
         elif len(present) < self.n_rows:

@@ -45,7 +45,7 @@ class Estimator(BaseEstimator):
             delattr(self, name)
         if columns.names is not None:
             attributes["feature_names_in_"] = np.array(columns.names, object)
-        vars(self).update(attributes, _columns=columns, n_features_in_=columns.n_features)
+        self.__dict__.update(attributes, _columns=columns, n_features_in_=columns.n_features)
         return self
 
     def _seed(self, devices: Devices) -> int:
@@ -59,16 +59,16 @@ class Estimator(BaseEstimator):
     def __copy__(self) -> Self:
         """A copy that shares its arrays with this one."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __sklearn_clone__(self) -> Self:
         # Devices cannot be copied, and a copied criterion or optimiser would compile again.
         shared = {k: v for k, v in vars(self).items() if k in ("device", "criterion", "solver")}
         bare = copy.copy(self)
-        vars(bare).update(dict.fromkeys(shared))
+        bare.__dict__.update(dict.fromkeys(shared))
         clone = super(Estimator, bare).__sklearn_clone__()
-        vars(clone).update(shared)
+        clone.__dict__.update(shared)
         return clone
 
     def __getstate__(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def by_blocks(
     axis: int = 0,
 ) -> NDArray:
     """Join `function(padded block, its number of rows)` along the result's `axis` of rows."""
-    size = _block_size(*X.shape, device)
+    size = _block_size(X.shape[0], X.shape[1], device)
     dtype = np.float32 if X.dtype == np.float32 and size > 512 else np.float64
 
     def one(start: int) -> NDArray:

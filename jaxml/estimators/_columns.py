@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -60,7 +59,8 @@ class Columns:
         width = len(source) if isinstance(source, list) else source.shape[1]
         if width != self.n_features:
             raise ValueError(
-                f"X has {width} features, but {owner} is expecting {self.n_features} features as input."
+                f"X has {width} features, but {owner} is expecting {self.n_features} features "
+                "as input."
             )
         return self._encode(source)
 
@@ -72,7 +72,8 @@ class Columns:
                 f"has no use for {sorted(extra)}"
             ] * bool(extra)
             raise ValueError(
-                f"X must have the columns that the model was fitted on, but it {' and '.join(problems)}."
+                "X must have the columns that the model was fitted on, but it "
+                f"{' and '.join(problems)}."
             )
         return self.names
 
@@ -88,7 +89,8 @@ class Columns:
                 and j not in self.dates
             ):
                 raise ValueError(
-                    f"Column {values.name!r} holds dates, but held numbers when the model was fitted."
+                    f"Column {values.name!r} holds dates, but held numbers when the model was "
+                    "fitted."
                 )
         narrow = all(np.can_cast(values.array.dtype, np.float32) for values in columns)
         table = np.zeros(
@@ -145,7 +147,7 @@ def _as_columns(source: Any) -> list[Values]:
 def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) -> set[int]:
     if wanted is None or (isinstance(wanted, str) and wanted == "from_dtype"):
         return set()
-    advice = "categorical_features must be 'from_dtype', None, or a list of column names, numbers or flags"
+    advice = "categorical_features must be 'from_dtype', None, or a list of names, numbers or flags"
     if isinstance(wanted, str) or not hasattr(wanted, "__iter__"):
         raise ValueError(f"{advice}, not {wanted!r}.")
     items: Sequence[Any] = list(wanted)
@@ -153,7 +155,9 @@ def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) 
         return {j for j, flag in enumerate(items) if flag}
     for item in items:
         numbered = (
-            isinstance(item, Integral) and not isinstance(item, bool) and 0 <= item < n_features
+            isinstance(item, int | np.integer)
+            and not isinstance(item, bool)
+            and 0 <= item < n_features
         )
         if not numbered and item not in (names or ()):
             raise ValueError(f"{advice}, but X has no column {item!r}.")
@@ -186,8 +190,8 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
                 left_out.append(j)
             elif len(found) > MAX_LEVELS:
                 raise ValueError(
-                    f"Column {values.name!r} has {len(found):,} levels, and the limit is {MAX_LEVELS:,}. "
-                    "Merge its rare levels, encode it as numbers or drop it."
+                    f"Column {values.name!r} has {len(found):,} levels, and the limit is "
+                    f"{MAX_LEVELS:,}. Merge its rare levels, encode it as numbers or drop it."
                 )
             else:
                 levels[j] = found
@@ -198,7 +202,8 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     columns = Columns(n_features, names, levels, tuple(dates), tuple(left_out))
     if left_out:
         message = (
-            f"Columns that look like names or ids are left out: {', '.join(map(columns.label, left_out))}. "
+            "Columns that look like names or ids are left out: "
+            f"{', '.join(map(columns.label, left_out))}. "
             f"Each has over {_FEW_LEVELS} levels with under {_ROWS_PER_LEVEL} rows a level. "
             "Name one in categorical_features to use it."
         )

@@ -108,7 +108,7 @@ class BaseForest(TreeBased):
         fitted = copy.copy(self)._set_trees(data, trees, _bags=runs, estimators_features_=features)
         del trees
         fitted._describe(data, weight)
-        self.__dict__ = vars(fitted)
+        self.__dict__ = fitted.__dict__
         return self
 
     def _check_choices(self, indices: Any) -> None:
@@ -136,7 +136,8 @@ class BaseForest(TreeBased):
             )
         if n_trees < len(self._model):
             raise ValueError(
-                f"With warm_start=True, n_estimators must be at least the {len(self._model)} trees grown."
+                f"With warm_start=True, n_estimators must be at least the {len(self._model)} "
+                "trees grown."
             )
         if n_trees == len(self._model):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
@@ -167,7 +168,7 @@ class BaseForest(TreeBased):
     def _describe(self, data: Data, weight: NDArray) -> None:
         """Set the attributes that come from running the training rows through the trees."""
         if self.oob_score:
-            vars(self).update(_out_of_bag.attributes(self, data, weight))
+            self.__dict__.update(_out_of_bag.attributes(self, data, weight))
 
     def _samples(self) -> Iterator[NDArray]:
         self._require_fitted()

@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
 from jaxml._arrays.forms import form_for, program_for
@@ -44,7 +45,8 @@ def densify(X: Table) -> Table:
     if X.shape[0] * X.shape[1] > MAX_SPARSE_CELLS:
         raise ValueError(
             f"X is sparse with shape {X.shape}. Trees make it dense, and the limit for that is "
-            f"{MAX_SPARSE_CELLS:,} cells. Select or compress columns first, or use LogisticRegression."
+            f"{MAX_SPARSE_CELLS:,} cells. Select or compress columns first, or use "
+            "LogisticRegression."
         )
     return X.toarray()
 
@@ -82,12 +84,14 @@ class Job(NamedTuple):
 def grow_trees(job: Job) -> Iterator[Tree]:
     """Each tree in turn, as NumPy arrays of just its nodes."""
     layout, style = layout_of(job.settings.style.criterion, job.y.shape[1:]), job.settings.style
-    needed, free = bytes_per_tree(job.table, layout, style), min(map(_usable_bytes, job.devices))
+    needed, free = bytes_per_tree(job.table, layout, style), _usable_bytes(job.devices)
     if needed > free:
         raise MemoryError(
-            f"One tree needs about {needed / 1e9:.1f} GB, but the device has {free / 1e9:.1f} GB free. {_ADVICE}"
+            f"One tree needs about {needed / 1e9:.1f} GB, but the device has {free / 1e9:.1f} "
+            f"GB free. {_ADVICE}"
         )
     n_rows = job.table.n_rows
+    y: Any
     y, bagging = place(
         (pad_rows(job.y, n_rows), job.bags.bagging(n_rows, job.balance)), job.devices
     )
@@ -98,10 +102,12 @@ def grow_trees(job: Job) -> Iterator[Tree]:
             yield from _in_batches(job, y, bagging, free // needed)
 
 
-def _usable_bytes(device: jax.Device) -> int:
-    # Every process must choose the same batches, but each knows only its own devices.
-    local = device if device.process_index == jax.process_index() else jax.local_devices()[0]
-    return int(0.7 * free_bytes(local))
+def _usable_bytes(devices: Devices) -> int:
+    free = min(free_bytes(d) for d in devices if d.process_index == jax.process_index())
+    if len({device.process_index for device in devices}) > 1:
+        # Every process must choose the same batches.
+        free = int(multihost_utils.process_allgather(np.int64(free)).min())
+    return int(0.7 * free)
 
 
 def _one_a_thread(job: Job, y: jax.Array, bagging: Bagging, n_threads: int) -> Iterator[Tree]:

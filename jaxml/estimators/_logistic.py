@@ -155,7 +155,8 @@ class LogisticRegression(ClassifierMixin, Estimator):
             return self.solver, None, check_optimizer(self.solver, self.batch_size, n_rows)
         if not isinstance(self.solver, str) or self.solver not in _SAME_OBJECTIVE:
             raise ValueError(
-                f"solver must be 'auto', 'gd', an optax optimiser or one of {_SAME_OBJECTIVE[1:]}, not "
+                "solver must be 'auto', 'gd', an optax optimiser or one of "
+                f"{_SAME_OBJECTIVE[1:]}, not "
                 f"{self.solver!r}. ('liblinear' has another objective: it penalises the intercept.)"
             )
         return None, None, check_optimizer(None, self.batch_size, n_rows)
@@ -192,12 +193,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
         with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
             design = _design(X, devices)
-            rows = place(
+            rows: Any = place(
                 (pad_rows(y, design.shape[0]), pad_rows(weight, design.shape[0])),
                 devices,
                 split=True,
             )
-            rest = (
+            rest: Any = (
                 *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
                 np.int32(max_iter),
                 self._start(classes, X.shape[1]),
@@ -239,13 +240,19 @@ class LogisticRegression(ClassifierMixin, Estimator):
         if info.converged or self.tol == 0:
             return
         if info.separable:
-            message = "the classes are separable, so there is no optimum without a penalty. Set C to a finite value."
+            message = (
+                "the classes are separable, so there is no optimum without a penalty. Set C "
+                "to a finite value."
+            )
         elif info.n_iter < self.max_iter:
             message = (
                 f"rounding errors stopped it short of tol={self.tol}. Raise tol, or use float64."
             )
         else:
-            message = f"it took all of max_iter={self.max_iter} steps. Raise max_iter, or strengthen the penalty."
+            message = (
+                f"it took all of max_iter={self.max_iter} steps. Raise max_iter, or strengthen "
+                "the penalty."
+            )
         warnings.warn(
             f"LogisticRegression did not converge: {message}", ConvergenceWarning, stacklevel=4
         )
@@ -257,9 +264,10 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def _softmax(self) -> Softmax:
         """The model that `coef_` and `intercept_` state, which the user may have edited."""
         arrays = (np.asarray(a, np.float64) for a in (self._dense_coef(), self.intercept_))
-        return Softmax(
-            *(np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays)
-        )  # type: ignore[arg-type]
+        fields: Any = (
+            np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays
+        )
+        return Softmax(*fields)
 
     @property
     def model_(self) -> Softmax:

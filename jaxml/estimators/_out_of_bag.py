@@ -19,7 +19,7 @@ def _accuracy(y: NDArray, predicted: NDArray) -> float:
 
 
 def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
-    """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are NaN, and not scored."""
+    """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
     classifier, leaves = data.classes is not None, forest._leaves(data.X)
     metric = (
         forest.oob_score if callable(forest.oob_score) else _accuracy if classifier else r2_score
@@ -40,7 +40,10 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
                 raise
             curve.append(np.nan)
     if n_unscored := np.count_nonzero(weight) - scored.sum():
-        message = f"{n_unscored} rows were never out of bag, and are left out of oob_score_. Grow more trees."
+        message = (
+            f"{n_unscored} rows were never out of bag, and are left out of oob_score_. Grow "
+            "more trees."
+        )
         warnings.warn(message, UserWarning, stacklevel=2)
     name, result = (
         ("oob_decision_function_", mean) if classifier else ("oob_prediction_", as_predicted(mean))

@@ -22,7 +22,8 @@ def _as_array(y: Any, n_rows: int) -> NDArray:
     array = np.asarray(y)
     if array.ndim not in (1, 2) or len(array) != n_rows:
         raise ValueError(
-            f"y must have one entry for each of the {n_rows} rows of X, but has shape {array.shape}."
+            f"y must have one entry for each of the {n_rows} rows of X, but has shape "
+            f"{array.shape}."
         )
     # NumPy turns a NaN among a list's words into the word "nan".
     raw = np.array(y, object) if isinstance(y, list | tuple) and array.dtype.kind == "U" else array
@@ -56,7 +57,8 @@ def read_labels(y: Any, n_rows: int) -> NDArray:
             kind = type_of_target(labels.astype(np.float64))
         if kind == "continuous":
             raise ValueError(
-                "Unknown label type: continuous. y must hold class labels; for numbers, use a regressor."
+                "Unknown label type: continuous. y must hold class labels; for numbers, use a "
+                "regressor."
             )
     return labels
 

@@ -146,7 +146,8 @@ class TreeBased(_Fitted):
             return names[criterion]() if classes is None else names[criterion](len(classes))
         if not isinstance(criterion, criteria.Criterion):
             raise ValueError(
-                f"criterion must be {', '.join(map(repr, names))} or a jaxml.criteria.Criterion, not {criterion!r}."
+                f"criterion must be {', '.join(map(repr, names))} or a "
+                f"jaxml.criteria.Criterion, not {criterion!r}."
             )
         if getattr(criterion, "n_classes", None) != (None if classes is None else len(classes)):
             wanted = (
@@ -174,7 +175,8 @@ class TreeBased(_Fitted):
         if (n_values := layout_of(criterion, data.y.shape[1:]).n_values) != width:
             name = type(criterion).__name__
             raise ValueError(
-                f"The criterion's method {name}.value must return {width} values here, not {n_values}."
+                f"The criterion's method {name}.value must return {width} values here, not "
+                f"{n_values}."
             )
         if self.max_depth is not None:
             check_number("max_depth", self.max_depth, 1, whole=True)

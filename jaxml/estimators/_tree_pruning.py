@@ -38,7 +38,8 @@ def hold_out(y: NDArray, weight: NDArray, fraction: float, seed: int) -> NDArray
     n_held = min(max(round(fraction * len(rows)), 1), len(rows) - 1)
     if not n_held:
         raise ValueError(
-            "validation_fraction needs more than one sample. Set it to None to prune on the training rows."
+            "validation_fraction needs more than one sample. Set it to None to prune on the "
+            "training rows."
         )
     if y.ndim == 1:
         rows = rows[np.argsort(y[rows], kind="stable")]
@@ -73,7 +74,8 @@ class Pruner(NamedTuple):
     def linear_leaves(self, tree: Tree, alpha: float) -> Tree:
         if int(tree.n_nodes) * tree.n_features**2 > MAX_LINEAR_ENTRIES:
             raise ValueError(
-                f"leaf_model='linear' would need too much memory for {int(tree.n_nodes):,} nodes of "
+                f"leaf_model='linear' would need too much memory for {int(tree.n_nodes):,} "
+                "nodes of "
                 f"{tree.n_features:,} columns. Raise min_samples_leaf or lower max_depth."
             )
         return trim(fit_linear_leaves(pad(tree, least=16), self.training, np.float64(alpha)))

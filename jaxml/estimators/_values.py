@@ -32,7 +32,8 @@ class Values(NamedTuple):
         for value in self.array:
             if isinstance(value, str | bytes):
                 raise ValueError(
-                    f"Column {self.name!r} holds text, such as {value!r}, where numbers are needed. "
+                    f"Column {self.name!r} holds text, such as {value!r}, where numbers are "
+                    "needed. "
                     "Convert it to numbers, encode it (for example with OneHotEncoder) or drop it."
                 )
         return self.array.astype(np.float64)
@@ -53,12 +54,12 @@ class Values(NamedTuple):
     def codes(self, levels: Sequence[Any]) -> NDArray:
         """Each value's place in `levels`, or NaN."""
         place = {level: i for i, level in enumerate(levels)}
-        if self.kind == "number" and levels and all(isinstance(level, str) for level in levels):
-            if not np.isnan(self.array).all():
-                raise ValueError(
-                    f"Column {self.name!r} held text, such as {levels[0]!r}, when the model was fitted, "
-                    "but holds numbers now. Read it as text."
-                )
+        words = levels and all(isinstance(level, str) for level in levels)
+        if words and self.kind == "number" and not np.isnan(self.array).all():
+            raise ValueError(
+                f"Column {self.name!r} held text, such as {levels[0]!r}, when the model was "
+                "fitted, but holds numbers now. Read it as text."
+            )
         return np.array([place.get(value, np.nan) for value in self.array.tolist()], np.float64)
 
 

@@ -58,21 +58,23 @@ def _tree(table: Any, classifier: bool) -> Tree:
 
 
 def from_sklearn(model: Any) -> Any:
-    """The fitted jaxml estimator that predicts the same as a tree, forest or logistic regression."""
+    """The fitted jaxml estimator that predicts the same as scikit-learn's of that name."""
     names = (
         kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("sklearn.")
     )
     name = next((name for name in names if name in estimators.__all__), None)
     if name is None:
         raise ValueError(
-            f"from_sklearn takes scikit-learn's {', '.join(estimators.__all__)}, not {type(model).__name__}."
+            f"from_sklearn takes scikit-learn's {', '.join(estimators.__all__)}, not "
+            f"{type(model).__name__}."
         )
     check_is_fitted(model)
     if is_classifier(model) and getattr(model, "n_outputs_", 1) > 1:
         raise ValueError("jaxml cannot express multi-output classification.")
     if getattr(model, "is_categorical_", None) is not None:
         raise ValueError(
-            "from_sklearn cannot convert a model with categorical_features. Fit jaxml's on the data."
+            "from_sklearn cannot convert a model with categorical_features. Fit jaxml's on "
+            "the data."
         )
 
     twin = getattr(estimators, name)()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml import __version__
 from jaxml.estimators import LogisticRegression
 from jaxml.export._plain import check_exportable, float32_below, plain_trees
 from jaxml.tree import Tree
@@ -109,7 +108,6 @@ def to_onnx(model: Any) -> Any:
         opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)],
         ir_version=8,
         producer_name="jaxml",
-        producer_version=__version__,
     )
     if model._columns.names:
         helper.set_model_props(proto, {"feature_names": json.dumps(model._columns.names)})

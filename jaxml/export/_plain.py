@@ -23,7 +23,8 @@ def check_exportable(model: Any, target: str) -> None:
         if which:
             names = ", ".join(map(columns.label, which))
             raise ValueError(
-                f"{target} cannot express the {what} columns {names}. Encode them as numbers and refit."
+                f"{target} cannot express the {what} columns {names}. Encode them as numbers "
+                "and refit."
             )
 
 
@@ -49,7 +50,8 @@ def plain_trees(model: Any, target: str) -> list[Tree]:
     if coarse:
         warnings.warn(
             f"{target} reads float32, which merges neighbouring integers in the columns "
-            f"{', '.join(map(model._columns.label, sorted(coarse)))}. Predictions near their cuts may differ.",
+            f"{', '.join(map(model._columns.label, sorted(coarse)))}. Predictions near their "
+            "cuts may differ.",
             UserWarning,
             stacklevel=3,
         )

@@ -66,7 +66,8 @@ def as_indices(indices: Any, n_rows: int) -> Int[Array, "trees draws"]:
     indices = as_array("indices", indices)
     if indices.ndim != 2 or not indices.size or not is_count(indices):
         raise ValueError(
-            f"indices must be integers of shape (trees, draws), not {indices.dtype} of shape {indices.shape}."
+            f"indices must be integers of shape (trees, draws), not {indices.dtype} of shape "
+            f"{indices.shape}."
         )
     if not is_traced(indices) and not -1 <= np.min(indices) <= np.max(indices) < n_rows:
         raise ValueError(f"indices must be row numbers from 0 to {n_rows - 1}, or -1 for no row.")

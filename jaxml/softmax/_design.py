@@ -114,6 +114,6 @@ def as_design(X: Any, n_features: int | None = None, n_rows: int | None = None) 
         pad_rows(row, size),
         pad_rows(X.indices, size, np.int32),
     )
-    starts = np.pad(X.indptr.astype(np.int64), (0, n_rows - X.shape[0]), mode="edge")
-    values, rows, columns, starts = map(jnp.asarray, (*arrays, starts))
+    ends = np.pad(X.indptr.astype(np.int64), (0, n_rows - X.shape[0]), mode="edge")
+    values, rows, columns, starts = map(jnp.asarray, (*arrays, ends))
     return Sparse(values, rows, columns, starts, (n_rows, X.shape[1]), round_up(lengths.max(), 16))

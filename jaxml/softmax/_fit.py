@@ -219,23 +219,21 @@ def fit(
         plan = Plan(
             k, intercept, max(steps, 1), optimizer, check_optimizer(optimizer, batch_size, n_rows)
         )
-        inputs = Inputs(
+        numbers = (
+            check_number("alpha", alpha, 0, 1e300),
+            check_number("l1_ratio", l1_ratio, 0, 1),
+            check_number("tol", tol, 0),
+        )
+        arrays: tuple[Any, ...] = (
             design,
             as_labels(y, n_rows, k),
             as_weights(sample_weight, n_rows),
-            *(
-                value if is_traced(value) else np.float64(value)
-                for value in (
-                    check_number("alpha", alpha, 0, 1e300),
-                    check_number("l1_ratio", l1_ratio, 0, 1),
-                    check_number("tol", tol, 0),
-                )
-            ),
-            max_iter=np.int32(steps),
-            init=init,
-            key=None if key is None else as_key(key),
+            *(value if is_traced(value) else np.float64(value) for value in numbers),
+            np.int32(steps),
+            init,
+            None if key is None else as_key(key),
         )
-        inputs = jax.tree.map(jnp.asarray, inputs)
+        inputs = jax.tree.map(jnp.asarray, Inputs(*arrays))
         return _solve(plan, precision if is_traced(inputs) else design.values.dtype, inputs)
 
     return checked()

@@ -129,7 +129,7 @@ def prune_critical_value(
 
 @x64
 def prune_cost_complexity(model: Tree, alpha: ArrayLike) -> Tree:
-    """The smallest subtree that minimises leaf impurity plus `alpha` a leaf. Zero prunes nothing."""
+    """The smallest subtree that minimises impurity plus `alpha` a leaf. Zero prunes nothing."""
     _check_prunable(model)
     alpha = jnp.asarray(check_number("alpha", alpha, 0), jnp.float64)
     return cut_back(model, Limits(None, None, alpha))

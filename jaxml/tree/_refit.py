@@ -50,7 +50,7 @@ def refit(
         return new, advance(node)
 
     blank = {name: jnp.zeros_like(getattr(tree, name)) for name in ("impurity", "weight", "n_rows")}
-    state = tree.replace(**blank), jnp.zeros_like(rows.index)
+    state = tree.replace(**blank), jnp.zeros_like(rows.number)
     return lax.fori_loop(jnp.int32(0), tree.depth.max() + 1, one_level, state)[0]
 
 

@@ -132,7 +132,7 @@ class Splitter(NamedTuple):
 
     def goes_left(self, cut: Cut, row: Rows, size: Array) -> Bool[Array, ""]:
         table = self.table
-        rank = table.rank(cut.feature, row.index, size)
+        rank = table.rank(cut.feature, row.number, size)
         left = rank < cut.above
         if table.max_levels:
             listed = read(cut.levels, rank >> 5) & level_bit(rank) != 0
@@ -141,7 +141,7 @@ class Splitter(NamedTuple):
 
     def thresholds(self, groups: Groups, node: Subject, cut: Cut) -> Float[Array, "*nodes"]:
         def known_rank(at: tuple[Array, Array], row: Rows) -> tuple[Array, Array]:
-            rank = self.table.rank(at[0], row.index, at[1])
+            rank = self.table.rank(at[0], row.number, at[1])
             return rank, jnp.where(rank == read(self.table.n_values, at[0]), 0, rank)
 
         def threshold(node: Subject, cut: Cut, low: Array, high: Array) -> Array:

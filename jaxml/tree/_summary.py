@@ -79,7 +79,7 @@ def describe(groups: Groups, sums: Sums, criterion: Criterion, first_seen: bool)
 
     def place_if_tied(node: Description, row: Rows) -> Array:
         tied = node.value[row.target] == node.value[node.label]
-        return jnp.where(tied, row.index.astype(jnp.int64) << 32 | row.target, 2**62)
+        return jnp.where(tied, row.number.astype(jnp.int64) << 32 | row.target, 2**62)
 
     described = groups.each(one)(sums)
     if not first_seen:

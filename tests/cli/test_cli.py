@@ -157,10 +157,7 @@ def test_an_interrupt_is_clean(tmp_path, monkeypatch):
         "-o",
         tmp_path / "m",
     ]
-    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=restore
-    ) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Fitting"))
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(5)

@@ -93,7 +93,8 @@ import jaxml, oracles
 from benchmarks.digests import EXPECTED, digest
 assert len(jax.devices()) == 2 and digest("forest", jax.devices()) == EXPECTED["forest"]
 X, y, w = oracles.messy_table("gini", 0)
-one, both = (jaxml.LogisticRegression(device=d).fit(np.nan_to_num(X), y, w) for d in (None, jax.devices()))
+X = np.nan_to_num(X)
+one, both = (jaxml.LogisticRegression(device=d).fit(X, y, w) for d in (None, jax.devices()))
 np.testing.assert_allclose(both.coef_, one.coef_, atol=1e-6)
 """
 

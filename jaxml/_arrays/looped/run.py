@@ -25,7 +25,7 @@ class Work(NamedTuple):
     top: Open
     rows: Int[Array, "rows words"]
     spare: Int[Array, "rows words"]
-    index: Int[Array, " rows"]
+    number: Int[Array, " rows"]
     amounts: Int[Array, "rows width+1"]
     scratch: Scratch
     no_rows: Rows
@@ -55,14 +55,14 @@ def _unpack(record: Int[Array, " words"], like: Rows) -> Rows:
 
 
 def new_work(rows: Rows, root: Open, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Work:
-    n_rows, records = len(rows.index), _pack(rows)
+    n_rows, records = len(rows.number), _pack(rows)
     return Work(
         stack=jnp.zeros((_STACK, len(root)), jnp.int64),
         height=(root.size > 0).astype(jnp.int32),
         top=root,
         rows=jnp.zeros_like(records),
         spare=records,
-        index=jnp.zeros(n_rows, jnp.int32),
+        number=jnp.zeros(n_rows, jnp.int32),
         amounts=jnp.zeros((n_rows, 1 + shape[1]), jnp.int64),
         scratch=new_scratch(n_rows, table, shape, max_drawn),
         no_rows=Rows(*(column[:0] for column in rows)),
@@ -76,7 +76,7 @@ def begin(work: Work) -> Work:
         record = read(work.spare, i)
         return write(state[0], record, state[1]), state[1] + (record[-1] > 0)
 
-    rows, _ = repeat(jnp.int32(len(work.index)), keep, (work.rows, jnp.int32(0)))
+    rows, _ = repeat(jnp.int32(len(work.number)), keep, (work.rows, jnp.int32(0)))
     return work._replace(rows=rows)
 
 
@@ -129,19 +129,21 @@ class Run:
             group, amount = function(node, row)
             amounts = write(amounts, jnp.concatenate([group[None], amount]), i)
             stored = read(amounts, i)
-            return write(index, row.index, i), amounts, add(totals, stored[1:], stored[0])
+            return write(index, row.number, i), amounts, add(totals, stored[1:], stored[0])
 
         work = self.work
         zero = jnp.zeros((n_groups, work.amounts.shape[1] - 1), jnp.int64)
         index, amounts, self.totals = repeat(
-            self.open.size, tally, (work.index, work.amounts, zero)
+            self.open.size, tally, (work.number, work.amounts, zero)
         )
-        self.work = work._replace(index=index, amounts=amounts)
+        self.work = work._replace(number=index, amounts=amounts)
         return self.totals
 
     def best_cut(self, search: Search, node: Node, wanted: Array) -> Cut:
         work = self.work
-        rows = Tallied(work.index, work.amounts, Part(self.totals, self.open.size), self.open.start)
+        rows = Tallied(
+            work.number, work.amounts, Part(self.totals, self.open.size), self.open.start
+        )
         cut, scratch = find_cut(search, node, rows, wanted, work.scratch)
         self.work = work._replace(scratch=scratch)
         return cut

@@ -32,9 +32,9 @@ _BINS_PER_ROW = 4
 
 
 class Tallied(NamedTuple):
-    """A node's rows: row `index[i]` adds `amounts[i, 1:]` to the totals of group `amounts[i, 0]`."""
+    """A node's rows: row `number[i]` adds `amounts[i, 1:]` to group `amounts[i, 0]`."""
 
-    index: Int[Array, " rows"]
+    number: Int[Array, " rows"]
     amounts: Int[Array, "rows width+1"]
     whole: Part
     start: Int[Array, ""]
@@ -166,7 +166,7 @@ class _Feature:
 
         def gather(i: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, ...]:
             cells, n, low, high = state
-            rank = table.rank(self.feature, read(self.rows.index, i), self.rows.whole.size)
+            rank = table.rank(self.feature, read(self.rows.number, i), self.rows.whole.size)
             # A skipped rank wraps round to the largest unsigned number, and so is never `low`.
             low = jnp.minimum(low, rank.astype(jnp.uint32) - skipped)
             n_next = n + (rank.astype(jnp.uint32) >= skipped)

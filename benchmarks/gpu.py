@@ -16,10 +16,8 @@ from benchmarks.tables import Tables
 
 def _races(tables: Tables, device: str, scale: int) -> list[Race]:
     def forest(suite: str, n_rows: int, n_trees: int) -> Race:
-        table, parameters = (
-            tables.generated(n_rows // scale),
-            {"n_estimators": n_trees, "n_jobs": -1},
-        )
+        table = tables.generated(n_rows // scale)
+        parameters = {"n_estimators": n_trees, "n_jobs": -1}
         entries = [
             Entry("scikit-learn", "scikit-learn", parameters),
             Entry("jaxml", "jaxml", parameters | {"device": device}),

@@ -28,83 +28,14 @@ S = TypeVar("S")
 _isolating = ContextVar("isolating", default=False)
 
 # What the native emitter is known to handle. It cannot sort, scatter or call a library.
-_NATIVE_PRIMITIVES = frozenset(
-    [
-        "abs",
-        "add",
-        "and",
-        "argmax",
-        "argmin",
-        "atan2",
-        "bitcast_convert_type",
-        "broadcast_in_dim",
-        "cbrt",
-        "ceil",
-        "clamp",
-        "clz",
-        "concatenate",
-        "convert_element_type",
-        "copy",
-        "cos",
-        "custom_jvp_call",
-        "div",
-        "dynamic_slice",
-        "eq",
-        "exp",
-        "exp2",
-        "expm1",
-        "floor",
-        "gather",
-        "ge",
-        "gt",
-        "integer_pow",
-        "iota",
-        "is_finite",
-        "jit",
-        "le",
-        "log",
-        "log1p",
-        "logistic",
-        "lt",
-        "max",
-        "min",
-        "mul",
-        "ne",
-        "neg",
-        "not",
-        "or",
-        "pow",
-        "reduce_and",
-        "reduce_max",
-        "reduce_min",
-        "reduce_or",
-        "reduce_prod",
-        "reduce_sum",
-        "rem",
-        "reshape",
-        "rev",
-        "round",
-        "rsqrt",
-        "select_n",
-        "shift_left",
-        "shift_right_arithmetic",
-        "shift_right_logical",
-        "sign",
-        "sin",
-        "slice",
-        "split",
-        "sqrt",
-        "square",
-        "squeeze",
-        "stack",
-        "stop_gradient",
-        "sub",
-        "tanh",
-        "transpose",
-        "unstack",
-        "xor",
-    ]
-)
+_NATIVE_PRIMITIVES = """
+    abs add and argmax argmin atan2 bitcast_convert_type broadcast_in_dim cbrt ceil clamp clz
+    concatenate convert_element_type copy cos custom_jvp_call div dynamic_slice eq exp exp2 expm1
+    floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg
+    not or pow reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev
+    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split
+    sqrt square squeeze stack stop_gradient sub tanh transpose unstack xor
+""".split()  # noqa: SIM905
 
 
 def can_be_native(jaxpr: Jaxpr) -> bool:

@@ -87,10 +87,8 @@ class Tile(Segments):
         self, size: int, slots: int, max_drawn: int, anywhere: Callable[[Array], Array], work: Work
     ) -> None:
         self.max_drawn, self.anywhere, self.work = max_drawn, anywhere, work
-        self.offset, self.cell = (
-            jnp.arange(slots, dtype=jnp.int32),
-            jnp.arange(size, dtype=jnp.int32),
-        )
+        self.offset = jnp.arange(slots, dtype=jnp.int32)
+        self.cell = jnp.arange(size, dtype=jnp.int32)
         front = take(work.queue, work.head + self.offset)
         front = front._replace(size=jnp.where(work.head + self.offset < work.tail, front.size, 0))
         self.taken = (front.size > 0) & (jnp.cumsum(front.size, dtype=jnp.int32) <= size)

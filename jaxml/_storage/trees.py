@@ -42,11 +42,9 @@ def unpack(
         n_nodes.dtype == np.int32 and 0 < n_nodes.size * capacity <= _MOST_SLOTS, "bad table size"
     )
     require((n_nodes > 0) & (n_nodes <= capacity), "bad node count")
-    total, n_values, n_words = (
-        int(n_nodes.sum()),
-        arrays["value"].shape[1],
-        arrays["levels"].shape[1],
-    )
+    total = int(n_nodes.sum())
+    n_values = arrays["value"].shape[1]
+    n_words = arrays["levels"].shape[1]
     shapes = {
         name: a.shape[1:]
         for name, a in node_arrays(blank_tree(0, n_values, n_words, np.zeros)).items()

@@ -28,6 +28,7 @@ _MODELS = {
     ("tree", False): "DecisionTreeRegressor",
     ("logistic", True): "LogisticRegression",
 }
+_FORMULA = ("=", "+", "-", "@")
 
 
 def _parse_setting(setting: str, model: Any) -> tuple[str, Any]:
@@ -68,10 +69,8 @@ def fit(
         )
     model = getattr(jaxml, _MODELS[kind, data.classification])(random_state=0)
     model.set_params(**dict(_parse_setting(setting, model) for setting in settings))
-    recipe, verbose = (
-        Recipe.learn(data.X, data.target, fill=kind == "logistic"),
-        getattr(model, "verbose", 0),
-    )
+    recipe = Recipe.learn(data.X, data.target, fill=kind == "logistic")
+    verbose = getattr(model, "verbose", 0)
     note(f"Fitting {model!r}")
     if kind == "forest":
         model.verbose = 1
@@ -94,11 +93,7 @@ def _load(path: Path) -> Any:
 
 def _as_cell(value: Any) -> Any:
     """Keep a spreadsheet from running a label as a formula."""
-    if (
-        not isinstance(value, str)
-        or len(value) < 2
-        or value.lstrip()[:1] not in ("=", "+", "-", "@")
-    ):
+    if not (isinstance(value, str) and len(value) > 1 and value.lstrip().startswith(_FORMULA)):
         return value
     try:
         float(value)
@@ -175,10 +170,8 @@ def show(path: Path) -> None:
         )
         return
     trees = model._model.arrays
-    print(
-        f"trees: {len(trees.n_nodes)}, leaves: {(trees.n_nodes // 2 + 1).sum():,}, depth: "
-        f"{trees.depth.max()}\n"
-    )
+    n_leaves = (trees.n_nodes // 2 + 1).sum()
+    print(f"trees: {len(trees.n_nodes)}, leaves: {n_leaves:,}, depth: {trees.depth.max()}\n")
     print_importances(model)
     if not hasattr(model, "n_estimators"):
         print(f"\n{jaxml.display.format_tree(model)}")

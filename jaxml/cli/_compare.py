@@ -45,10 +45,8 @@ def _trial(model: Any, split: Split, metric: Any, n_fits: int) -> Trial:
         model.fit(split.X_train, split.y_train)
         seconds.append(time.perf_counter() - start)
     predictions = model.predict(split.X_test)
-    train, test = (
-        metric(split.y_train, model.predict(split.X_train)),
-        metric(split.y_test, predictions),
-    )
+    train = metric(split.y_train, model.predict(split.X_train))
+    test = metric(split.y_test, predictions)
     return Trial(model, train, test, predictions, seconds)
 
 
@@ -65,12 +63,8 @@ def _splits(data: Dataset) -> tuple[Split, Split, Split, list[str]]:
 
     filled = encoded(fill=True)
     scaler = StandardScaler().fit(matrix(filled[0]))
-    arrays: Any = (
-        parts,
-        map(matrix, encoded(fill=False)),
-        (scaler.transform(matrix(X)) for X in filled),
-    )
-    as_read, flags, scaled = (Split(*pair, *targets) for pair in arrays)  # type: ignore[call-arg]
+    forms: Any = parts, map(matrix, encoded(fill=False)), map(scaler.transform, map(matrix, filled))
+    as_read, flags, scaled = (Split._make([*pair, *targets]) for pair in forms)
     return as_read, flags, scaled, [values.name for values in filled[0].columns]
 
 
@@ -94,9 +88,8 @@ def compare(
         _pyplot()  # fail now, not after the fits
         report.mkdir(parents=True, exist_ok=True)
     as_read, flags, scaled, scaled_names = _splits(data)
-    metric, kind = (
-        (accuracy_score, "Classifier") if data.classification else (r2_score, "Regressor")
-    )
+    metric = accuracy_score if data.classification else r2_score
+    kind = "Classifier" if data.classification else "Regressor"
 
     def pair(module: Any, name: str, n_fits: int = 2, **parameters: Any) -> tuple[Trial, Trial]:
         splits = (scaled, scaled) if module is linear_model else (as_read, flags)
@@ -106,14 +99,8 @@ def compare(
         return _trial(ours, splits[0], metric, n_fits), _trial(theirs, splits[1], metric, 1)
 
     def scores(ours: Trial, theirs: Trial) -> list[str]:
-        values = (
-            ours.train,
-            ours.test,
-            theirs.train,
-            theirs.test,
-            metric(theirs.predictions, ours.predictions),
-        )
-        return [f"{value:.3f}" for value in values]
+        agreement = metric(theirs.predictions, ours.predictions)
+        return [f"{x:.3f}" for x in (ours.train, ours.test, theirs.train, theirs.test, agreement)]
 
     plans: dict[str, Any] = {
         "tree, depth 2": (tree, f"DecisionTree{kind}", {"max_depth": 2}),
@@ -128,10 +115,8 @@ def compare(
         note(f"Fitting {title}")
         trials[title] = pair(module, name, **parameters)
 
-    measure, header = (
-        "Accuracy" if data.classification else "R²",
-        ["train", "test", "sk train", "sk test", "agreement"],
-    )
+    measure = "Accuracy" if data.classification else "R²"
+    header = ["train", "test", "sk train", "sk test", "agreement"]
     print(
         f"{measure} on {len(as_read.y_train):,} training and {len(as_read.y_test):,} test rows "
         "(seed 0)\n"
@@ -155,15 +140,12 @@ def compare(
         ["depth", *header],
         ([str(d or "unlimited"), *scores(*both)] for d, both in by_depth.items()),
     )
-    print(
-        f"\nThe tree of depth 2\n\n{display.format_tree(by_depth[2][0].model)}\n\nThe forest's "
-        "importances\n"
-    )
+    print(f"\nThe tree of depth 2\n\n{display.format_tree(by_depth[2][0].model)}")
+    print("\nThe forest's importances\n")
     print_importances(trials["forest, 100 trees"][0].model)
     if report is not None:
-        _write_report(
-            report, {title: both[0].model for title, both in trials.items()}, as_read, scaled_names
-        )
+        models = {title: ours.model for title, (ours, _) in trials.items()}
+        _write_report(report, models, as_read, scaled_names)
 
 
 def _pyplot() -> Any:

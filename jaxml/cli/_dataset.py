@@ -1,7 +1,7 @@
 """Deciding what a table's columns are, and saying so."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ def _is_id(values: Values, first: bool) -> bool:
     if (
         values.kind != "number"
         or len(np.unique(array)) < len(array)
-        or not np.array_equal(array, array.round())
+        or (array != array.round()).any()
     ):
         return False
     counts_rows = (
@@ -78,11 +78,8 @@ def _read_target(table: Table, target: str, task: str | None) -> tuple[NDArray, 
     survey, words = table.survey(target), table.words(target)
     rows = rows_with_target(table, target, words)
     mostly_numbers = 2 * survey.n_number_like > survey.n_filled and survey.n_distinct > _FEW_VALUES
-    if (
-        task == "regression"
-        or survey.n_numbers == survey.n_filled
-        or (mostly_numbers and task is None)
-    ):
+    numeric = survey.n_numbers == survey.n_filled or (mostly_numbers and task is None)
+    if numeric or task == "regression":
         y = table.numbers(target)[rows]
         if not np.isfinite(y).all():
             raise ValueError(f"The target {target!r} holds infinity. Correct or empty those cells.")
@@ -91,17 +88,11 @@ def _read_target(table: Table, target: str, task: str | None) -> tuple[NDArray, 
         if task == "regression" or (task is None and not (whole and few)):
             return y, rows, False
         # Labels stay text where a number would not give them back as written, as with 007.
-        if (
-            whole
-            and np.abs(y).max() < 2**53
-            and not any(re.match(r"0\d", word) for word in words[rows])
-        ):
+        padded = any(re.match(r"0\d", word) for word in words[rows])
+        if whole and np.abs(y).max() < 2**53 and not padded:
             return y.astype(np.int64), rows, True
-    if (
-        task is None
-        and looks_like_free_text(survey.n_distinct, len(rows))
-        and 2 * survey.n_distinct > len(rows)
-    ):
+    varied = 2 * survey.n_distinct > len(rows)
+    if task is None and varied and looks_like_free_text(survey.n_distinct, len(rows)):
         raise ValueError(
             f"The target {target!r} has {survey.n_distinct} different values in {len(rows)} rows. "
             "Choose another with --target, or pass --task classification."
@@ -115,9 +106,8 @@ def read_dataset(
     if len(table.names) < 2:
         raise ValueError(
             f"{table.path} reads as one column, {table.names[0][:60]!r}. If lines stand above "
-            "the header, pass "
-            "--skip-rows. To name the separator, pass --sep. Otherwise give every row the "
-            "same number of cells."
+            "the header, pass --skip-rows. To name the separator, pass --sep. Otherwise give "
+            "every row the same number of cells."
         )
     target = table.names[-1] if target is None else target
     named = {name: Values(name, "category", table.words(name)) for name in categorical}
@@ -132,20 +122,13 @@ def read_dataset(
     ]
     if ids:
         note(f"Left out as ids or free text: {', '.join(map(repr, ids))}.")
-    X = Frame(
-        [
-            v._replace(kind="category") if v.kind == "text" else v
-            for v in features
-            if v.name not in ids
-        ]
-    )
+    kept = [v for v in features if v.name not in ids]
+    X = Frame([v._replace(kind="category") if v.kind == "text" else v for v in kept])
     if not X.columns:
         raise ValueError(
             f"{table.path} has no column to learn from. To keep one, pass --categorical."
         )
-    what: Any = (
-        f"classification, {len(set(y.tolist()))} classes" if classification else "regression"
-    )
+    what = f"classification, {len(set(y.tolist()))} classes" if classification else "regression"
     note(f"Task: {what}{'' if task else ' (inferred; --task overrides)'}. Target: {target!r}.")
     note(f"Read {len(rows):,} rows and {len(X.columns)} columns to learn from.")
     return Dataset(X.take(rows), y, target, classification)

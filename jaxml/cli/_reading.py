@@ -87,15 +87,11 @@ class Table:
         query = f"select rowid + 1, {cell} from cells where {unread} order by 1 limit 1"
         if bad := self._database.execute(query).fetchone():
             other = {".": ",", ",": "."}[self.decimal]
-            fix = (
-                f"If its decimal mark is '{other}', pass --decimal '{other}'. Otherwise correct"
-                if other in bad[1]
-                else "Correct"
-            )
+            mark = f"If its decimal mark is '{other}', pass --decimal '{other}'. "
             raise ValueError(
-                f"Column {name!r} of {self.path} holds {kind}s, but row {bad[0]} below the "
-                f"header has {bad[1]!r}. "
-                f"{fix} or empty such cells, or when fitting pass --categorical {name!r}."
+                f"Column {name!r} of {self.path} holds {kind}s, but row {bad[0]} below the header "
+                f"has {bad[1]!r}. {mark + 'Otherwise correct' if other in bad[1] else 'Correct'} "
+                f"or empty such cells, or when fitting pass --categorical {name!r}."
             )
         return self._column(f"coalesce({value}, 'nan'::double)")
 
@@ -122,12 +118,10 @@ class Dialect:
                 load = self._parquet if path.suffix.lower() in (".parquet", ".pq") else self._text
                 names = load(database, path, Path(folder) / "table")
             except duckdb.Error as error:
-                cause = " ".join(str(error).replace(f"{folder}/table", str(path)).split("\n")[:3])[
-                    :300
-                ]
+                lines = str(error).replace(f"{folder}/table", str(path)).split("\n")
                 raise ValueError(
                     f"{path} is not a table with the same number of cells in each row. {_HINT} "
-                    f"({cause})"
+                    f"({' '.join(lines[:3])[:300]})"
                 ) from None
         return self._tidy(database, path, names)
 
@@ -161,23 +155,18 @@ class Dialect:
                 "--encoding."
             )
         copy.write_text("".join(lines).lstrip("\ufeff"), "utf-8", newline="")
-        options = (
-            {} if self.sep is None else {"sep": "\t" if self.sep in ("tab", r"\t") else self.sep}
-        )
-        quoting = {"quotechar": '"', "escapechar": '"', "comment": ""}
-        database.read_csv(
-            str(copy), header=False, all_varchar=True, skiprows=0, **quoting, **options
-        ).create("raw")
+        options = {"quotechar": '"', "escapechar": '"', "comment": "", "skiprows": 0}
+        if self.sep is not None:
+            options["sep"] = "\t" if self.sep in ("tab", r"\t") else self.sep
+        database.read_csv(str(copy), header=False, all_varchar=True, **options).create("raw")
         header = database.execute("select * from raw where rowid = 0").fetchone()
         database.execute("delete from raw where rowid = 0")
         return [name or "" for name in header]
 
     def _tidy(self, database: Any, path: Path, names: list[str]) -> Table:
         cells = ['"' + name.replace('"', '""') + '"' for name in database.table("raw").columns]
-        cells, names = (
-            [f"trim({cell}, {_SPACE})" for cell in cells],
-            [name.strip() for name in names],
-        )
+        cells = [f"trim({cell}, {_SPACE})" for cell in cells]
+        names = [name.strip() for name in names]
         filled = database.execute(
             f"select {', '.join(f'count(nullif({c}, $$$$))' for c in cells)} from raw"
         ).fetchone()
@@ -189,9 +178,8 @@ class Dialect:
             raise ValueError(f"{path} has no rows below its header.")
         if "" in names[1:]:
             raise ValueError(f"The first row of {path} does not name every column. {_HINT}")
-        if all(
-            name.lstrip("-").replace(".", "", 1).isdigit() for name in names[:-1] or names
-        ) and any("." in n for n in names):
+        numeric = (name.lstrip("-").replace(".", "", 1).isdigit() for name in names[:-1] or names)
+        if all(numeric) and any("." in name for name in names):
             raise ValueError(f"The first row of {path} holds numbers, not names. Add a header row.")
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(

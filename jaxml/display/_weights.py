@@ -28,10 +28,8 @@ def plot_importances(
     table = np.array([model.feature_importances_ for model in named.values()])
     names = names_of(next(iter(named.values())), feature_names, table.shape[1])
     top = np.argsort(-table.mean(0), kind="stable")[:_MOST_FEATURES]
-    ax, height = (
-        axes_or_new(ax, height=1.6 + len(top) * (0.12 + 0.1 * len(table))),
-        0.8 / len(table),
-    )
+    ax = axes_or_new(ax, height=1.6 + len(top) * (0.12 + 0.1 * len(table)))
+    height = 0.8 / len(table)
     bars = [
         ax.barh(np.arange(len(top)) + height * (i + 0.5) - 0.4, row[top], height)
         for i, row in enumerate(table)
@@ -52,10 +50,8 @@ def plot_softmax_weights(
     coef = model._dense_coef()
     names, classes = names_of(model, feature_names, coef.shape[1]), model.classes_[-len(coef) :]
     top = np.sort(np.argsort(-np.abs(coef).max(0), kind="stable")[:_MOST_FEATURES])
-    ax, limit = (
-        axes_or_new(ax, max(6.4, 3 + 0.3 * min(len(coef), 50)), 2 + 0.25 * len(top)),
-        np.abs(coef).max() or 1,
-    )
+    ax = axes_or_new(ax, max(6.4, 3 + 0.3 * min(len(coef), 50)), 2 + 0.25 * len(top))
+    limit = np.abs(coef).max() or 1
     image = ax.imshow(coef[:, top].T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     ax.set_yticks(range(len(top)), [literal(names[j]) for j in top])
     ax.set_xticks(

@@ -74,11 +74,9 @@ class Wording:
     def conditions(self, node: int) -> tuple[str, str]:
         """When a row goes left, and when right."""
         tree, column = self.tree, int(self.tree.feature[node])
-        name, threshold, missing_left = (
-            self.names[column],
-            float(tree.threshold[node]),
-            tree.missing_left[node],
-        )
+        name = self.names[column]
+        threshold = float(tree.threshold[node])
+        missing_left = tree.missing_left[node]
         if n_levels := dict(tree.categories).get(column):
             levels = self.columns.levels.get(column, range(n_levels))
             bits = np.unpackbits(tree.levels[node].view(np.uint8), bitorder="little")

@@ -37,12 +37,9 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _set_fitted(self, columns: Columns, **attributes: Any) -> Self:
-        for name in [
-            name
-            for name in vars(self)
-            if (name.endswith("_") and not name.startswith("_")) or name == "_recipe"
-        ]:
-            delattr(self, name)
+        earlier = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+        for name in [*earlier, "_recipe"]:
+            self.__dict__.pop(name, None)
         if columns.names is not None:
             attributes["feature_names_in_"] = np.array(columns.names, object)
         self.__dict__.update(attributes, _columns=columns, n_features_in_=columns.n_features)

@@ -112,10 +112,8 @@ def _usable_bytes(devices: Devices) -> int:
 
 def _one_a_thread(job: Job, y: jax.Array, bagging: Bagging, n_threads: int) -> Iterator[Tree]:
     (rules, limits), style = place(job.settings[:2], job.devices), job.settings.style
-    own, program = (
-        threading.local(),
-        program_for(grow, "looped", static_argnames="style", donate_argnames="into"),
-    )
+    own = threading.local()
+    program = program_for(grow, "looped", static_argnames="style", donate_argnames="into")
 
     def one(number: int) -> Tree:
         # Each thread reuses one table: fresh pages would cost as much as a small tree.

@@ -187,15 +187,8 @@ class TreeBased(_Fitted):
         )
 
     def _grow(self, data: Data, bags: Bags, settings: Settings, balance: int = 0) -> Iterator[Tree]:
-        job = Job(
-            data.table,
-            data.y,
-            bags,
-            balance,
-            settings,
-            resolve_devices(self.device),
-            self._n_threads,
-        )
+        devices = resolve_devices(self.device)
+        job = Job(data.table, data.y, bags, balance, settings, devices, self._n_threads)
         about = {"n_features": data.columns.n_features, "categories": data.columns.categories}
         return (
             tree.replace(**about, classifier=data.classes is not None) for tree in grow_trees(job)

@@ -21,10 +21,8 @@ def _ensemble(trees: list[Tree]) -> dict[str, Any]:
         return np.concatenate([getattr(tree, name) for tree in trees])
 
     sizes, left, value = [len(tree.left) for tree in trees], joined("left"), joined("value")
-    number, node = (
-        np.repeat(np.arange(len(trees)), sizes),
-        np.concatenate(list(map(np.arange, sizes))),
-    )
+    number = np.repeat(np.arange(len(trees)), sizes)
+    node = np.concatenate(list(map(np.arange, sizes)))
     leaf, target = np.nonzero(
         (left == 0)[:, None] & ((value != 0) | (np.arange(value.shape[1]) == 0))
     )
@@ -74,10 +72,8 @@ def to_onnx(model: Any) -> Any:
     constants: dict[str, Any]
     if isinstance(model, LogisticRegression):
         softmax = model._softmax()
-        width, constants = (
-            len(softmax.coef),
-            {"coef": softmax.coef.T, "intercept": softmax.intercept},
-        )
+        width = len(softmax.coef)
+        constants = {"coef": softmax.coef.T, "intercept": softmax.intercept}
         nodes = [
             node("Cast", ["X"], ["wide"], to=TensorProto.DOUBLE),
             node("MatMul", ["wide", "coef"], ["products"]),

@@ -103,10 +103,8 @@ def to_sklearn(model: Any) -> Any:
         twin.tree_ = next(tables)
         return twin
     twin = _twin(model, ensemble)
-    twin.estimator_, twin.estimators_ = (
-        twin.estimator,
-        [_twin(one, sklearn_tree) for one in model.estimators_],
-    )
+    twin.estimator_ = twin.estimator
+    twin.estimators_ = [_twin(one, sklearn_tree) for one in model.estimators_]
     for one, table in zip(twin.estimators_, tables, strict=True):
         one.tree_ = table
         vars(one).pop("feature_names_in_", None)

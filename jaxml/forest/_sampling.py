@@ -44,13 +44,10 @@ def draw(seed: UInt[Array, ""], urn: Urn, size: int) -> Int[Array, " size"]:
         place = (point * urn.n_rows).astype(jnp.int32)
         return place if urn.rows is None else urn.rows[place]
     # Whole-number weights that sum exactly in a float64, and are a power of two if all equal.
-    scaled = divide(urn.weight, urn.weight.max()) * power_of_two(
-        52 - bit_length(urn.n_rows).astype(jnp.int64)
-    )
-    ends = jnp.cumsum(scaled.astype(jnp.int64))
-    return jnp.searchsorted(ends, (point * ends[-1]).astype(jnp.int64), side="right").astype(
-        jnp.int32
-    )
+    unit = power_of_two(52 - bit_length(urn.n_rows).astype(jnp.int64))
+    ends = jnp.cumsum((divide(urn.weight, urn.weight.max()) * unit).astype(jnp.int64))
+    row = jnp.searchsorted(ends, (point * ends[-1]).astype(jnp.int64), side="right")
+    return row.astype(jnp.int32)
 
 
 def count(indices: Int[Array, " draws"], n_rows: int) -> Int[Array, " rows"]:

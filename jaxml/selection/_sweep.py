@@ -94,10 +94,8 @@ def sweep(
         for _, test in folds:
             start = time.perf_counter()
             grown = next(fits)
-            fit_time, held_out = (
-                (time.perf_counter() - start) / len(family),
-                (rows_of(X, test), rows_of(y, test)),
-            )
+            fit_time = (time.perf_counter() - start) / len(family)
+            held_out = (rows_of(X, test), rows_of(y, test))
             for number, member in zip(family, members, strict=True):
                 start = time.perf_counter()
                 model = (

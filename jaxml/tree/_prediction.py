@@ -92,9 +92,11 @@ def leaves_of(
     trees: Tree, routes: Routes | None, X: Array, n_live: Array | int, form: Form
 ) -> Int[Array, "trees rows"]:
     data = routes or routes_of(trees), keys_of(lax.stop_gradient(X), trees)
-    return for_each_tree(
-        form, lambda d, *at: descend(*d, *at), data, len(trees.left), len(X), jnp.asarray(n_live)
-    )  # type: ignore[call-arg]
+
+    def visit(data: tuple[Routes, Keys], tree: Array, rows: Array) -> Array:
+        return descend(*data, tree, rows)
+
+    return for_each_tree(form, visit, data, len(trees.left), len(X), jnp.asarray(n_live))
 
 
 @jax.jit

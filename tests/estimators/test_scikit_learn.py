@@ -31,8 +31,12 @@ def expected_failures(model):
     }
 
 
+CHECKS = parametrize_with_checks(MODELS, expected_failed_checks=expected_failures)
+
+
+# scikit-learn 1.8 hands over a generator, which newer releases of pytest refuse.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 @pytest.mark.filterwarnings("default")
-@parametrize_with_checks(MODELS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

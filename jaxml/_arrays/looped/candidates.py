@@ -71,10 +71,8 @@ def score_candidates(
 
     def one_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         start = block * _BLOCK
-        totals, sizes = (
-            read_block(cuts.totals, start, _BLOCK),
-            read_block(cuts.places, start, _BLOCK)[:, 0],
-        )
+        totals = read_block(cuts.totals, start, _BLOCK)
+        sizes = read_block(cuts.places, start, _BLOCK)[:, 0]
         used = start + jnp.arange(_BLOCK, dtype=jnp.int32) < n
         sides = [jnp.where(used, jax.vmap(score)(totals, sizes), -jnp.inf)]
         if cuts.scores.shape[1] == 2:

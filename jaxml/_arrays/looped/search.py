@@ -145,10 +145,8 @@ class _Feature:
 
     def search(self, scratch: Scratch) -> tuple[Bool[Array, ""], Scratch]:
         """Record the feature's good cuts, and say whether it varies in the node."""
-        run, earlier = (
-            self.rows.start + jnp.stack([0, self.rows.whole.size]),
-            read(scratch.constant, self.feature),
-        )
+        run = self.rows.start + jnp.stack([0, self.rows.whole.size])
+        earlier = read(scratch.constant, self.feature)
         known = (earlier[0] <= run[0]) & (run[1] <= earlier[1])
         cells, span = self._gather(scratch.space.cells, jnp.where(known, 0, self.rows.whole.size))
         varies = (span.size > 0) & ((span.low < span.high) | (span.size < self.rows.whole.size))
@@ -247,10 +245,8 @@ class _Feature:
     def _missing(self, cells: Array, span: Span) -> Part:
         def tally(i: Array, part: Part) -> Part:
             cell = read(cells, i)
-            row, hole = (
-                read(self.rows.amounts, position_of(cell)),
-                rank_of(cell) == self.missing_rank,
-            )
+            row = read(self.rows.amounts, position_of(cell))
+            hole = rank_of(cell) == self.missing_rank
             return Part(add(part.totals, row[1:] * hole, row[0]), part.size + hole)
 
         none = Part(jnp.zeros_like(self.rows.whole.totals), jnp.int32(0))

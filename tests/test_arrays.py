@@ -32,6 +32,8 @@ def test_products_and_quotients_round_as_they_do_unfused():
     assert_array_equal(jax.jit(lambda a, b, c: exact.product(a, b) + c)(a, b, c), cleared + c)
     assert_array_equal(jax.jit(exact.divide)(a, 49.0), a / 49)
     assert_array_equal(jax.jit(lambda a: exact.divide(a, jnp.float64(49)))(a), a / 49)
+    twice = jax.jit(lambda a, b, c: exact.divide(exact.divide(a, b), c))
+    assert_array_equal(twice(a, b, c), a / b / c)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

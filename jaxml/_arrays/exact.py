@@ -1,8 +1,8 @@
 """Float64 arithmetic that gives the same bits on every device.
 
-Compilers fuse `a * b + c`, turn a division by a broadcast value into a product, reorder
-reductions, flush subnormals on some devices and bring their own `log`. Each function here
-closes one of those gaps.
+Compilers fuse `a * b + c`, merge `(a / b) / c`, turn a division by a broadcast value into a
+product, reorder reductions, flush subnormals on some devices and bring their own `log`. Each
+function here closes one of those gaps.
 """
 
 import math
@@ -30,9 +30,11 @@ def product(a: Array | float, b: Array) -> Array:
 
 
 def divide(a: Array, b: Array) -> Array:
-    """`a / b`, correctly rounded also where `b` is broadcast, and with 0 / 0 = 0."""
-    # A divisor that depends on `a` cannot be replaced by its reciprocal.
-    return a / jnp.where(jnp.isnan(a) | ((a == 0) & (b == 0)), 1.0, b)
+    """`a / b`, correctly rounded whatever surrounds it, and with 0 / 0 = 0."""
+    # A divisor that depends on `a` cannot be replaced by its reciprocal, and a quotient behind a
+    # selection cannot be merged with the next division.
+    keep = jnp.isnan(a) | ((a == 0) & (b == 0))
+    return jnp.where(keep, a, a / jnp.where(keep, 1.0, b))
 
 
 def ordered_sum(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:

@@ -78,8 +78,9 @@ def native(function: Callable[..., S]) -> Callable[..., S]:
             finally:
                 _isolating.reset(token)
 
+        # Without the barrier a constant would move into the call, and leave its parameter unused.
+        results = jax.jit(unpack)(*lax.optimization_barrier(_filled(args)))
         # Marking a result marks the call that made it.
-        results = jax.jit(unpack)(*_filled(args))
         results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
         return _refill(args[0], results)
 

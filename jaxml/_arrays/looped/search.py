@@ -180,7 +180,8 @@ class _Feature:
             cells, span = self._coarsen(space.cells, span)
             space = space._replace(cells=cells)
         zeros, missing = self._zeros(space.cells, span), self._missing(space.cells, span)
-        limit = jnp.minimum(_BINS_PER_ROW * span.size, len(bins.sizes))
+        # Using `missing` here orders its pass before the sort, which spares a copy of the cells.
+        limit = jnp.minimum(_BINS_PER_ROW * (span.size - missing.size), len(bins.sizes))
         countable = self.categorical | (span.high - span.low < limit)
 
         def count(state: tuple[Bins, Candidates, Array]) -> tuple[Bins, Candidates, Array]:

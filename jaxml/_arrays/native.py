@@ -112,15 +112,20 @@ def _write_block(array: Array, block: Array, *index: Array | int) -> Array:
     return lax.dynamic_update_slice(array, block, corner, allow_negative_indices=False)
 
 
+def _wrapped(array: Array, index: tuple[Array | int, ...]) -> list[Array | int]:
+    """Along an axis whose size is a power of two, a mask replaces the dearer bounds check."""
+    return [i if n & (n - 1) else i & (n - 1) for i, n in zip(index, array.shape, strict=False)]
+
+
 def _read(array: Array, *index: Array | int) -> Array:
-    return lax.reshape(_read_block((1,) * len(index), array, *index), array.shape[len(index) :])
+    block = _read_block((1,) * len(index), array, *_wrapped(array, index))
+    return lax.reshape(block, array.shape[len(index) :])
 
 
 def _write(array: Array, value: Array | int, *index: Array | int) -> Array:
     shape = (1,) * len(index) + array.shape[len(index) :]
-    return _write_block(
-        array, lax.reshape(lax.convert_element_type(value, array.dtype), shape), *index
-    )
+    block = lax.reshape(lax.convert_element_type(value, array.dtype), shape)
+    return _write_block(array, block, *_wrapped(array, index))
 
 
 def _add(array: Array, value: Array | int, *index: Array | int) -> Array:
@@ -139,7 +144,7 @@ def _access(function: Callable[..., Array], array: Array, *args: Array | int) ->
 
 
 def read(array: Array, *index: Array | int) -> Array:
-    """`array[index]`, clamped to the last element."""
+    """`array[index]`. An index out of range gives some element of the array."""
     return _access(_read, array, *index)
 
 
@@ -153,7 +158,7 @@ def read_in_chain(array: Array, major: Array, minor: Array) -> Array:
 
 
 def write(array: Array, value: Array | int, *index: Array | int) -> Array:
-    """`array.at[index].set(value)`, clamped to the last element."""
+    """`array.at[index].set(value)`, for an index in range."""
     return _access(_write, array, value, *index)
 
 
@@ -167,6 +172,18 @@ def read_block(array: Array, start: Array | int, size: int) -> Array:
 
 def write_block(array: Array, block: Array, start: Array) -> Array:
     return _access(_write_block, array, block, start)
+
+
+def as_bits(flags: Array) -> Array:
+    """Up to 31 flags as one integer, the first in its lowest bit."""
+    return jnp.where(flags, np.int32(1) << np.arange(len(flags), dtype=np.int32), 0).sum(
+        dtype=jnp.int32
+    )
+
+
+def lowest_bit(bits: Array) -> Array:
+    """The place of the lowest bit that is set."""
+    return lax.population_count(~bits & (bits - 1))
 
 
 def repeat(n: Array, body: Callable[[Array, S], S], state: S) -> S:

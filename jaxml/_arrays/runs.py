@@ -90,6 +90,8 @@ class Search(NamedTuple):
 
     A cut with an empty side must not be allowed.
     """
+    symmetric: bool
+    """Whether swapping a cut's sides keeps its score."""
     level_key: Callable[[Node, Array, Array, Array], Array]
     """(node, feature, level, its totals) -> the uint32 that orders a categorical feature."""
     only_cut: Callable[[Node, Array, Array, Array], Array] | None
@@ -142,7 +144,7 @@ class Groups(Protocol):
     def total(
         self, function: Callable[[Node, Rows], tuple[Array, Array]], node: Node, n_groups: int
     ) -> Int[Array, "*nodes groups width"]:
-        """Sums of each row's (group, int64 amounts). `best_cut` cuts by the same amounts."""
+        """Sums of each row's (group, int64 amounts). `best_cut` cuts by the leading ones."""
 
 
 class Runs(Groups, Protocol):

@@ -16,6 +16,8 @@ from jaxml.criteria._classification import Entropy, Gini
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
 from jaxml.criteria._regression import Poisson, SquaredError
 
+_BUILT_IN = (Gini, Entropy, SquaredError, Poisson)
+
 
 class Layout(NamedTuple):
     """The sizes that a criterion works with."""
@@ -26,11 +28,20 @@ class Layout(NamedTuple):
     """Whether a row adds only its weight to its class, at a cost that ignores the others."""
     native: bool
     """Whether the methods can run inside the CPU's native loops."""
+    n_scored: int
+    """How many of the statistics, from the first, `score` and `order` read."""
+    symmetric: bool
+    """Whether `score` is known not to depend on which side is the left."""
 
     @property
     def totals(self) -> tuple[int, int]:
         """(groups, width) of a node's integer totals."""
         return (self.n_statistics, 1) if self.one_hot else (1, 1 + self.n_statistics)
+
+    @property
+    def scored(self) -> tuple[int, int]:
+        """The part of `totals` that the search for a cut needs."""
+        return self.totals if self.one_hot else (1, 1 + self.n_scored)
 
 
 def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
@@ -42,7 +53,7 @@ def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
     y = np.asarray(y)[np.asarray(weight) > 0]
     if isinstance(criterion, Poisson) and (y.min() < 0 or y.max() <= 0):
         raise ValueError("The Poisson criterion needs y with no negative value and a positive sum.")
-    if type(criterion) not in (Gini, Entropy, SquaredError, Poisson):
+    if type(criterion) not in _BUILT_IN:
         _try_on_targets(criterion, y)
 
 
@@ -59,9 +70,8 @@ def _try_on_targets(criterion: Criterion, y: NDArray) -> None:
             if not np.isfinite(results[name]).all():
                 raise ValueError(
                     f"The criterion's method {type(criterion).__name__.lstrip('_')}.{name} "
-                    "returned "
-                    "NaN or infinity on these targets. Guard divisions and logarithms of zero, "
-                    "for example with jnp.where or jax.scipy.special.xlogy."
+                    "returned NaN or infinity on these targets. Guard divisions and logarithms of "
+                    "zero, for example with jnp.where or jax.scipy.special.xlogy."
                 )
         if np.isnan(results["score"]) and rows is sample and len(distinct) > 1:
             raise ValueError(
@@ -132,4 +142,6 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
     shape_of(criterion.score, "score", 0, node, node)
     shape_of(criterion.order, "order", 0, node, node)
     one_hot = type(criterion).statistics is ClassCriterion.statistics
-    return Layout(n_statistics, n_values, one_hot, all(map(can_be_native, jaxprs)))
+    built_in, native = type(criterion) in _BUILT_IN, all(map(can_be_native, jaxprs))
+    n_scored = n_values if built_in else n_statistics
+    return Layout(n_statistics, n_values, one_hot, native, n_scored, symmetric=built_in)

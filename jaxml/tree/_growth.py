@@ -1,6 +1,6 @@
 """The one tree grower: open nodes are described and split until none is left."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxml._arrays.hashing import derive
 from jaxml._arrays.native import native
 from jaxml._arrays.runs import Open, Ranks, Rows, Stage
 from jaxml._arrays.segments import take
-from jaxml.criteria._checks import Layout, layout_of
+from jaxml.criteria._checks import layout_of
 from jaxml.tree._settings import Rules, Style
 from jaxml.tree._splitting import Splitter, Stream, columns_of
 from jaxml.tree._summary import describe, summarise
@@ -60,17 +60,20 @@ def grow(
     layout = layout_of(style.criterion, y.shape[1:])
 
     def run(stages: list[Stage], state: _State, *plan: Any) -> _State:
-        for stage in stages:
-            step = partial(_step, stage, Splitter(*plan, style), layout)  # type: ignore[call-arg]
-            state = lax.while_loop(lambda s, go=stage.needed: go(s.work), step, state)  # type: ignore[misc]
-        return state
+        splitter = Splitter._make([*plan, style, layout])
+
+        def repeat(state: _State, stage: Stage) -> _State:
+            step = partial(_step, stage, splitter)
+            return lax.while_loop(lambda state: stage.needed(state.work), step, state)
+
+        return reduce(repeat, stages, state)
 
     def natively(state: tuple[_State, Array], *plan: Any) -> tuple[_State, Array]:
         grown = run([looped.STAGE], state[0]._replace(work=looped.begin(state[0].work)), *plan)
         return grown, looped.breadth_first(state[1], grown.tree.left, grown.tree.n_nodes)
 
     def in_loops() -> Grown:
-        work = looped.new_work(rows, root, table, layout.totals, style.max_drawn)
+        work = looped.new_work(rows, root, table, layout.scored, style.max_drawn)
         state = _State(tree, jnp.float64(0), work), jnp.zeros(len(tree.left) + 2, jnp.int32)
         grown, order = native(natively)(state, table, columns, rules)
         return Grown(grown.tree, order[:-2])
@@ -90,12 +93,12 @@ def arrange(grown: Grown) -> Tree:
     return tree.replace(left=number_children(tree.left > 0))
 
 
-def _step(stage: Stage, splitter: Splitter, layout: Layout, state: _State) -> _State:
+def _step(stage: Stage, splitter: Splitter, state: _State) -> _State:
     """Describe the nodes of one step, split those that may be, and open their children."""
     tree, style = state.tree, splitter.style
     runs = stage.runs(state.work)
     node = runs.open
-    sums = summarise(runs, node.size, style.criterion, layout)
+    sums = summarise(runs, node.size, style.criterion, splitter.layout)
     described = describe(runs, sums, style.criterion, style.first_seen)
     root_weight = jnp.where(
         node.slot.ravel()[0] == 0, described.weight.ravel()[0], state.root_weight

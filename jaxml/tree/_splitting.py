@@ -11,6 +11,7 @@ from jaxml._arrays import exact
 from jaxml._arrays.hashing import derive, permute, uniform
 from jaxml._arrays.native import read
 from jaxml._arrays.runs import Cut, Groups, Open, Ranks, Rows, Search, level_bit
+from jaxml.criteria._checks import Layout
 from jaxml.tree._settings import Rules, Style
 from jaxml.tree._summary import Description, Sums
 
@@ -51,6 +52,7 @@ class Splitter(NamedTuple):
     columns: Int[Array, " features"]
     rules: Rules
     style: Style
+    layout: Layout
 
     def admit(
         self, root_weight: Array, node: Open, sums: Sums, described: Description
@@ -69,19 +71,18 @@ class Splitter(NamedTuple):
             & (needed <= 0.5)
             & ((rules.min_impurity_decrease <= 0) | (most_gain >= rules.min_impurity_decrease))
         )
-        return Subject(sums, node.size, node.seed, min_weight), wanted
+        return Subject(sums.first(self.layout.scored[1]), node.size, node.seed, min_weight), wanted
 
     def search(self) -> Search:
-        only_cut = self._random_cut if self.style.random_cuts else None
-        rules = self.rules
         return Search(
-            self.table,
-            rules.n_drawn,
-            rules.n_pool,
-            self._feature,
-            self._score,
-            self._level_key,
-            only_cut,
+            table=self.table,
+            n_drawn=self.rules.n_drawn,
+            n_pool=self.rules.n_pool,
+            feature=self._feature,
+            score=self._score,
+            symmetric=self.layout.symmetric,
+            level_key=self._level_key,
+            only_cut=self._random_cut if self.style.random_cuts else None,
         )
 
     def _feature(self, node: Subject, draw: Int[Array, ""]) -> Int[Array, ""]:
@@ -89,7 +90,7 @@ class Splitter(NamedTuple):
         return read(self.columns, jnp.where(self.rules.shuffle, drawn, draw))
 
     def _score(self, node: Subject, left: Int[Array, "groups width"], n_left: Array) -> Array:
-        right = node.sums.totals - left
+        right = node.sums.totals - left[:, : self.layout.scored[1]]
         score = self.style.criterion.score(node.sums.summary(left), node.sums.summary(right))
         allowed = (
             (jnp.minimum(n_left, node.size - n_left) >= self.rules.min_samples_leaf)

@@ -21,11 +21,13 @@ class Sums(NamedTuple):
     low: Array
     high: Array
 
+    def first(self, width: int) -> "Sums":
+        return self._replace(totals=self.totals[:, :width], unit=self.unit[:width])
+
     def summary(self, totals: Int[Array, "groups width"]) -> Summary:
         # One-hot statistics are a weight for each class; others follow a single weight.
-        sums = (
-            totals[:, 0] * self.unit[0] if totals.shape[1] == 1 else totals[0, 1:] * self.unit[1:]
-        )
+        totals, one_hot = totals[:, : len(self.unit)], len(self.unit) == 1
+        sums = totals[:, 0] * self.unit[0] if one_hot else totals[0, 1:] * self.unit[1:]
         return Summary(totals[:, 0].sum() * self.unit[0], sums, self.low, self.high)
 
 

@@ -26,7 +26,7 @@ class Work(NamedTuple):
     rows: Int[Array, "rows words"]
     spare: Int[Array, "rows words"]
     number: Int[Array, " rows"]
-    amounts: Int[Array, "rows width+1"]
+    amounts: Int[Array, "rows words"]
     scratch: Scratch
     no_rows: Rows
     """Empty arrays with the shapes and types that `rows` were packed from."""
@@ -63,7 +63,7 @@ def new_work(rows: Rows, root: Open, table: Ranks, shape: tuple[int, int], max_d
         rows=jnp.zeros_like(records),
         spare=records,
         number=jnp.zeros(n_rows, jnp.int32),
-        amounts=jnp.zeros((n_rows, 1 + shape[1]), jnp.int64),
+        amounts=jnp.zeros((n_rows, shape[1] + (shape[0] > 1)), jnp.int64),
         scratch=new_scratch(n_rows, table, shape, max_drawn),
         no_rows=Rows(*(column[:0] for column in rows)),
     )
@@ -123,27 +123,30 @@ class Run:
     def total(
         self, function: Callable[[Node, Rows], tuple[Array, Array]], node: Node, n_groups: int
     ) -> Int[Array, "groups width"]:
+        work = self.work
+        width = work.scratch.cuts.totals.shape[2]
+
         def tally(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             index, amounts, totals = state
             row = self._row(i)
             group, amount = function(node, row)
-            amounts = write(amounts, jnp.concatenate([group[None], amount]), i)
-            stored = read(amounts, i)
-            return write(index, row.number, i), amounts, add(totals, stored[1:], stored[0])
+            record = jnp.append(amount[:width], group) if n_groups > 1 else amount[:width]
+            return (
+                write(index, row.number, i),
+                write(amounts, record, i),
+                add(totals, amount, group),
+            )
 
-        work = self.work
-        zero = jnp.zeros((n_groups, work.amounts.shape[1] - 1), jnp.int64)
-        index, amounts, self.totals = repeat(
-            self.open.size, tally, (work.number, work.amounts, zero)
-        )
+        like = jax.eval_shape(lambda: function(node, self._row(jnp.int32(0)))[1])
+        state = work.number, work.amounts, jnp.zeros((n_groups, like.size), jnp.int64)
+        index, amounts, totals = repeat(self.open.size, tally, state)
+        self.whole = Part(totals[:, :width], self.open.size)
         self.work = work._replace(number=index, amounts=amounts)
-        return self.totals
+        return totals
 
     def best_cut(self, search: Search, node: Node, wanted: Array) -> Cut:
         work = self.work
-        rows = Tallied(
-            work.number, work.amounts, Part(self.totals, self.open.size), self.open.start
-        )
+        rows = Tallied(work.number, work.amounts, self.whole, self.open.start)
         cut, scratch = find_cut(search, node, rows, wanted, work.scratch)
         self.work = work._replace(scratch=scratch)
         return cut

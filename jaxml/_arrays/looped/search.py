@@ -1,7 +1,9 @@
 """One node's best cut: each drawn feature is counted into bins if that is cheap, else sorted."""
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int
@@ -24,25 +26,28 @@ from jaxml._arrays.looped.cells import (
     rank_of,
     sort_cells,
 )
-from jaxml._arrays.native import add, read, repeat, when, write
+from jaxml._arrays.native import add, as_bits, lowest_bit, read, repeat, when, write
 from jaxml._arrays.runs import Cut, Node, Ranks, Search, left_levels, level_bit
 
 _BIN_WORDS = 2**16
 _BINS_PER_ROW = 4
+_DRAWS = 8
 
 
 class Tallied(NamedTuple):
-    """A node's rows: row `number[i]` adds `amounts[i, 1:]` to group `amounts[i, 0]`."""
+    """A node's rows. Row `number[i]` adds `amounts[i]`; with several groups, that ends in one."""
 
     number: Int[Array, " rows"]
-    amounts: Int[Array, "rows width+1"]
+    amounts: Int[Array, "rows words"]
     whole: Part
     start: Int[Array, ""]
     """Where the node's run begins."""
 
-    def add_to(self, totals: Array, position: Array, *index: Array) -> Array:
-        row = read(self.amounts, position)
-        return add(totals, row[1:], *index, row[0])
+    def add_to(
+        self, totals: Array, position: Array, *index: Array, times: Array | int = 1
+    ) -> Array:
+        (n_groups, width), row = self.whole.totals.shape, read(self.amounts, position)
+        return add(totals, row[:width] * times, *index, row[-1] if n_groups > 1 else 0)
 
 
 class Bins(NamedTuple):
@@ -63,6 +68,9 @@ class Scratch(NamedTuple):
     records: Records
     constant: Int[Array, "features 2"]
     """The last run in which each feature was constant. It is so in every run within that one."""
+
+
+_Progress = tuple[Int[Array, ""], Bool[Array, ""], Scratch]
 
 
 def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Scratch:
@@ -88,19 +96,38 @@ def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: in
 def find_cut(
     search: Search, node: Node, rows: Tallied, wanted: Bool[Array, ""], scratch: Scratch
 ) -> tuple[Cut, Scratch]:
-    def more(state: tuple[Array, Array, Scratch]) -> Array:
-        draw, varied, _ = state
-        return wanted & (draw < jnp.where(varied, search.n_drawn, search.n_pool))
+    size = rows.whole.size
+    run = rows.start + jnp.stack([0, size])
+    # Two rows part in one way only, so the first feature that varies is as good as any.
+    n_drawn = jnp.where(search.symmetric & (size == 2), 1, search.n_drawn)
 
-    def next_feature(state: tuple[Array, Array, Scratch]) -> tuple[Array, Array, Scratch]:
-        draw, varied, scratch = state
-        varies, scratch = _Feature(search, node, rows, draw).search(scratch)
-        return draw + 1, varied | varies, scratch
+    def due(draw: Array, varied: Array) -> Array:
+        return wanted & (draw < jnp.where(varied, n_drawn, search.n_pool))
+
+    def next_draws(state: _Progress) -> _Progress:
+        first, varied, scratch = state
+        features = jax.vmap(search.feature, (None, 0))(
+            node, first + jnp.arange(_DRAWS, dtype=jnp.int32)
+        )
+        earlier = jax.vmap(partial(read, scratch.constant))(features)
+        unknown = as_bits((run[0] < earlier[:, 0]) | (earlier[:, 1] < run[1]))
+
+        def next_feature(state: _Progress) -> _Progress:
+            waiting, varied, scratch = state
+            place = lowest_bit(waiting)
+            feature = _Feature(search, node, rows, first + place, read(features, place))
+            varies, scratch = feature.search(scratch, run)
+            return waiting & (waiting - 1), varied | varies, scratch
+
+        def more(state: _Progress) -> Array:
+            return (state[0] != 0) & due(first + lowest_bit(state[0]), state[1])
+
+        return first + _DRAWS, *lax.while_loop(more, next_feature, (unknown, varied, scratch))[1:]
 
     records = scratch.records._replace(top=jnp.float64(-jnp.inf), n=jnp.int32(0))
     state = jnp.int32(0), jnp.bool_(False), scratch._replace(records=records)
-    scratch = lax.while_loop(more, next_feature, state)[2]
-    return _winner(search.table, rows.whole.size, scratch), scratch
+    scratch = lax.while_loop(lambda state: due(*state[:2]), next_draws, state)[2]
+    return _winner(search.table, size, scratch), scratch
 
 
 def _winner(table: Ranks, size: Array, scratch: Scratch) -> Cut:
@@ -135,36 +162,33 @@ class _Feature:
     cut, and their totals follow by subtraction.
     """
 
-    def __init__(self, search: Search, node: Node, rows: Tallied, draw: Array) -> None:
+    def __init__(
+        self, search: Search, node: Node, rows: Tallied, draw: Array, feature: Array
+    ) -> None:
         self.plan, self.node, self.rows, self.draw = search, node, rows, draw
-        self.feature = search.feature(node, draw)
+        self.feature = feature
         self.missing_rank = read(search.table.n_values, self.feature)
         self.categorical = read(search.table.categorical, self.feature) & (
             search.table.max_levels > 0
         )
 
-    def search(self, scratch: Scratch) -> tuple[Bool[Array, ""], Scratch]:
+    def search(self, scratch: Scratch, run: Array) -> tuple[Bool[Array, ""], Scratch]:
         """Record the feature's good cuts, and say whether it varies in the node."""
-        run = self.rows.start + jnp.stack([0, self.rows.whole.size])
-        earlier = read(scratch.constant, self.feature)
-        known = (earlier[0] <= run[0]) & (run[1] <= earlier[1])
-        cells, span = self._gather(scratch.space.cells, jnp.where(known, 0, self.rows.whole.size))
+        cells, span = self._gather(scratch.space.cells)
         varies = (span.size > 0) & ((span.low < span.high) | (span.size < self.rows.whole.size))
-        constant = when(
-            ~varies & (span.high >= 0), lambda c: write(c, run, self.feature), scratch.constant
-        )
+        constant = when(~varies, lambda c: write(c, run, self.feature), scratch.constant)
         scratch = scratch._replace(space=scratch.space._replace(cells=cells), constant=constant)
         return varies, when(varies, lambda s: self._search_cells(s, span), scratch)
 
-    def _gather(self, cells: Array, size: Array) -> tuple[Array, Span]:
-        """List the first `size` rows. With none, the span's `high` is -1."""
-        table = self.plan.table
+    def _gather(self, cells: Array) -> tuple[Array, Span]:
+        """List the node's rows with their ranks."""
+        table, size = self.plan.table, self.rows.whole.size
         sparse = read(table.sparse, self.feature) & ~self.categorical & (self.plan.only_cut is None)
         skipped = sparse.astype(jnp.uint32)
 
         def gather(i: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, ...]:
             cells, n, low, high = state
-            rank = table.rank(self.feature, read(self.rows.number, i), self.rows.whole.size)
+            rank = table.rank(self.feature, read(self.rows.number, i), size)
             # A skipped rank wraps round to the largest unsigned number, and so is never `low`.
             low = jnp.minimum(low, rank.astype(jnp.uint32) - skipped)
             n_next = n + (rank.astype(jnp.uint32) >= skipped)
@@ -246,9 +270,9 @@ class _Feature:
     def _missing(self, cells: Array, span: Span) -> Part:
         def tally(i: Array, part: Part) -> Part:
             cell = read(cells, i)
-            row = read(self.rows.amounts, position_of(cell))
             hole = rank_of(cell) == self.missing_rank
-            return Part(add(part.totals, row[1:] * hole, row[0]), part.size + hole)
+            totals = self.rows.add_to(part.totals, position_of(cell), times=hole)
+            return Part(totals, part.size + hole)
 
         none = Part(jnp.zeros_like(self.rows.whole.totals), jnp.int32(0))
         if not self.plan.table.may_miss:

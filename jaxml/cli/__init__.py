@@ -60,7 +60,7 @@ def _started() -> Any:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxml"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     from jaxml.cli import _commands

@@ -52,7 +52,7 @@ def resolve_devices(device: Any) -> Devices:
             "'spawn' or 'forkserver' method, or joblib."
         )
     if device is None:
-        device = jax.config.jax_default_device or jax.local_devices()[0]
+        device = jax.config.values["jax_default_device"] or jax.local_devices()[0]
     listed = device if isinstance(device, list | tuple) else [device]
     devices = tuple(one if isinstance(one, jax.Device) else _named(str(one)) for one in listed)
     if len({one.platform for one in devices}) != 1 or len(set(devices)) < len(devices):

@@ -105,7 +105,8 @@ def fit() -> float:
 
 def predict(n_rows: int) -> float:
     X = _own["test"][0]
-    return _timed(_own["model"].predict, np.resize(X, (n_rows, X.shape[1])))
+    # In random order: a processor would learn the branches of rows that came round in a cycle.
+    return _timed(_own["model"].predict, X[np.random.default_rng(0).integers(len(X), size=n_rows)])
 
 
 def predict_one_row() -> float:

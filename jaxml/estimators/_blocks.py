@@ -31,10 +31,15 @@ def by_blocks(
 ) -> NDArray:
     """Join `function(padded block, its number of rows)` along the result's `axis` of rows."""
     size = _block_size(X.shape[0], X.shape[1], device)
+    # Blocks are filled evenly and divide among the threads. A CPU does no work on their padding.
+    n_blocks = -(-X.shape[0] // size)
+    if form_for(device) == "looped" and size > 512:
+        n_blocks += -n_blocks % n_threads
+    step = -(-X.shape[0] // n_blocks)
     dtype = np.float32 if X.dtype == np.float32 and size > 512 else np.float64
 
     def one(start: int) -> NDArray:
-        block = X[start : start + size]
+        block = X[start : start + step]
         n_rows = block.shape[0]
         if isinstance(block, jax.Array):
             block = jnp.pad(jax.device_put(block, device), ((0, size - n_rows), (0, 0)))
@@ -46,4 +51,4 @@ def by_blocks(
         return result[:, :n_rows] if axis else result[:n_rows]
 
     with memory_errors("Predict with fewer trees, or with device='cpu'."):
-        return np.concatenate(list(in_threads(n_threads, one, range(0, X.shape[0], size))), axis)
+        return np.concatenate(list(in_threads(n_threads, one, range(0, X.shape[0], step))), axis)

@@ -20,7 +20,7 @@ from jaxml.estimators._bags import Bags
 from jaxml.estimators._base import Estimator
 from jaxml.estimators._blocks import by_blocks
 from jaxml.estimators._columns import Columns, Table, learn_columns, refuse_values
-from jaxml.estimators._devices import count_threads, local_device, resolve_devices
+from jaxml.estimators._devices import count_threads, in_threads, local_device, resolve_devices
 from jaxml.estimators._growing import Job, densify, grow_trees, rank_table
 from jaxml.estimators._targets import class_weights, learn_labels, read_targets, read_weights
 from jaxml.forest._prediction import mean_of
@@ -72,8 +72,8 @@ class HeldTrees:
         return (trim(unstack(self.arrays, number)) for number in range(len(self)))
 
     @classmethod
-    def of(cls, trees: list[Tree]) -> "HeldTrees":
-        return cls(stack(trees))
+    def of(cls, trees: list[Tree], n_threads: int = 1) -> "HeldTrees":
+        return cls(stack(trees, map_parts=partial(in_threads, n_threads)))
 
     def part(self, start: int, stop: int) -> "HeldTrees":
         return HeldTrees(jax.tree.map(lambda array: array[start:stop], self.arrays))
@@ -198,9 +198,8 @@ class TreeBased(_Fitted):
         if data.classes is not None:
             attributes |= {"classes_": data.classes, "n_classes_": len(data.classes)}
         n_outputs = data.y.shape[1] if data.classes is None else 1
-        return self._set_fitted(
-            data.columns, _model=HeldTrees.of(trees), n_outputs_=n_outputs, **attributes
-        )
+        model = HeldTrees.of(trees, self._n_threads)
+        return self._set_fitted(data.columns, _model=model, n_outputs_=n_outputs, **attributes)
 
     def _encode(self, X: Any) -> Table:
         self._require_fitted()

@@ -1,14 +1,17 @@
 """Resizing node tables that are held as NumPy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxml._arrays.padding import aligned_zeros, round_up
 from jaxml.tree._growth import Grown
 from jaxml.tree._table import SPLIT_FIELDS, Tree, map_nodes, node_arrays, number_children
+
+_BYTES_AT_ONCE = 2**24
 
 
 def collect(grown: Grown) -> Tree:
@@ -33,14 +36,26 @@ def capacity_for(n_nodes: Any) -> int:
     return round_up(n_nodes, 256, steps=1 if n_nodes <= 2**11 else 4)
 
 
-def stack(trees: Sequence[Tree], capacity: int | None = None) -> Tree:
+def stack(
+    trees: Sequence[Tree],
+    capacity: int | None = None,
+    map_parts: Callable[..., Iterable[Any]] = map,
+) -> Tree:
     """Stack trees of any sizes, padding with zeros."""
     sizes = np.array([int(tree.n_nodes) for tree in trees], np.int32)
-    arrays, capacity = {}, capacity or capacity_for(sizes.max())
-    for name, like in node_arrays(trees[0]).items():
-        arrays[name] = aligned_zeros((len(trees), capacity, *like.shape[1:]), like.dtype)
-        for out, tree, size in zip(arrays[name], trees, sizes, strict=True):
-            out[:size] = getattr(tree, name)[:size]
+    shape = len(trees), capacity or capacity_for(sizes.max())
+    arrays = {
+        name: aligned_zeros(shape + like.shape[1:], like.dtype)
+        for name, like in node_arrays(trees[0]).items()
+    }
+
+    def copy(numbers: NDArray) -> None:
+        for name, out in arrays.items():
+            for i in numbers:
+                out[i, : sizes[i]] = getattr(trees[i], name)[: sizes[i]]
+
+    n_parts = min(1 + sum(a.nbytes for a in arrays.values()) // _BYTES_AT_ONCE, len(trees))
+    list(map_parts(copy, np.array_split(np.arange(len(trees)), n_parts)))
     return trees[0].replace(**arrays, n_nodes=sizes)
 
 

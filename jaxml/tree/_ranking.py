@@ -17,7 +17,7 @@ from jaxml._arrays.sorting import sort
 from jaxml.tree._table import Categories
 
 _COLUMNS_AT_ONCE = 16
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 33 * 64
 
 
 def level_counts(categories: Categories, n_features: int) -> NDArray[np.int32]:
@@ -128,9 +128,10 @@ def rank_on_host(
             may_miss |= bool(ranks.max() == len(distinct))
 
     def transpose(top: int) -> None:
-        for row in range(top, min(top + 32 * 256, len(X)), 256):
-            by_row[row : row + 256] = by_column[:, row : row + 256].T
+        # Without the copy, a stride of a power of two would put every column in one cache set.
+        rows = slice(top, top + _ROWS_AT_ONCE)
+        by_row[rows] = by_column[:, rows].copy().T
 
-    list(map_parts(transpose, range(0, len(X), 32 * 256)))
+    list(map_parts(transpose, range(0, len(X), _ROWS_AT_ONCE)))
     arrays: tuple[Any, ...] = flat.ravel(), values, n_values, n_levels > 0, sparse
     return Ranks(*arrays, n_rows, -(-int(n_levels.max()) // 32) * 32, may_miss)  # type: ignore[call-arg]

@@ -13,6 +13,7 @@ from scipy.special import log_softmax
 from sklearn import metrics
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from benchmarks.tables import Table
 
@@ -77,6 +78,7 @@ def start(library: str, name: str, parameters: dict[str, Any], table: Table) -> 
     warnings.simplefilter("ignore")
     X_train, X_test, y_train, y_test = table.load()
     grid, dtype = parameters.pop("grid", None), parameters.pop("dtype", "float32")
+    threadpool_limits(parameters.pop("blas_threads", None))
     if name == "LogisticRegression":
         scaler = StandardScaler().fit(X_train)
         X_train, X_test = (scaler.transform(X).astype(dtype) for X in (X_train, X_test))

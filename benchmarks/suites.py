@@ -114,6 +114,9 @@ class Suites:
                 Entry("jaxml", "jaxml", steps),
             ]
             entries.append(Entry("jaxml, float64", "jaxml", steps | {"dtype": "float64"}))
+            # NumPy and SciPy each bring a pool of threads, and the two can get in each other's way.
+            one = steps | {"blas_threads": 1}
+            entries.append(Entry("scikit-learn, one thread", "scikit-learn", one))
             # The full Hessian of a larger problem takes minutes for each step.
             newton = ["newton-cg"] + ["newton-cholesky"] * (
                 table.n_classes * table.n_features < 2000

@@ -3,6 +3,7 @@ import os
 
 import jax
 import pytest
+from threadpoolctl import threadpool_limits
 
 from jaxml._arrays import forms
 
@@ -15,6 +16,13 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_default_device", jax.devices(config.getoption("--device"))[0])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_blas_thread():
+    """The workers already fill the cores, and idle BLAS threads spin."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -70,13 +70,21 @@ def test_host_and_device_rank_alike():
         assert_array_equal(host.values[j, :n], device.values[j, :n])
 
 
-@pytest.mark.parametrize("criterion", [criteria.Gini(20), criteria.SquaredError()], ids=str)
-def test_native_loops_copy_no_large_array(criterion):
+@pytest.mark.parametrize(
+    ("criterion", "options"),
+    [
+        (criteria.Gini(20), {"tie_break": "first_seen"}),
+        (criteria.SquaredError(), {"splitter": "random"}),
+    ],
+    ids=["classes", "numbers"],
+)
+def test_native_loops_copy_no_large_array(criterion, options):
     """One such copy in a loop would make growth quadratic."""
-    n, cpu = 50_000, jax.devices("cpu")[0]
-    table = jax.eval_shape(lambda X: rank(X, ((0, 600),), True), jnp.zeros((n, 600), jnp.float32))
+    n, cpu = 300_000, jax.devices("cpu")[0]
+    X = jax.ShapeDtypeStruct((n, 600), jnp.float32)
+    table = jax.eval_shape(lambda X: rank(X, ((0, 600),), True), X)
     y = np.zeros(n, np.int32) if criterion != criteria.SquaredError() else np.zeros((n, 1))
-    rules, _, style = resolve(criterion, "looped", n, range(600), 600, shuffle=True)
+    rules, _, style = resolve(criterion, "looped", n, range(600), 600, shuffle=True, **options)
 
     def fit(table, y, weight):
         return grow(table, y, weight, jnp.uint64(0), rules, style, blank_for(table, y, style))
@@ -88,3 +96,7 @@ def test_native_loops_copy_no_large_array(criterion):
     inner = "".join(b for b in bodies if not b.startswith(("ENTRY", f"{outer} ")))
     shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", inner)
     assert max(math.prod(map(int, shape.split(","))) for shape in shapes) < 500
+    # On entering the call a copy is made only once, but a large one has the call interpreted.
+    entry = next(body for body in bodies if body.startswith(f"{outer} "))
+    for bits, shape in re.findall(r"= [a-z]+(\d*)\[([\d,]+)\]\S* copy\(", entry):
+        assert math.prod(map(int, shape.split(","))) * int(bits or 8) // 8 < 2**20

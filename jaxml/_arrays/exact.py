@@ -114,6 +114,11 @@ def from_key(key: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
     return _from_bits(jnp.where(key < 0, -(2**63) - key, key))
 
 
+def largest(x: Float[Array, " n"]) -> Float[Array, ""]:
+    """`x.max()`, among integers: XLA:CPU hands long reductions of floats to a library."""
+    return from_key(signed_key(x).max())
+
+
 def order_key(x: Array) -> Int[Array, "*shape"]:
     """`signed_key` of any number, with every NaN as `MISSING_KEY`, above all the rest."""
     return jnp.where(jnp.isnan(x), MISSING_KEY, signed_key(widen(x)))

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxml._arrays.scope import x64
 
@@ -38,10 +38,19 @@ _NATIVE_PRIMITIVES = """
 """.split()  # noqa: SIM905
 
 
+def _is_long_reduction(equation: JaxprEqn) -> bool:
+    """One that XLA may hand to a library: 4,096 floats, once eight cuts are scored together."""
+    arrays: list[Any] = [variable.aval for variable in equation.invars]
+    return equation.primitive.name.startswith("reduce_") and any(
+        a.size >= 512 and jnp.issubdtype(a.dtype, jnp.floating) for a in arrays
+    )
+
+
 def can_be_native(jaxpr: Jaxpr) -> bool:
     """Whether a user's function may be called inside `native`."""
     return all(
         equation.primitive.name in _NATIVE_PRIMITIVES
+        and not _is_long_reduction(equation)
         and all(map(can_be_native, jaxprs_in_params(equation.params)))
         for equation in jaxpr.eqns
     )
@@ -54,6 +63,21 @@ def _filled(arrays: Any) -> list[Array]:
 def _refill(like: S, filled: Iterable[Array]) -> S:
     supply = iter(filled)
     return jax.tree.map(lambda a: next(supply) if a.size else jnp.zeros(a.shape, a.dtype), like)
+
+
+def _first(array: Array) -> Array:
+    return lax.slice(array, (0,) * array.ndim, (1,) * array.ndim)
+
+
+def _unshared(array: Array) -> Array:
+    """Rewrite an element of a large array, so that any copy that it needs is made at this point.
+
+    XLA merges equal arrays, and would part them again inside the call. From JAX 0.12.2 a copy
+    there of over 1 MiB has the whole call interpreted.
+    """
+    if array.size * array.dtype.itemsize < 2**19:
+        return array
+    return _write_block(array, lax.optimization_barrier(_first(array)))
 
 
 def native(function: Callable[..., S]) -> Callable[..., S]:
@@ -70,7 +94,7 @@ def native(function: Callable[..., S]) -> Callable[..., S]:
             state, *rest = _refill(args, filled)
             # XLA 0.10 aborts on a parameter that is not used, so a condition that always holds
             # reads them all. For the same reason empty arrays stay out of the call.
-            firsts = (lax.slice(a, (0,) * a.ndim, (1,) * a.ndim).reshape(()) for a in _filled(rest))
+            firsts = (_first(a).reshape(()) for a in _filled(rest))
             always = sum((first != 0).astype(jnp.int32) for first in firsts) >= 0
             token = _isolating.set(jax.__version_info__ >= (0, 12, 2))
             try:
@@ -79,7 +103,8 @@ def native(function: Callable[..., S]) -> Callable[..., S]:
                 _isolating.reset(token)
 
         # Without the barrier a constant would move into the call, and leave its parameter unused.
-        results = jax.jit(unpack)(*lax.optimization_barrier(_filled(args)))
+        state, rest = lax.optimization_barrier((_filled(args[0]), _filled(args[1:])))
+        results = jax.jit(unpack)(*map(_unshared, state), *rest)
         # Marking a result marks the call that made it.
         results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
         return _refill(args[0], results)

@@ -17,7 +17,7 @@ def _middle(low: Array, high: Array) -> Float[Array, " outputs"]:
 
 def _power(low: Array, high: Array) -> Array:
     """The power of two that brings the node's range near 1, so that squares stay in range."""
-    return exact.exponent((high - low).max())
+    return exact.exponent(exact.largest(high - low))
 
 
 class _MeanCriterion(Criterion):
@@ -26,9 +26,9 @@ class _MeanCriterion(Criterion):
     def order(self, level: Summary, node: Summary) -> Float[Array, ""]:
         """The mean of the output with the widest range: optimal where there is one output."""
         span, index = node.high - node.low, jnp.arange(node.low.size)
-        widest = jnp.where(span == span.max(), index, index.size).min()
+        widest = jnp.where(span == exact.largest(span), index, index.size).min()
         shift = (level.means - node.means)[: index.size]
-        return jnp.where(index == widest, shift, -jnp.inf).max()
+        return exact.largest(jnp.where(index == widest, shift, -jnp.inf))
 
 
 @dataclass(frozen=True)

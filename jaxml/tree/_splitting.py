@@ -70,6 +70,8 @@ class Splitter(NamedTuple):
             & (node.size // 2 >= rules.min_samples_leaf)
             & (needed <= 0.5)
             & ((rules.min_impurity_decrease <= 0) | (most_gain >= rules.min_impurity_decrease))
+            # Always true. It puts the label's pass over the rows before their partition.
+            & (described.label >= 0)
         )
         return Subject(sums.first(self.layout.scored[1]), node.size, node.seed, min_weight), wanted
 

@@ -118,6 +118,12 @@ def test_several_targets():
     assert_allclose(ours.predict(X), theirs.predict(X))
 
 
+def test_thousands_of_targets():
+    """From 4,096 elements XLA hands a reduction to a library, which native code cannot call."""
+    X, y = np.arange(8.0)[:, None], np.random.default_rng(0).normal(size=(8, 5000))
+    assert_allclose(Regressor().fit(X, y).predict(X), y)
+
+
 def test_linear_leaves_fit_a_broken_line_in_any_units():
     X = regression()[0].astype(float)
     y = np.where(X[:, 0] > 0, 20 + 2 * X[:, 1], -X[:, 2])

@@ -71,20 +71,21 @@ def test_host_and_device_rank_alike():
 
 
 @pytest.mark.parametrize(
-    ("criterion", "options"),
+    ("criterion", "d", "options"),
     [
-        (criteria.Gini(20), {"tie_break": "first_seen"}),
-        (criteria.SquaredError(), {"splitter": "random"}),
+        (criteria.Gini(20), 600, {"tie_break": "first_seen"}),
+        (criteria.SquaredError(), 600, {"splitter": "random"}),
+        (criteria.Gini(2), 20, {}),
     ],
-    ids=["classes", "numbers"],
+    ids=["classes", "numbers", "presorted"],
 )
-def test_native_loops_copy_no_large_array(criterion, options):
+def test_native_loops_copy_no_large_array(criterion, d, options):
     """One such copy in a loop would make growth quadratic."""
     n, cpu = 300_000, jax.devices("cpu")[0]
-    X = jax.ShapeDtypeStruct((n, 600), jnp.float32)
+    X = jax.ShapeDtypeStruct((n, d), jnp.float32)
     table = jax.eval_shape(lambda X: rank(X, ((0, 600),), True), X)
     y = np.zeros(n, np.int32) if criterion != criteria.SquaredError() else np.zeros((n, 1))
-    rules, _, style = resolve(criterion, "looped", n, range(600), 600, shuffle=True, **options)
+    rules, _, style = resolve(criterion, "looped", n, range(d), d, shuffle=True, **options)
 
     def fit(table, y, weight):
         return grow(table, y, weight, jnp.uint64(0), rules, style, blank_for(table, y, style))
@@ -96,7 +97,9 @@ def test_native_loops_copy_no_large_array(criterion, options):
     inner = "".join(b for b in bodies if not b.startswith(("ENTRY", f"{outer} ")))
     shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", inner)
     assert max(math.prod(map(int, shape.split(","))) for shape in shapes) < 500
-    # On entering the call a copy is made only once, but a large one has the call interpreted.
+    if jax.__version_info__ < (0, 12, 2):
+        return
+    # On entering the call a copy is made only once, but a large one now has the call interpreted.
     entry = next(body for body in bodies if body.startswith(f"{outer} "))
     for bits, shape in re.findall(r"= [a-z]+(\d*)\[([\d,]+)\]\S* copy\(", entry):
         assert math.prod(map(int, shape.split(","))) * int(bits or 8) // 8 < 2**20

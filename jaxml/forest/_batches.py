@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec
 
+from jaxml._arrays.looped import presorted
 from jaxml._arrays.runs import Ranks
 from jaxml._arrays.sharding import AXIS, mesh_of
 from jaxml._arrays.tiled import features_at_once
@@ -24,7 +25,8 @@ def bytes_per_tree(table: Ranks, layout: Layout, style: Style) -> int:
     words = layout.totals[0] * layout.totals[1]
     node = 41 + 8 * layout.n_values + 4 * table.level_words
     if style.form == "looped" and layout.native:
-        return table.n_rows * (2 * node + 130 + 16 * layout.totals[1]) + 8 * words * table.max_rank
+        search = 16 * layout.totals[1] + 8 * presorted.n_columns(table, style.all_drawn)
+        return table.n_rows * (2 * node + 130 + search) + 8 * words * table.max_rank
     at_once = features_at_once(table.n_rows, layout.totals, style.max_drawn)
     search = at_once * (20 + 16 * words) + style.max_drawn * (12 + 8 * table.may_miss)
     return table.n_rows * (2 * node + 130 + search)

@@ -73,7 +73,7 @@ def grow(
         return grown, looped.breadth_first(state[1], grown.tree.left, grown.tree.n_nodes)
 
     def in_loops() -> Grown:
-        work = looped.new_work(rows, root, table, layout.scored, style.max_drawn)
+        work = looped.new_work(rows, root, table, layout.scored, style.max_drawn, style.all_drawn)
         state = _State(tree, jnp.float64(0), work), jnp.zeros(len(tree.left) + 2, jnp.int32)
         grown, order = native(natively)(state, table, columns, rules)
         return Grown(grown.tree, order[:-2])

@@ -45,6 +45,11 @@ class Style:
     """An upper bound on `Rules.n_drawn`."""
     random_cuts: bool = False
     first_seen: bool = False
+    all_drawn: bool = False
+    """Whether every node searches every cut of every column: a hint for speed.
+
+    It is false for small tables, whose trees and forests then share one program.
+    """
 
 
 class Limits(NamedTuple):
@@ -143,6 +148,7 @@ def resolve(
         "n_drawn": drawn,
         "shuffle": np.bool_(shuffle),
     }
+    all_drawn = not is_traced(n_drawn) and n_drawn == n_features
     style = Style(
         criterion,
         form,
@@ -151,6 +157,7 @@ def resolve(
         random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
         first_seen=check_choice("tie_break", tie_break, "class_order", "first_seen")
         == "first_seen",
+        all_drawn=all_drawn and splitter == "best" and (is_traced(n_rows) or bool(n_rows > 4096)),
     )
     limits = Limits(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
     return Settings(Rules(**traced), limits, style)

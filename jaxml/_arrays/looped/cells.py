@@ -27,9 +27,10 @@ class SortSpace(NamedTuple):
     counts: Int[Array, " digits"]
 
 
-def new_sort_space(n_rows: int) -> SortSpace:
+def new_sort_space(n_rows: int, n_presorted: int) -> SortSpace:
     cells = jnp.zeros(max(n_rows, _FEW), jnp.int64)
-    return SortSpace(cells, cells, jnp.zeros(2**_DIGIT_BITS, jnp.int32))
+    ordered = jnp.zeros(len(cells) * (1 + n_presorted), jnp.int64)
+    return SortSpace(cells, ordered, jnp.zeros(2**_DIGIT_BITS, jnp.int32))
 
 
 def make_cell(rank: Array, position: Array) -> Array:

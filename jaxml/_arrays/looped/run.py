@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
+from jaxml._arrays.looped import presorted
 from jaxml._arrays.looped.candidates import Part
 from jaxml._arrays.looped.search import Scratch, Tallied, find_cut, new_scratch
 from jaxml._arrays.native import add, read, repeat, write, write_block
@@ -54,7 +55,9 @@ def _unpack(record: Int[Array, " words"], like: Rows) -> Rows:
     return Rows(*map(field, (record[:1], record[1:-1], record[-1:]), like))
 
 
-def new_work(rows: Rows, root: Open, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Work:
+def new_work(
+    rows: Rows, root: Open, table: Ranks, shape: tuple[int, int], max_drawn: int, all_drawn: bool
+) -> Work:
     n_rows, records = len(rows.number), _pack(rows)
     return Work(
         stack=jnp.zeros((_STACK, len(root)), jnp.int64),
@@ -64,7 +67,7 @@ def new_work(rows: Rows, root: Open, table: Ranks, shape: tuple[int, int], max_d
         spare=records,
         number=jnp.zeros(n_rows, jnp.int32),
         amounts=jnp.zeros((n_rows, shape[1] + (shape[0] > 1)), jnp.int64),
-        scratch=new_scratch(n_rows, table, shape, max_drawn),
+        scratch=new_scratch(n_rows, table, shape, max_drawn, all_drawn),
         no_rows=Rows(*(column[:0] for column in rows)),
     )
 
@@ -145,26 +148,33 @@ class Run:
         return totals
 
     def best_cut(self, search: Search, node: Node, wanted: Array) -> Cut:
-        work = self.work
-        rows = Tallied(work.number, work.amounts, self.whole, self.open.start)
+        work, self.table = self.work, search.table
+        rows = Tallied(work.number, work.amounts, self.whole, self.open)
         cut, scratch = find_cut(search, node, rows, wanted, work.scratch)
         self.work = work._replace(scratch=scratch)
         return cut
 
     def partition(self, goes_left: Callable[[Cut, Rows, Array], Array], cut: Cut) -> None:
-        def place(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            spare, n_left = state
+        def place(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            spare, moved, n_left = state
             record = read(self.work.rows, self.open.start + i)
             left = goes_left(cut, _unpack(record, self.work.no_rows), size)
             position = jnp.where(left, n_left, cut.n_left + i - n_left)
-            return write(spare, record, position), n_left + left
+            moved = write(moved, position, i) if presorted.in_use(space) else moved
+            return write(spare, record, position), moved, n_left + left
 
         def copy_back(i: Array, rows: Array) -> Array:
             return write(rows, read(spare, i), self.open.start + i)
 
+        work, space = self.work, self.work.scratch.space
         size = jnp.where(cut.found, self.open.size, 0)
-        spare, _ = repeat(size, place, (self.work.spare, jnp.int32(0)))
-        self.work = self.work._replace(rows=repeat(size, copy_back, self.work.rows), spare=spare)
+        # The search is over, so its list of row numbers is free to hold the new positions.
+        spare, moved, _ = repeat(size, place, (work.spare, work.number, jnp.int32(0)))
+        if presorted.in_use(space):
+            node = self.open._replace(size=size)
+            space = presorted.partition(space, self.table, node, moved, cut.n_left)
+        rows, scratch = repeat(size, copy_back, work.rows), work.scratch._replace(space=space)
+        self.work = work._replace(rows=rows, spare=spare, number=moved, scratch=scratch)
 
     def count_before(self, flag: Array) -> Array:
         return jnp.int32(0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
+from jaxml._arrays.looped import presorted
 from jaxml._arrays.looped.candidates import (
     Candidates,
     Part,
@@ -24,10 +25,9 @@ from jaxml._arrays.looped.cells import (
     new_sort_space,
     position_of,
     rank_of,
-    sort_cells,
 )
 from jaxml._arrays.native import add, as_bits, lowest_bit, read, repeat, when, write
-from jaxml._arrays.runs import Cut, Node, Ranks, Search, left_levels, level_bit
+from jaxml._arrays.runs import Cut, Node, Open, Ranks, Search, left_levels, level_bit
 
 _BIN_WORDS = 2**16
 _BINS_PER_ROW = 4
@@ -40,8 +40,7 @@ class Tallied(NamedTuple):
     number: Int[Array, " rows"]
     amounts: Int[Array, "rows words"]
     whole: Part
-    start: Int[Array, ""]
-    """Where the node's run begins."""
+    run: Open
 
     def add_to(
         self, totals: Array, position: Array, *index: Array, times: Array | int = 1
@@ -73,7 +72,9 @@ class Scratch(NamedTuple):
 _Progress = tuple[Int[Array, ""], Bool[Array, ""], Scratch]
 
 
-def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: int) -> Scratch:
+def new_scratch(
+    n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: int, all_drawn: bool
+) -> Scratch:
     n_ranks, n_levels = table.max_rank + 1, table.max_levels + 1
     n_bins = max(min(n_ranks, _BIN_WORDS // (shape[0] * shape[1])), n_levels)
     bins = Bins(
@@ -85,7 +86,7 @@ def new_scratch(n_rows: int, table: Ranks, shape: tuple[int, int], max_drawn: in
     )
     cuts = new_candidates(min(n_ranks, n_rows), shape, 1 + table.may_miss)
     return Scratch(
-        new_sort_space(n_rows),
+        new_sort_space(n_rows, presorted.n_columns(table, all_drawn)),
         bins,
         cuts,
         new_records(),
@@ -97,7 +98,7 @@ def find_cut(
     search: Search, node: Node, rows: Tallied, wanted: Bool[Array, ""], scratch: Scratch
 ) -> tuple[Cut, Scratch]:
     size = rows.whole.size
-    run = rows.start + jnp.stack([0, size])
+    run = rows.run.start + jnp.stack([0, size])
     # Two rows part in one way only, so the first feature that varies is as good as any.
     n_drawn = jnp.where(search.symmetric & (size == 2), 1, search.n_drawn)
 
@@ -174,15 +175,17 @@ class _Feature:
 
     def search(self, scratch: Scratch, run: Array) -> tuple[Bool[Array, ""], Scratch]:
         """Record the feature's good cuts, and say whether it varies in the node."""
-        cells, span = self._gather(scratch.space.cells)
+        kept = presorted.look_up(scratch.space, self.plan.table, self.feature, self.rows.run)
+        cells, span = self._gather(scratch.space.cells, kept)
         varies = (span.size > 0) & ((span.low < span.high) | (span.size < self.rows.whole.size))
         constant = when(~varies, lambda c: write(c, run, self.feature), scratch.constant)
         scratch = scratch._replace(space=scratch.space._replace(cells=cells), constant=constant)
-        return varies, when(varies, lambda s: self._search_cells(s, span), scratch)
+        return varies, when(varies, lambda s: self._search_cells(s, span, kept), scratch)
 
-    def _gather(self, cells: Array) -> tuple[Array, Span]:
-        """List the node's rows with their ranks."""
+    def _gather(self, cells: Array, kept: presorted.Kept | None) -> tuple[Array, Span]:
+        """List the node's rows with their ranks, unless they are at hand."""
         table, size = self.plan.table, self.rows.whole.size
+        size = jnp.where(kept.ready, 0, size) if kept else size
         sparse = read(table.sparse, self.feature) & ~self.categorical & (self.plan.only_cut is None)
         skipped = sparse.astype(jnp.uint32)
 
@@ -196,9 +199,12 @@ class _Feature:
 
         state = cells, jnp.int32(0), jnp.uint32(2**31 - 2), jnp.int32(-1)
         cells, n, low, high = repeat(size, gather, state)  # type: ignore[arg-type]
-        return cells, Span(n, (low + skipped).astype(jnp.int32), high)
+        span = Span(n, (low + skipped).astype(jnp.int32), high)
+        return cells, jax.tree.map(
+            partial(jnp.where, kept.ready), kept.span, span
+        ) if kept else span
 
-    def _search_cells(self, scratch: Scratch, span: Span) -> Scratch:
+    def _search_cells(self, scratch: Scratch, span: Span, kept: presorted.Kept | None) -> Scratch:
         space, bins, cuts, records, constant = scratch
         if self.plan.only_cut is not None:
             cells, span = self._coarsen(space.cells, span)
@@ -207,6 +213,8 @@ class _Feature:
         # Using `missing` here orders its pass before the sort, which spares a copy of the cells.
         limit = jnp.minimum(_BINS_PER_ROW * (span.size - missing.size), len(bins.sizes))
         countable = self.categorical | (span.high - span.low < limit)
+        if kept:
+            countable &= ~kept.ready & ~kept.due
 
         def count(state: tuple[Bins, Candidates, Array]) -> tuple[Bins, Candidates, Array]:
             bins, n_filled = self._count(space.cells, span, state[0])
@@ -215,8 +223,8 @@ class _Feature:
             return *self._scan_bins(bins, n_filled, span, zeros, state[1]), n_filled
 
         def sort(state: tuple[SortSpace, Candidates, Array]) -> tuple[SortSpace, Candidates, Array]:
-            space = sort_cells(state[0], span)
-            return space, *self._scan_cells(space.sorted, span, zeros, state[1])
+            space, first = presorted.sort_unless_kept(state[0], span, kept)
+            return space, *self._scan_cells(space.sorted, first, span, zeros, state[1])
 
         # Each scan lists the cut below every distinct rank; the first may have no rows on its left.
         bins, cuts, n = when(countable, count, (bins, cuts, jnp.int32(0)))
@@ -339,14 +347,14 @@ class _Feature:
         return bins._replace(totals=totals, sizes=sizes), cuts
 
     def _scan_cells(
-        self, cells: Array, span: Span, zeros: Part, cuts: Candidates
+        self, cells: Array, first: Array, span: Span, zeros: Part, cuts: Candidates
     ) -> tuple[Candidates, Array]:
         def scan(
             i: Array, state: tuple[Array, Candidates, Array]
         ) -> tuple[Array, Candidates, Array]:
             # Slot `n` is written for each cell, and kept if the next one has another rank.
             totals, cuts, n = state
-            cell, above = read(cells, i), rank_of(read(cells, i + 1))
+            cell, above = read(cells, first + i), rank_of(read(cells, first + i + 1))
             totals = self.rows.add_to(totals, position_of(cell))
             cuts = cuts.put(n, Part(totals, zeros.size + i + 1), above)
             return totals, cuts, n + (above != rank_of(cell))

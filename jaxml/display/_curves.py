@@ -56,9 +56,8 @@ def plot_accuracy_by_forest_size(model: Any, X: Any, y: Any, *, ax: Axes | None 
     if not isinstance(model, BaseForest):
         raise ValueError(f"model must be one of jaxml's forests, not {type(model).__name__}.")
     leaves, total, scores = model.apply(X).T, np.zeros(()), []
-    for size, (tree, leaf) in enumerate(zip(model._model, leaves, strict=True), 1):
-        hard = getattr(model, "voting", "soft") == "hard"
-        total = total + (np.eye(tree.value.shape[1])[tree.label] if hard else tree.value)[leaf]
+    for size, (tree, leaf) in enumerate(zip(model._as_averaged(), leaves, strict=True), 1):
+        total = total + tree.value[leaf]
         scores.append(
             accuracy_score(y, model.classes_[total.argmax(1)])
             if tree.classifier

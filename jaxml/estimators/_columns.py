@@ -68,9 +68,8 @@ class Columns:
         assert self.names is not None
         absent, extra = set(self.names) - set(names), set(names) - set(self.names)
         if absent or extra:
-            problems = [f"lacks {sorted(absent)}"] * bool(absent) + [
-                f"has no use for {sorted(extra)}"
-            ] * bool(extra)
+            faults = {"lacks": absent, "has no use for": extra}
+            problems = [f"{verb} {sorted(which)}" for verb, which in faults.items() if which]
             raise ValueError(
                 "X must have the columns that the model was fitted on, but it "
                 f"{' and '.join(problems)}."
@@ -131,9 +130,7 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
         raise ValueError(f"X is not a table of rows and columns. {error}") from None
     if array.dtype.kind not in "biuf":
         return None, _as_columns(array)
-    return None, array.astype(
-        np.float32
-    ) if array.dtype.kind == "b" or array.dtype == np.float16 else array
+    return None, array.astype(np.float32) if array.dtype in (np.bool_, np.float16) else array
 
 
 def _as_columns(source: Any) -> list[Values]:

@@ -24,10 +24,7 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     metric = (
         forest.oob_score if callable(forest.oob_score) else _accuracy if classifier else r2_score
     )
-    hard = getattr(forest, "voting", "soft") == "hard"
-    values = (
-        np.eye(tree.value.shape[1])[tree.label] if hard else tree.value for tree in forest._model
-    )
+    values = (tree.value for tree in forest._as_averaged())
     curve, y = [], data.y if classifier else as_predicted(data.y)
     for mean in running_out_of_bag(values, leaves, forest._counts(len(y))):
         scored = ~np.isnan(mean[:, 0]) & (weight > 0)

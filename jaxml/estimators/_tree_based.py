@@ -223,6 +223,13 @@ class TreeBased(_Fitted):
         """Shape (rows, classes or outputs)."""
         return self._run(mean_of, X, 0, votes=votes)
 
+    def _as_averaged(self) -> Iterator[Tree]:
+        """The trees, with the values that the model averages: under hard voting, their votes."""
+        if getattr(self, "voting", "soft") != "hard":
+            return iter(self._model)
+        votes = np.eye(len(self.classes_))
+        return (tree.replace(value=votes[tree.label]) for tree in self._model)
+
     @property
     def is_categorical_(self) -> NDArray | None:
         """Which columns are split by subsets, or None if there is none."""

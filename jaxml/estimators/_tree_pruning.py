@@ -75,7 +75,6 @@ class Pruner(NamedTuple):
         if int(tree.n_nodes) * tree.n_features**2 > MAX_LINEAR_ENTRIES:
             raise ValueError(
                 f"leaf_model='linear' would need too much memory for {int(tree.n_nodes):,} "
-                "nodes of "
-                f"{tree.n_features:,} columns. Raise min_samples_leaf or lower max_depth."
+                f"nodes of {tree.n_features:,} columns. Raise min_samples_leaf or lower max_depth."
             )
         return trim(fit_linear_leaves(pad(tree, least=16), self.training, np.float64(alpha)))

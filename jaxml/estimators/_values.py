@@ -33,8 +33,8 @@ class Values(NamedTuple):
             if isinstance(value, str | bytes):
                 raise ValueError(
                     f"Column {self.name!r} holds text, such as {value!r}, where numbers are "
-                    "needed. "
-                    "Convert it to numbers, encode it (for example with OneHotEncoder) or drop it."
+                    "needed. Convert it to numbers, encode it (for example with OneHotEncoder) or "
+                    "drop it."
                 )
         return self.array.astype(np.float64)
 

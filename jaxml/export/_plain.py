@@ -29,7 +29,7 @@ def check_exportable(model: Any, target: str) -> None:
 
 
 def plain_trees(model: Any, target: str) -> list[Tree]:
-    trees = list(model._model)
+    trees = list(model._as_averaged())
     if trees[0].slope is not None:
         raise ValueError(
             f"{target} cannot express leaf_model='linear'. Refit with constant leaves."
@@ -55,8 +55,6 @@ def plain_trees(model: Any, target: str) -> list[Tree]:
             UserWarning,
             stacklevel=3,
         )
-    if getattr(model, "voting", None) == "hard":
-        return [tree.replace(value=np.eye(tree.value.shape[1])[tree.label]) for tree in trees]
     return trees
 
 

@@ -69,9 +69,8 @@ class Sparse:
 
         width = min(_CHUNK, len(source))
         values, source, target = (a.reshape(-1, width) for a in (self.values, source, target))
-        return lax.scan(add, jnp.zeros((size, by.shape[1]), by.dtype), (values, source, target))[
-            0
-        ].T
+        zeros = jnp.zeros((size, by.shape[1]), by.dtype)
+        return lax.scan(add, zeros, (values, source, target))[0].T
 
     def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
         return self._apply(coef, self.column, self.row, self.shape[0], 1)

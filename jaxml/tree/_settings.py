@@ -149,14 +149,14 @@ def resolve(
         "shuffle": np.bool_(shuffle),
     }
     all_drawn = not is_traced(n_drawn) and n_drawn == n_features
+    first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
     style = Style(
         criterion,
         form,
         # The looped form loses nothing by a loose bound, and needs fewer programs with one.
         max_drawn=n_features if is_traced(n_drawn) or form == "looped" else int(n_drawn),
         random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
-        first_seen=check_choice("tie_break", tie_break, "class_order", "first_seen")
-        == "first_seen",
+        first_seen=first_seen,
         all_drawn=all_drawn and splitter == "best" and (is_traced(n_rows) or bool(n_rows > 4096)),
     )
     limits = Limits(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))

@@ -200,9 +200,9 @@ class _Feature:
         state = cells, jnp.int32(0), jnp.uint32(2**31 - 2), jnp.int32(-1)
         cells, n, low, high = repeat(size, gather, state)  # type: ignore[arg-type]
         span = Span(n, (low + skipped).astype(jnp.int32), high)
-        return cells, jax.tree.map(
-            partial(jnp.where, kept.ready), kept.span, span
-        ) if kept else span
+        if kept:
+            span = jax.tree.map(partial(jnp.where, kept.ready), kept.span, span)
+        return cells, span
 
     def _search_cells(self, scratch: Scratch, span: Span, kept: presorted.Kept | None) -> Scratch:
         space, bins, cuts, records, constant = scratch

@@ -2,6 +2,7 @@ import contextlib
 import os
 
 import jax
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -23,6 +24,12 @@ def _one_blas_thread():
     """The workers already fill the cores, and idle BLAS threads spin."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Estimators with no `random_state` draw from NumPy's global generator."""
+    np.random.seed(0)
 
 
 @pytest.fixture

@@ -47,6 +47,7 @@ def test_worked_values():
 )
 def test_without_ties_the_tree_is_scikit_learns(criterion, rules):
     X, y, w = regression()
+    w = w.astype(np.float32)  # these sum exactly; otherwise scikit-learn may split a pure node
     kind = Classifier if criterion in ("gini", "entropy") else Regressor
     y = np.digitize(y, [2, 2.7]) if kind is Classifier else y
     both = kind, getattr(sklearn.tree, kind.__name__)
@@ -57,6 +58,15 @@ def test_without_ties_the_tree_is_scikit_learns(criterion, rules):
     assert_allclose(ours.predict(X), theirs.predict(X))
     assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-9)
     assert_array_equal(ours.decision_path(X).sum(1), theirs.decision_path(X).sum(1))
+
+
+def test_rounding_in_real_weights_never_splits_a_pure_node():
+    X, y, w = regression()
+    y = np.digitize(y, [2, 2.7])
+    model = Classifier(min_samples_leaf=8).fit(X, y, w)
+    classes_in_node = (model.decision_path(X).T @ np.eye(3)[y] > 0).sum(1)
+    assert (classes_in_node == 1).any()
+    assert (classes_in_node[model.tree_.children_left >= 0] > 1).all()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 import contextlib
+import gc
 import os
+import tempfile
 
 import jax
 import numpy as np
@@ -17,6 +19,30 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_default_device", jax.devices(config.getoption("--device"))[0])
+    _share_compiled_programs(config)
+
+
+def _share_compiled_programs(config):
+    """Compilation is most of a run, so its processes share a cache that starts empty."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    settings = {
+        "jax_compilation_cache_dir": os.environ["JAX_COMPILATION_CACHE_DIR"],
+        "jax_compilation_cache_max_size": 2**32,  # JAX locks the cache only if it has a limit
+        "jax_persistent_cache_min_compile_time_secs": 0.15,
+        "jax_include_full_tracebacks_in_locations": False,  # faster to lower
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects; spare the collector from rescanning the imports for each."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

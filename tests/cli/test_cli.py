@@ -146,6 +146,7 @@ def test_compare_with_a_report(run):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_an_interrupt_is_clean(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # the command then sets up its own
     command = [
         sys.executable,
         "-m",

@@ -119,6 +119,12 @@ def largest(x: Float[Array, " n"]) -> Float[Array, ""]:
     return from_key(signed_key(x).max())
 
 
+def first_largest(x: Float[Array, " n"]) -> Int[Array, ""]:
+    """`x.argmax()`, by way of `largest`."""
+    index = jnp.arange(x.size, dtype=jnp.int32)
+    return jnp.where(x == largest(x), index, x.size - 1).min()
+
+
 def order_key(x: Array) -> Int[Array, "*shape"]:
     """`signed_key` of any number, with every NaN as `MISSING_KEY`, above all the rest."""
     return jnp.where(jnp.isnan(x), MISSING_KEY, signed_key(widen(x)))

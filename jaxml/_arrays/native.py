@@ -216,6 +216,11 @@ def repeat(n: Array, body: Callable[[Array, S], S], state: S) -> S:
     return lax.fori_loop(np.int32(0), lax.convert_element_type(n, jnp.int32), body, state)
 
 
+def copy(source: Array, n: Array, target: Array, start: Array | int = 0) -> Array:
+    """`target[start : start + n] = source[:n]`."""
+    return repeat(n, lambda i, target: write(target, read(source, i), start + i), target)
+
+
 def when(condition: Array, body: Callable[[S], S], state: S) -> S:
     """`if condition: state = body(state)`, as a loop: `lax.cond` would copy the state."""
     return lax.while_loop(lambda s: s[0], lambda s: (~s[0], body(s[1])), (condition, state))[1]

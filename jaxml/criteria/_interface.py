@@ -83,6 +83,5 @@ class ClassCriterion(Criterion):
 
     def order(self, level: Summary, node: Summary) -> Float[Array, ""]:
         """The share of the node's heaviest class: optimal for two classes, a heuristic for more."""
-        index = jnp.arange(node.sums.size)
-        heaviest = jnp.where(node.sums == exact.largest(node.sums), index, index.size).min()
-        return exact.largest(jnp.where(index == heaviest, level.sums, 0.0)) / level.weight
+        heaviest = jnp.arange(node.sums.size) == exact.first_largest(node.sums)
+        return exact.largest(jnp.where(heaviest, level.sums, 0.0)) / level.weight

@@ -25,10 +25,9 @@ class _MeanCriterion(Criterion):
 
     def order(self, level: Summary, node: Summary) -> Float[Array, ""]:
         """The mean of the output with the widest range: optimal where there is one output."""
-        span, index = node.high - node.low, jnp.arange(node.low.size)
-        widest = jnp.where(span == exact.largest(span), index, index.size).min()
-        shift = (level.means - node.means)[: index.size]
-        return exact.largest(jnp.where(index == widest, shift, -jnp.inf))
+        widest = jnp.arange(node.low.size) == exact.first_largest(node.high - node.low)
+        shift = (level.means - node.means)[: widest.size]
+        return exact.largest(jnp.where(widest, shift, -jnp.inf))
 
 
 @dataclass(frozen=True)

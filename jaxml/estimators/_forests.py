@@ -38,7 +38,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def predict_proba(self, X: Any) -> NDArray:
         """The mean of the trees' class shares, or with hard voting the shares of their votes."""
-        return self._mean(self._encode(X), self._votes_hard())
+        return self._mean(self._encode(X))
 
     def predict_log_proba(self, X: Any) -> NDArray:
         """The logarithm of `predict_proba`."""
@@ -47,7 +47,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
     def predict(self, X: Any) -> NDArray:
         """The most probable label."""
         X = self._encode(X)
-        shares = self._mean(X, self._votes_hard())
+        shares = self._mean(X)
         best = shares.argmax(1)
         if self.tie_break == "first_seen":
             tied = shares == shares.max(1, keepdims=True)

@@ -219,13 +219,16 @@ class TreeBased(_Fitted):
         """Shape (trees, rows)."""
         return self._run(leaves_of, X, 1, model)
 
-    def _mean(self, X: Table, votes: bool = False) -> NDArray:
+    def _votes_hard(self) -> bool:
+        return False
+
+    def _mean(self, X: Table) -> NDArray:
         """Shape (rows, classes or outputs)."""
-        return self._run(mean_of, X, 0, votes=votes)
+        return self._run(mean_of, X, 0, votes=self._votes_hard())
 
     def _as_averaged(self) -> Iterator[Tree]:
         """The trees, with the values that the model averages: under hard voting, their votes."""
-        if getattr(self, "voting", "soft") != "hard":
+        if not self._votes_hard():
             return iter(self._model)
         votes = np.eye(len(self.classes_))
         return (tree.replace(value=votes[tree.label]) for tree in self._model)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._arrays.exact import exponent, fixed_point_power, largest, power_of_two
+from jaxml._arrays.exact import exponent, first_largest, fixed_point_power, power_of_two
 from jaxml._arrays.runs import Groups, Rows
 from jaxml.criteria import Criterion, Summary
 from jaxml.criteria._checks import Layout
@@ -72,10 +72,7 @@ def describe(groups: Groups, sums: Sums, criterion: Criterion, first_seen: bool)
     def one(sums: Sums) -> Description:
         node = sums.summary(sums.totals)
         value = criterion.value(node).astype(jnp.float64)
-        label = jnp.int32(0)
-        if sums.low.dtype == jnp.int32:
-            index = jnp.arange(value.size, dtype=jnp.int32)
-            label = jnp.where(value == largest(value), index, value.size - 1).min()
+        label = first_largest(value) if sums.low.dtype == jnp.int32 else jnp.int32(0)
         impurity = jnp.asarray(criterion.impurity(node), jnp.float64)
         return Description(value, label, impurity, node.weight * sums.weight_unit)
 

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._arrays.exact import bit_length
-from jaxml._arrays.native import add, read, read_block, repeat, write, write_block
+from jaxml._arrays.native import add, copy, read, read_block, repeat, write, write_block
 
 _DIGIT_BITS = 11
 _FEW = 32
@@ -86,7 +86,7 @@ def _radix_sort(space: SortSpace, span: Span, skip: Array) -> SortSpace:
             return write(state[0], cell, read(counts, digit(cell))), counts
 
         cells, out, counts = space
-        cells = repeat(jnp.where(turn > 0, size, 0), lambda i, c: write(c, read(out, i), i), cells)
+        cells = copy(out, jnp.where(turn > 0, size, 0), cells)
         counts = repeat((n_digits + 15) >> 4, clear, counts)
         counts = repeat(size, lambda i, c: add(c, 1, digit(read(cells, i))), counts)
         counts, _ = repeat(n_digits, accumulate, (counts, jnp.int32(0)))

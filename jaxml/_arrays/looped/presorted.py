@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Int
 
 from jaxml._arrays.looped.cells import SortSpace, Span, make_cell, position_of, rank_of, sort_cells
-from jaxml._arrays.native import read, repeat, when, write
+from jaxml._arrays.native import copy, read, repeat, when, write
 from jaxml._arrays.runs import Open, Ranks
 
 _MOST_CELLS = 2**23
@@ -52,8 +52,7 @@ def _first_cell(space: SortSpace, feature: Array, node: Open) -> Int[Array, ""]:
 
 
 def _store(space: SortSpace, cells: Array, first: Array, size: Array) -> SortSpace:
-    kept = repeat(size, lambda i, kept: write(kept, read(cells, i), first + i), space.sorted)
-    return space._replace(cells=cells, sorted=kept)
+    return space._replace(cells=cells, sorted=copy(cells, size, space.sorted, first))
 
 
 def look_up(space: SortSpace, table: Ranks, feature: Array, node: Open) -> Kept | None:
@@ -72,7 +71,7 @@ def sort_unless_kept(space: SortSpace, span: Span, kept: Kept | None) -> tuple[S
         return sort_cells(space, span), jnp.int32(0)
     space = when(~kept.ready, lambda space: sort_cells(space, span), space)
     size = jnp.where(kept.due, span.size, 0)
-    cells = repeat(size, lambda i, cells: write(cells, read(space.sorted, i), i), space.cells)
+    cells = copy(space.sorted, size, space.cells)
     return _store(space, cells, kept.first, size), jnp.where(kept.ready, kept.first, 0)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Int
 from jaxml._arrays.looped import presorted
 from jaxml._arrays.looped.candidates import Part
 from jaxml._arrays.looped.search import Scratch, Tallied, find_cut, new_scratch
-from jaxml._arrays.native import add, read, repeat, write, write_block
+from jaxml._arrays.native import add, copy, read, repeat, write, write_block
 from jaxml._arrays.runs import Cut, Node, Open, Ranks, Rows, Search, Stage
 
 # The smaller child goes first, so the stack grows only when a node has halved.
@@ -163,9 +163,6 @@ class Run:
             moved = write(moved, position, i) if presorted.in_use(space) else moved
             return write(spare, record, position), moved, n_left + left
 
-        def copy_back(i: Array, rows: Array) -> Array:
-            return write(rows, read(spare, i), self.open.start + i)
-
         work, space = self.work, self.work.scratch.space
         size = jnp.where(cut.found, self.open.size, 0)
         # The search is over, so its list of row numbers is free to hold the new positions.
@@ -173,7 +170,10 @@ class Run:
         if presorted.in_use(space):
             node = self.open._replace(size=size)
             space = presorted.partition(space, self.table, node, moved, cut.n_left)
-        rows, scratch = repeat(size, copy_back, work.rows), work.scratch._replace(space=space)
+        rows, scratch = (
+            copy(spare, size, work.rows, self.open.start),
+            work.scratch._replace(space=space),
+        )
         self.work = work._replace(rows=rows, spare=spare, number=moved, scratch=scratch)
 
     def count_before(self, flag: Array) -> Array:

@@ -168,3 +168,12 @@ def test_gradients_through_the_fit_match_finite_differences(k, wide):
     assert by_weight[0, 5] == pytest.approx(
         (by_newton(3, w + step) - by_newton(3, w - step)) / 2e-4, rel=1e-3
     )
+
+
+def test_the_first_loss_is_that_of_the_class_shares():
+    """The first coefficients are a constant, by which older versions of XLA multiply wrongly."""
+    r = np.random.default_rng(0)
+    X, y = r.normal(size=(1257, 64)), np.minimum(r.geometric(0.3, 1257), 10) - 1
+    shares = np.bincount(y) / len(y)
+    first = LogisticRegression().fit(X, y).loss_curve_[0]
+    assert first == pytest.approx(-shares @ np.log(shares), rel=1e-12)

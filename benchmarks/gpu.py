@@ -64,7 +64,7 @@ def main() -> None:
     # This process and the timed ones share the card, so none may reserve most of its memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from benchmarks.digests import EXPECTED, digest
-    from jaxml.estimators._devices import resolve_devices
+    from jaxml._runtime import resolve_devices
 
     try:
         (device,) = resolve_devices(options.device)

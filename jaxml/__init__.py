@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxml import _moved
+
 if TYPE_CHECKING:
     from jaxml import criteria, display, export, forest, selection, softmax, tree
     from jaxml._storage import load, save
@@ -37,6 +39,8 @@ __all__ = [
     "softmax",
     "tree",
 ]
+
+_moved.install()
 
 _HOMES = {"evaluate": "selection", "load": "_storage", "save": "_storage"}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from jaxml._arrays import forms
+from jaxml._runtime import backend
 
 
 def pytest_addoption(parser):
@@ -65,7 +65,7 @@ def gpu_form(monkeypatch):
     @contextlib.contextmanager
     def forced():
         with monkeypatch.context() as patch:
-            patch.setitem(forms.FORM_BY_PLATFORM, "cpu", "tiled")
+            patch.setitem(backend.FORM_BY_PLATFORM, "cpu", "tiled")
             yield
 
     return forced

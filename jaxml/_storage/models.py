@@ -10,17 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml import criteria, estimators
-from jaxml._arrays.scope import x64
+from jaxml._data import Columns
+from jaxml._nodes import HeldTrees, Tree
+from jaxml._numerics import x64
 from jaxml._storage import trees, values
 from jaxml._storage.trees import require
-from jaxml.estimators._bags import Bags
-from jaxml.estimators._base import CODE_PARAMETERS, Estimator
-from jaxml.estimators._columns import Columns
-from jaxml.estimators._forests import StoredLeaves
-from jaxml.estimators._tree_based import HeldTrees, TreeBased
+from jaxml.estimators import CODE_PARAMETERS, Bags, Estimator, StoredLeaves, TreeBased
 from jaxml.forest import Forest
 from jaxml.softmax import Softmax
-from jaxml.tree import Tree
 
 # The tags and field names below are the file format: renaming a field needs a migration.
 _RECORDS: dict[str, Any] = {

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._arrays.padding import aligned_zeros
-from jaxml.tree import Tree
-from jaxml.tree._table import NODE_FIELDS, blank_tree, node_arrays, number_children
+from jaxml._nodes import NODE_FIELDS, Tree, blank_tree, node_arrays, number_children
+from jaxml._runtime import aligned_zeros
 
 _MOST_SLOTS = 2**32
 

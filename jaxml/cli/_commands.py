@@ -15,9 +15,9 @@ from jaxml.cli._console import note, print_table
 from jaxml.cli._dataset import read_dataset, rows_with_target
 from jaxml.cli._reading import Table
 from jaxml.cli._recipe import Recipe, as_known
-from jaxml.display._wording import names_of, printable
-from jaxml.estimators._base import Estimator
-from jaxml.export._onnx import fill_missing
+from jaxml.display import names_of, printable
+from jaxml.estimators import Estimator
+from jaxml.export import fill_missing
 
 __all__ = ["compare", "evaluate", "export", "fit", "predict", "show"]
 

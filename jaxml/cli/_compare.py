@@ -12,12 +12,12 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxml
 from jaxml import display
+from jaxml._data import Frame
 from jaxml.cli._console import note, print_table
 from jaxml.cli._dataset import Dataset, read_dataset
 from jaxml.cli._reading import Table
 from jaxml.cli._recipe import Recipe
-from jaxml.display._wording import names_of
-from jaxml.estimators._values import Frame
+from jaxml.display import names_of
 
 _LEAST_ROWS = 7
 _DEPTHS = (1, 2, 3, 4, 5, None)

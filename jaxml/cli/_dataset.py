@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxml._data import Frame, Values, is_missing, looks_like_free_text
 from jaxml.cli._console import note
 from jaxml.cli._reading import Table
-from jaxml.estimators._columns import looks_like_free_text
-from jaxml.estimators._values import Frame, Values, is_missing
 
 _MOST_INTEGER_CLASSES = 20
 _FEW_VALUES = 20

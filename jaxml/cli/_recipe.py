@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxml._data import Frame, Values
 from jaxml.cli._reading import Table
-from jaxml.estimators._values import Frame, Values
 
 _MOST_ONE_HOT_CELLS = 2**29
 

@@ -15,3 +15,8 @@ __all__ = [
     "from_impurity",
     "gini",
 ]
+
+# For jaxml's other packages; not public.
+from jaxml.criteria._checks import Layout as Layout
+from jaxml.criteria._checks import check_criterion as check_criterion
+from jaxml.criteria._checks import layout_of as layout_of

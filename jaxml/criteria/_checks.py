@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._arrays.forms import is_traced
-from jaxml._arrays.native import can_be_native
-from jaxml._arrays.scope import x64
+from jaxml._numerics import is_traced, x64
+from jaxml._runtime import can_be_native
 from jaxml.criteria._classification import Entropy, Gini
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
 from jaxml.criteria._regression import Poisson, SquaredError

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxml._arrays.exact import divide, log, ordered_sum, product
+from jaxml._numerics import divide, log, ordered_sum, product
 from jaxml.criteria._interface import ClassCriterion, Summary
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._arrays import exact
+from jaxml._numerics import exact
 
 
 class Summary(NamedTuple):

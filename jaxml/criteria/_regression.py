@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxml._arrays import exact
-from jaxml._arrays.exact import ordered_sum, product
+from jaxml._numerics import exact, ordered_sum, product
 from jaxml.criteria._interface import Criterion, Summary
 
 

@@ -20,3 +20,7 @@ __all__ = [
     "plot_softmax_weights",
     "plot_tree",
 ]
+
+# For jaxml's other packages; not public.
+from jaxml.display._wording import names_of as names_of
+from jaxml.display._wording import printable as printable

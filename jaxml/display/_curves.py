@@ -8,8 +8,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from jaxml.display._canvas import Axes, axes_or_new
-from jaxml.estimators._forest_base import BaseForest
-from jaxml.estimators._trees import DecisionTree
+from jaxml.estimators import BaseForest, DecisionTree
 from jaxml.selection import Score, evaluate
 
 

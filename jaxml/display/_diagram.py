@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml._arrays.arguments import check_number
+from jaxml._validation import check_number
 from jaxml.display._canvas import Axes, axes_or_new, literal
 from jaxml.display._wording import Wording
 

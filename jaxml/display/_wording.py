@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.estimators._columns import Columns
-from jaxml.estimators._trees import DecisionTree
-from jaxml.tree import Tree
-from jaxml.tree._host import trim
+from jaxml._data import Columns
+from jaxml._nodes import Tree, trim
+from jaxml.estimators import DecisionTree
 
 
 def printable(value: Any) -> str:

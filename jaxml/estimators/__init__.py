@@ -18,3 +18,14 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
+
+# For jaxml's other packages; not public.
+from jaxml.estimators._bags import Bags as Bags
+from jaxml.estimators._base import CODE_PARAMETERS as CODE_PARAMETERS
+from jaxml.estimators._base import Estimator as Estimator
+from jaxml.estimators._forest_base import BaseForest as BaseForest
+from jaxml.estimators._forests import StoredLeaves as StoredLeaves
+from jaxml.estimators._tree_based import Data as Data
+from jaxml.estimators._tree_based import TreeBased as TreeBased
+from jaxml.estimators._tree_view import TreeView as TreeView
+from jaxml.estimators._trees import DecisionTree as DecisionTree

@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxml._arrays.padding import pad_rows, round_up
-from jaxml._arrays.scope import x64
-from jaxml.forest._fit import Bagging
-from jaxml.forest._sampling import Urn, draw, tree_seed
+from jaxml._numerics import x64
+from jaxml._runtime import pad_rows, round_up
+from jaxml.forest import Bagging, Urn, draw, tree_seed
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._arrays.forms import form_for
-from jaxml._arrays.padding import pad_rows
-from jaxml._arrays.sweeps import LANES
-from jaxml.estimators._columns import Table
-from jaxml.estimators._devices import in_threads, memory_errors
+from jaxml._data import Table
+from jaxml._nodes import LANES
+from jaxml._runtime import form_for, in_threads, memory_errors, pad_rows
 
 
 def _block_size(n_rows: int, n_features: int, device: jax.Device) -> int:

@@ -13,21 +13,17 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._arrays.arguments import check_choice, check_number
-from jaxml._arrays.scope import x64
+from jaxml._grower import Rules, columns_of, count_features
+from jaxml._nodes import Tree, decision_path
+from jaxml._numerics import x64
+from jaxml._runtime import local_device, resolve_devices
+from jaxml._validation import check_choice, check_number
 from jaxml.estimators import _out_of_bag
 from jaxml.estimators._bags import Bags
 from jaxml.estimators._base import check_verbose
-from jaxml.estimators._devices import local_device, resolve_devices
 from jaxml.estimators._tree_based import Data, TreeBased
-from jaxml.estimators._tree_view import decision_path
 from jaxml.estimators._trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from jaxml.forest import Forest
-from jaxml.forest._fit import count_draws
-from jaxml.forest._sampling import MAX_TREES, as_indices, tree_seed
-from jaxml.tree import Tree
-from jaxml.tree._settings import Rules, count_features
-from jaxml.tree._splitting import columns_of
+from jaxml.forest import MAX_TREES, Forest, as_indices, count_draws, tree_seed
 
 
 def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:

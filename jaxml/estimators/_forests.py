@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from jaxml._arrays.arguments import check_choice, check_number
+from jaxml._validation import check_choice, check_number
 from jaxml.estimators._forest_base import BaseForest
 from jaxml.estimators._tree_based import Data, as_predicted, log_of
-from jaxml.forest._from_leaves import quantiles as leaf_quantiles
+from jaxml.forest import quantiles as leaf_quantiles
 
 
 class StoredLeaves(NamedTuple):

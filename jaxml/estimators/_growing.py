@@ -8,47 +8,35 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
-from jaxml._arrays.forms import form_for, program_for
-from jaxml._arrays.padding import aligned_zeros, pad_rows, round_up
-from jaxml._arrays.runs import Ranks
-from jaxml._arrays.sharding import place, to_host
-from jaxml.criteria._checks import layout_of
+from jaxml._data import Columns, Table
+from jaxml._grower import Ranks, Settings, blank_for, check_size, grow_tree, rank, rank_on_host
+from jaxml._nodes import Tree, capacity_for, collect, map_nodes, pad, trim, unstack
+from jaxml._runtime import (
+    Devices,
+    aligned_zeros,
+    form_for,
+    free_bytes,
+    in_threads,
+    memory_errors,
+    pad_rows,
+    place,
+    program_for,
+    round_up,
+    to_host,
+)
+from jaxml.criteria import layout_of
 from jaxml.estimators._bags import Bags
-from jaxml.estimators._columns import Columns, Table
-from jaxml.estimators._devices import Devices, free_bytes, in_threads, memory_errors
-from jaxml.forest._batches import batch_program, bytes_per_tree
-from jaxml.forest._fit import Bagging
-from jaxml.tree import Tree
-from jaxml.tree._fit import check_size
-from jaxml.tree._growth import blank_for, grow
-from jaxml.tree._host import capacity_for, collect, pad, trim, unstack
-from jaxml.tree._limits import cut_back
-from jaxml.tree._ranking import rank, rank_on_host
-from jaxml.tree._settings import Settings
-from jaxml.tree._table import map_nodes
+from jaxml.forest import Bagging, batch_program, bytes_per_tree
+from jaxml.tree import cut_back
 
-MAX_SPARSE_CELLS = 2**29
 _CELLS_PER_BATCH = 2**27
 _ADVICE = "Use fewer rows, classes or category levels, a lower max_features, or device='cpu'."
 
 _rank = jax.jit(rank, static_argnums=(1, 2))
 _of_tree = jax.jit(Bagging.of_tree)
-
-
-def densify(X: Table) -> Table:
-    if not scipy.sparse.issparse(X):
-        return X
-    if X.shape[0] * X.shape[1] > MAX_SPARSE_CELLS:
-        raise ValueError(
-            f"X is sparse with shape {X.shape}. Trees make it dense, and the limit for that is "
-            f"{MAX_SPARSE_CELLS:,} cells. Select or compress columns first, or use "
-            "LogisticRegression."
-        )
-    return X.toarray()
 
 
 def rank_table(X: Table, columns: Columns, devices: Devices, n_threads: int) -> Ranks:
@@ -113,7 +101,7 @@ def _usable_bytes(devices: Devices) -> int:
 def _one_a_thread(job: Job, y: jax.Array, bagging: Bagging, n_threads: int) -> Iterator[Tree]:
     (rules, limits), style = place(job.settings[:2], job.devices), job.settings.style
     own = threading.local()
-    program = program_for(grow, "looped", static_argnames="style", donate_argnames="into")
+    program = program_for(grow_tree, "looped", static_argnames="style", donate_argnames="into")
 
     def one(number: int) -> Tree:
         # Each thread reuses one table: fresh pages would cost as much as a small tree.

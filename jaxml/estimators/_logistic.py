@@ -17,19 +17,41 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxml._arrays.arguments import check_choice, check_number
-from jaxml._arrays.padding import pad_rows, round_up
-from jaxml._arrays.scope import x64
-from jaxml._arrays.sharding import place, to_host
+from jaxml._data import (
+    Table,
+    class_weights,
+    learn_columns,
+    learn_labels,
+    read_weights,
+    refuse_values,
+)
+from jaxml._numerics import x64
+from jaxml._runtime import (
+    Devices,
+    local_device,
+    memory_errors,
+    pad_rows,
+    place,
+    resolve_devices,
+    round_up,
+    to_host,
+)
+from jaxml._validation import check_choice, check_number
 from jaxml.estimators._base import Estimator, check_verbose
 from jaxml.estimators._blocks import by_blocks
-from jaxml.estimators._columns import Table, learn_columns, refuse_values
-from jaxml.estimators._devices import Devices, local_device, memory_errors, resolve_devices
-from jaxml.estimators._targets import class_weights, learn_labels, read_weights
-from jaxml.softmax import Info, Softmax
-from jaxml.softmax._design import Dense, Design, as_design
-from jaxml.softmax._fit import MAX_ITER, Inputs, Plan, check_optimizer, solve
-from jaxml.softmax._model import outputs_of
+from jaxml.softmax import (
+    MAX_ITER,
+    Dense,
+    Design,
+    Info,
+    Inputs,
+    Plan,
+    Softmax,
+    as_design,
+    check_optimizer,
+    outputs_of,
+    solve,
+)
 
 _SAME_OBJECTIVE = (
     "auto",

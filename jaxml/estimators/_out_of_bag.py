@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
-from jaxml.estimators._growing import densify
-from jaxml.estimators._targets import place_labels, read_labels, read_targets
+from jaxml._data import densify, place_labels, read_labels, read_targets
 from jaxml.estimators._tree_based import Data, as_predicted
-from jaxml.forest._from_leaves import running_out_of_bag
+from jaxml.forest import running_out_of_bag
 
 
 def _accuracy(y: NDArray, predicted: NDArray) -> float:

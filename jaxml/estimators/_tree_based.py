@@ -5,29 +5,32 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin, is_classifier
 
 from jaxml import criteria, forest
-from jaxml._arrays.arguments import check_number
-from jaxml._arrays.forms import form_for, program_for
-from jaxml._arrays.runs import Ranks
-from jaxml._arrays.scope import x64
-from jaxml.criteria._checks import check_criterion, layout_of
+from jaxml._data import (
+    Columns,
+    Table,
+    class_weights,
+    densify,
+    learn_columns,
+    learn_labels,
+    read_targets,
+    read_weights,
+    refuse_values,
+)
+from jaxml._grower import Ranks, Settings, resolve
+from jaxml._nodes import HeldTrees, Tree, leaves_of, mean_of
+from jaxml._numerics import x64
+from jaxml._runtime import form_for, local_device, program_for, resolve_devices
+from jaxml._validation import check_number
+from jaxml.criteria import check_criterion, layout_of
 from jaxml.estimators._bags import Bags
-from jaxml.estimators._base import Estimator
+from jaxml.estimators._base import Estimator, count_threads
 from jaxml.estimators._blocks import by_blocks
-from jaxml.estimators._columns import Columns, Table, learn_columns, refuse_values
-from jaxml.estimators._devices import count_threads, in_threads, local_device, resolve_devices
-from jaxml.estimators._growing import Job, densify, grow_trees, rank_table
-from jaxml.estimators._targets import class_weights, learn_labels, read_targets, read_weights
-from jaxml.forest._prediction import mean_of
-from jaxml.tree import Tree
-from jaxml.tree._host import stack, trim, unstack
-from jaxml.tree._prediction import Routes, leaves_of, routes_of
-from jaxml.tree._settings import Settings, resolve
+from jaxml.estimators._growing import Job, grow_trees, rank_table
 
 _BUILT_IN: dict[bool, dict[str, Any]] = {
     True: {"gini": criteria.Gini, "entropy": criteria.Entropy, "log_loss": criteria.Entropy},
@@ -43,43 +46,6 @@ _RULES = (
     *("min_impurity_decrease", "max_leaf_nodes", "ccp_alpha", "max_features"),
     *("feature_sampling", "splitter", "tie_break"),
 )
-
-
-class HeldTrees:
-    """Stacked trees in NumPy, which any device can use, and whatever is derived from them.
-
-    A single tree is a stack of one.
-    """
-
-    def __init__(self, arrays: Tree) -> None:
-        self.arrays = arrays
-        self.cache: dict[Any, Any] = {}
-
-    def on(self, device: jax.Device) -> Tree:
-        if device not in self.cache:
-            self.cache[device] = x64(jax.device_put)(self.arrays, device)
-        return self.cache[device]
-
-    def routes(self, device: jax.Device) -> Routes:
-        if ("routes", device) not in self.cache:
-            self.cache["routes", device] = x64(routes_of)(self.on(device))
-        return self.cache["routes", device]
-
-    def __len__(self) -> int:
-        return len(self.arrays.n_nodes)
-
-    def __iter__(self) -> Iterator[Tree]:
-        return (trim(unstack(self.arrays, number)) for number in range(len(self)))
-
-    @classmethod
-    def of(cls, trees: list[Tree], n_threads: int = 1) -> "HeldTrees":
-        return cls(stack(trees, map_parts=partial(in_threads, n_threads)))
-
-    def part(self, start: int, stop: int) -> "HeldTrees":
-        return HeldTrees(jax.tree.map(lambda array: array[start:stop], self.arrays))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (list(self),)
 
 
 class Data(NamedTuple):

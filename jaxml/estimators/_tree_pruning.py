@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml import tree as core
-from jaxml._arrays.arguments import check_choice
-from jaxml._arrays.padding import pad_rows, round_up
+from jaxml._nodes import Tree, pad, trim
+from jaxml._runtime import pad_rows, round_up
+from jaxml._validation import check_choice
 from jaxml.criteria import Criterion
-from jaxml.tree import Tree
-from jaxml.tree._host import pad, trim
-from jaxml.tree._refit import Sample, fit_linear_leaves
+from jaxml.tree import Sample, fit_linear_leaves
 
 MAX_LINEAR_ENTRIES = 2**26
 
@@ -30,22 +29,6 @@ def sample_of(X: Any, y: NDArray, weight: NDArray) -> Sample:
         pad_rows(weight, size),
     ]
     return Sample(*arrays)
-
-
-def hold_out(y: NDArray, weight: NDArray, fraction: float, seed: int) -> NDArray[np.bool_]:
-    """Flags for a random share of the rows of positive weight, the same share of each class."""
-    rows = np.random.RandomState(seed).permutation(np.flatnonzero(weight))
-    n_held = min(max(round(fraction * len(rows)), 1), len(rows) - 1)
-    if not n_held:
-        raise ValueError(
-            "validation_fraction needs more than one sample. Set it to None to prune on the "
-            "training rows."
-        )
-    if y.ndim == 1:
-        rows = rows[np.argsort(y[rows], kind="stable")]
-    held = np.zeros(len(y), bool)
-    held[rows[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]] = True
-    return held
 
 
 class Pruner(NamedTuple):

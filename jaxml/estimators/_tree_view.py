@@ -1,10 +1,8 @@
 """A tree in the arrays of scikit-learn's `tree_`."""
 
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
 
-from jaxml.tree import Tree
+from jaxml._nodes import Tree
 
 
 class TreeView:
@@ -30,16 +28,3 @@ class TreeView:
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
-
-
-def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
-    """Which nodes each row passes, from the leaves that they reach."""
-    parent = np.concatenate([[0], np.repeat(np.flatnonzero(tree.left), 2)])
-    starts = np.concatenate([[0], np.cumsum(tree.depth[leaves] + 1)])
-    nodes, node, place = np.zeros(starts[-1], np.intp), leaves, starts[1:] - 1
-    while len(node):
-        nodes[place] = node
-        node, place = parent[node[node > 0]], place[node > 0] - 1
-    return scipy.sparse.csr_matrix(
-        (np.ones_like(nodes), nodes, starts), (len(leaves), len(tree.left))
-    )

@@ -12,22 +12,27 @@ from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import Bunch
 
 from jaxml import tree as core
-from jaxml._arrays.arguments import check_choice, check_number, check_share
-from jaxml._arrays.forms import Form
-from jaxml._arrays.scope import x64
+from jaxml._data import densify, hold_out, place_labels, read_labels, read_targets, read_weights
+from jaxml._grower import count_features
+from jaxml._nodes import (
+    HeldTrees,
+    Routes,
+    Tree,
+    decision_path,
+    leaf_values,
+    leaves_of,
+    pad,
+    unstack,
+)
+from jaxml._numerics import x64
+from jaxml._runtime import Form, local_device, resolve_devices
+from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
 from jaxml.estimators._bags import Bags
-from jaxml.estimators._devices import local_device, resolve_devices
-from jaxml.estimators._growing import densify
-from jaxml.estimators._targets import place_labels, read_labels, read_targets, read_weights
-from jaxml.estimators._tree_based import Data, HeldTrees, TreeBased, as_predicted, log_of
-from jaxml.estimators._tree_pruning import Pruner, hold_out, pruning_rules, sample_of
-from jaxml.estimators._tree_view import TreeView, decision_path
-from jaxml.tree import Tree
-from jaxml.tree._host import pad, unstack
-from jaxml.tree._prediction import Routes, leaf_values, leaves_of
-from jaxml.tree._refit import Sample
-from jaxml.tree._settings import count_features
+from jaxml.estimators._tree_based import Data, TreeBased, as_predicted, log_of
+from jaxml.estimators._tree_pruning import Pruner, pruning_rules, sample_of
+from jaxml.estimators._tree_view import TreeView
+from jaxml.tree import Sample
 
 
 def _linear_values(

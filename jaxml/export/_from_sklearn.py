@@ -9,11 +9,9 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from jaxml import estimators
-from jaxml.estimators._columns import Columns
-from jaxml.estimators._tree_based import HeldTrees
+from jaxml._data import Columns
+from jaxml._nodes import HeldTrees, Tree, blank_tree, node_arrays, number_children
 from jaxml.export._plain import float32_below
-from jaxml.tree import Tree
-from jaxml.tree._table import blank_tree, node_arrays, number_children
 
 _ATTRIBUTES = (
     *("classes_", "n_classes_", "n_outputs_", "max_features_", "coef_", "intercept_", "n_iter_"),

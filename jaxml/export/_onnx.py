@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxml._nodes import Tree
 from jaxml.estimators import LogisticRegression
 from jaxml.export._plain import check_exportable, float32_below, plain_trees
-from jaxml.tree import Tree
 
 _MOST_NUMBERS = 2**27
 """Protocol buffers end at 2 GB."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml.estimators._base import Estimator
-from jaxml.tree import Tree
+from jaxml._nodes import Tree
+from jaxml.estimators import Estimator
 
 
 def check_exportable(model: Any, target: str) -> None:

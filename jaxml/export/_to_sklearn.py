@@ -8,10 +8,9 @@ from sklearn import tree as sklearn_tree
 from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as SklearnTree
 
-from jaxml.estimators import LogisticRegression
-from jaxml.estimators._tree_view import TreeView
+from jaxml._nodes import Tree
+from jaxml.estimators import LogisticRegression, TreeView
 from jaxml.export._plain import check_exportable, plain_trees
-from jaxml.tree import Tree
 
 _SHARED = (
     "n_features_in_",

@@ -7,14 +7,11 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec
 
-from jaxml._arrays.looped import presorted
-from jaxml._arrays.runs import Ranks
-from jaxml._arrays.sharding import AXIS, mesh_of
-from jaxml._arrays.tiled import features_at_once
-from jaxml.criteria._checks import Layout
+from jaxml._grower import Ranks, Style, features_at_once, n_columns
+from jaxml._nodes import Tree
+from jaxml._runtime import AXIS, mesh_of
+from jaxml.criteria import Layout
 from jaxml.forest._fit import fit_trees
-from jaxml.tree import Tree
-from jaxml.tree._settings import Style
 
 
 def bytes_per_tree(table: Ranks, layout: Layout, style: Style) -> int:
@@ -25,7 +22,7 @@ def bytes_per_tree(table: Ranks, layout: Layout, style: Style) -> int:
     words = layout.totals[0] * layout.totals[1]
     node = 41 + 8 * layout.n_values + 4 * table.level_words
     if style.form == "looped" and layout.native:
-        search = 16 * layout.totals[1] + 8 * presorted.n_columns(table, style.all_drawn)
+        search = 16 * layout.totals[1] + 8 * n_columns(table, style.all_drawn)
         return table.n_rows * (2 * node + 130 + search) + 8 * words * table.max_rank
     at_once = features_at_once(table.n_rows, layout.totals, style.max_drawn)
     search = at_once * (20 + 16 * words) + style.max_drawn * (12 + 8 * table.may_miss)

@@ -12,11 +12,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt
 
-from jaxml._arrays.arguments import check_choice, check_number, is_count, plain
-from jaxml._arrays.forms import is_traced, program_for
-from jaxml._arrays.hashing import as_key
-from jaxml._arrays.runs import Ranks
-from jaxml._arrays.scope import x64
+from jaxml._grower import Limits, Ranks, Rules, Style, described, pose, rank
+from jaxml._nodes import Categories, Tree
+from jaxml._numerics import as_key, is_traced, x64
+from jaxml._runtime import program_for
+from jaxml._validation import check_choice, check_number, is_count, plain
 from jaxml.criteria import ClassCriterion, Criterion
 from jaxml.forest._sampling import (
     MAX_DRAWS,
@@ -27,11 +27,7 @@ from jaxml.forest._sampling import (
     draw_counts,
     tree_seed,
 )
-from jaxml.tree import Tree
-from jaxml.tree._fit import described, fit_ranked, pose
-from jaxml.tree._ranking import rank
-from jaxml.tree._settings import Limits, Rules, Style
-from jaxml.tree._table import Categories
+from jaxml.tree import fit_ranked
 
 
 @jax.tree_util.register_dataclass

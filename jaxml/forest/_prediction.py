@@ -8,16 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from jaxml._arrays.arguments import as_table
-from jaxml._arrays.exact import divide
-from jaxml._arrays.forms import Form, form_of
-from jaxml._arrays.native import read_in_chain
-from jaxml._arrays.scope import callers_float, differentiable, x64
-from jaxml._arrays.sweeps import sum_in_order, sum_over_trees
+from jaxml._nodes import Tree, importances_of, leaves_of, normalised, sum_in_order
+from jaxml._numerics import callers_float, differentiable, divide, x64
+from jaxml._runtime import form_of
+from jaxml._validation import as_table
 from jaxml.forest._fit import Forest
-from jaxml.tree import Tree
-from jaxml.tree._gains import importances_of, normalised
-from jaxml.tree._prediction import Keys, Routes, descend, keys_of, leaves_of
 
 
 def _check(model: Forest) -> None:
@@ -26,22 +21,6 @@ def _check(model: Forest) -> None:
             "model must be a single Forest, such as forest.fit's result or an estimator's model_. "
             "For a batch of forests, use jax.vmap."
         )
-
-
-def mean_of(
-    trees: Tree, routes: Routes, X: Array, n_live: Array, form: Form, votes: bool = False
-) -> Float[Array, "rows outputs"]:
-    """`predict` in one pass that keeps no leaves. With `votes`, the shares of the trees' labels."""
-    n_values = trees.value.shape[-1]
-
-    def value(data: tuple[Routes, Keys, Array], tree: Array, rows: Array) -> Array:
-        routes, keys, by_node = data
-        found = jax.vmap(partial(read_in_chain, by_node, tree))(descend(routes, keys, tree, rows))
-        return jax.nn.one_hot(found, n_values, dtype=jnp.float64) if votes else found
-
-    data = routes, keys_of(X, trees), trees.label if votes else trees.value
-    total = sum_over_trees(form, value, data, len(trees.left), len(X), n_live)
-    return divide(total, jnp.float64(len(trees.left)))
 
 
 @x64

@@ -10,12 +10,19 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt
 
-from jaxml._arrays.arguments import as_array, as_weights, check_number, is_count
-from jaxml._arrays.exact import bit_length, divide, power_of_two
-from jaxml._arrays.forms import is_traced
-from jaxml._arrays.hashing import as_key, derive, seed_of, uniform
-from jaxml._arrays.scope import x64
-from jaxml.tree._splitting import Stream
+from jaxml._grower import Stream
+from jaxml._numerics import (
+    as_key,
+    bit_length,
+    derive,
+    divide,
+    is_traced,
+    power_of_two,
+    seed_of,
+    uniform,
+    x64,
+)
+from jaxml._validation import as_array, as_weights, check_number, is_count
 
 MAX_DRAWS = 2**28
 MAX_TREES = 2**20

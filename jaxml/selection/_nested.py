@@ -5,10 +5,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxml._arrays.arguments import check_number
-from jaxml.estimators._tree_based import HeldTrees
+from jaxml._nodes import HeldTrees, cut_at_depth, pad, stack, trim
+from jaxml._validation import check_number
 from jaxml.tree import prune_cost_complexity
-from jaxml.tree._host import cut_at_depth, pad, stack, trim
 
 NESTED = ("max_depth", "n_estimators", "ccp_alpha")
 

@@ -14,9 +14,9 @@ from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing as rows_of
 from sklearn.utils import indexable
 
-from jaxml._arrays.scope import x64
-from jaxml.estimators._columns import learn_columns
-from jaxml.estimators._tree_based import Data, TreeBased
+from jaxml._data import learn_columns
+from jaxml._numerics import x64
+from jaxml.estimators import Data, TreeBased
 from jaxml.selection._nested import enclosing, read_off, readable_parameters
 
 

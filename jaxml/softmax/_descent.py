@@ -7,7 +7,7 @@ import optax
 from jax import Array, lax
 from jaxtyping import Float, Int, UInt
 
-from jaxml._arrays.hashing import derive, permute
+from jaxml._numerics import derive, permute
 from jaxml.softmax._model import Info
 from jaxml.softmax._objective import Evaluation, Objective, Theta
 

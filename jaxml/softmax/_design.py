@@ -11,8 +11,8 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Float, Int
 
-from jaxml._arrays.arguments import as_table
-from jaxml._arrays.padding import pad_rows, round_up
+from jaxml._runtime import pad_rows, round_up
+from jaxml._validation import as_table
 
 _CHUNK = 2**14
 

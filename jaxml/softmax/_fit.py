@@ -12,10 +12,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from jaxml._arrays.arguments import as_labels, as_weights, check_choice, check_number
-from jaxml._arrays.forms import is_traced
-from jaxml._arrays.hashing import as_key, seed_of
-from jaxml._arrays.scope import callers_float, x64
+from jaxml._numerics import as_key, callers_float, is_traced, seed_of, x64
+from jaxml._validation import as_labels, as_weights, check_choice, check_number
 from jaxml.softmax._descent import descend
 from jaxml.softmax._design import Design, as_design
 from jaxml.softmax._implicit import pull_through_optimum

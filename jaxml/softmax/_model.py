@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxml._arrays.scope import callers_float, differentiable, x64
+from jaxml._numerics import callers_float, differentiable, x64
 from jaxml.softmax._design import Design, as_design
 
 

@@ -1,5 +1,6 @@
 """Decision trees as pure functions on arrays. They compose under `jit` and `vmap`."""
 
+from jaxml._nodes import Tree
 from jaxml.tree._fit import Split, best_split, fit
 from jaxml.tree._gains import feature_importances
 from jaxml.tree._prediction import apply, predict
@@ -10,7 +11,6 @@ from jaxml.tree._pruning import (
     prune_critical_value,
     prune_reduced_error,
 )
-from jaxml.tree._table import Tree
 
 __all__ = [
     "PruningPath",
@@ -26,3 +26,9 @@ __all__ = [
     "prune_critical_value",
     "prune_reduced_error",
 ]
+
+# For jaxml's other packages; not public.
+from jaxml.tree._fit import fit_ranked as fit_ranked
+from jaxml.tree._linear_leaves import fit_linear_leaves as fit_linear_leaves
+from jaxml.tree._pruning.by_gain import cut_back as cut_back
+from jaxml.tree._pruning.refit import Sample as Sample

@@ -79,9 +79,15 @@ def test_a_model_comes_back_whole(name, tmp_path):
     jax.tree.map(assert_array_equal, model, loaded)
 
 
+def unpickle(path):
+    return pickle.loads(path.read_bytes())
+
+
+@pytest.mark.parametrize(("ending", "load"), [("jaxml", jaxml.load), ("pickle", unpickle)])
 @pytest.mark.parametrize("name", NAMES)
-def test_version_1_files_still_open(name):
-    model = jaxml.load(KEPT / f"{name}.jaxml")
+def test_version_1_files_and_pickles_still_open(name, ending, load):
+    with jax.enable_x64(ending == "pickle" and name in ("Tree", "Forest")):
+        model = load(KEPT / f"{name}.{ending}")
     assert_allclose(
         outputs(model)[:8], json.loads((KEPT / "outputs.json").read_text())[name], atol=1e-7
     )
@@ -90,6 +96,18 @@ def test_version_1_files_still_open(name):
             model.predict_quantiles(FRAME, [0.5]).shape == (40, 1)
             and len(model.estimators_samples_) == 20
         )
+
+
+def test_everything_else_that_version_1_could_pickle_still_opens():
+    kept = unpickle(KEPT / "others.pickle")
+    modules = [getattr(jaxml, name) for name in jaxml.__all__] + [jaxml]
+    public = [getattr(m, name) for m in modules for name in getattr(m, "__all__", ())]
+    assert len(kept["public"]) > 50 and all(thing in public for thing in kept["public"])
+    assert kept["criteria"][:3] == [criteria.Gini(3), criteria.SquaredError(), criteria.Poisson()]
+    refitted = sklearn.base.clone(kept["entropy"]).fit(X, Y)
+    assert_array_equal(kept["entropy"].predict_proba(X), refitted.predict_proba(X))
+    assert_array_equal(kept["view"].threshold, refitted.tree_.threshold)
+    assert kept["split"].found and kept["path"].length > 1 and kept["score"].test == 0.5
 
 
 def test_code_is_left_out_and_the_model_still_predicts(tmp_path):

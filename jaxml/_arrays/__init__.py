@@ -1,1 +1,0 @@
-"""Array primitives with no knowledge of trees. All per-platform code lives here."""

@@ -1,0 +1,239 @@
+"""Turning a user's table into numbers, the same way at prediction as at fitting."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import narwhals as nw
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
+from jaxml._grower import MAX_LEVELS
+from jaxml._nodes import Categories
+from jaxml._runtime import form_for
+
+Table = Any
+"""A 2-D NumPy array, a SciPy CSR matrix, or a JAX array on an accelerator."""
+
+_FEW_LEVELS = 20
+_ROWS_PER_LEVEL = 5
+
+
+def looks_like_free_text(n_levels: int, n_rows: int) -> bool:
+    """Splits on names and ids fit the training rows and nothing else."""
+    return n_levels > _FEW_LEVELS and n_rows < _ROWS_PER_LEVEL * n_levels
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a model remembers of the table that it was fitted on."""
+
+    n_features: int
+    names: tuple[str, ...] | None = None
+    levels: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    """Each categorical column's values, in the order of their codes."""
+    dates: tuple[int, ...] = ()
+    left_out: tuple[int, ...] = ()
+
+    @property
+    def categories(self) -> Categories:
+        return tuple(
+            (column, max(len(levels), 1)) for column, levels in sorted(self.levels.items())
+        )
+
+    @property
+    def usable(self) -> list[int]:
+        return [column for column in range(self.n_features) if column not in self.left_out]
+
+    def label(self, column: int) -> str:
+        return repr(self.names[column]) if self.names else str(column)
+
+    def encode(self, X: Any, owner: str) -> Table:
+        names, source = _open(X)
+        if names is not None and self.names is not None and names != self.names:
+            source = [source[names.index(name)] for name in self._matched(names)]
+        width = len(source) if isinstance(source, list) else source.shape[1]
+        if width != self.n_features:
+            raise ValueError(
+                f"X has {width} features, but {owner} is expecting {self.n_features} features "
+                "as input."
+            )
+        return self._encode(source)
+
+    def _matched(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        assert self.names is not None
+        absent, extra = set(self.names) - set(names), set(names) - set(self.names)
+        if absent or extra:
+            faults = {"lacks": absent, "has no use for": extra}
+            problems = [f"{verb} {sorted(which)}" for verb, which in faults.items() if which]
+            raise ValueError(
+                "X must have the columns that the model was fitted on, but it "
+                f"{' and '.join(problems)}."
+            )
+        return self.names
+
+    def _encode(self, source: Any) -> Table:
+        if not isinstance(source, list) and not self.levels and not self.left_out:
+            return source
+        columns = _as_columns(source)
+        for j, values in enumerate(columns):
+            if (
+                j not in self.levels
+                and j not in self.left_out
+                and values.kind == "date"
+                and j not in self.dates
+            ):
+                raise ValueError(
+                    f"Column {values.name!r} holds dates, but held numbers when the model was "
+                    "fitted."
+                )
+        narrow = all(np.can_cast(values.array.dtype, np.float32) for values in columns)
+        table = np.zeros(
+            (len(columns[0].array), len(columns)), np.float32 if narrow else np.float64, "F"
+        )
+        for j in self.usable:
+            table[:, j] = (
+                columns[j].codes(self.levels[j]) if j in self.levels else columns[j].numbers()
+            )
+        return table
+
+
+def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
+    """The column names if they are all text, and a numeric `Table` or a list of `Values`."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
+        return None, X
+    if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "iuf":
+        return None, X if form_for(next(iter(X.devices()))) == "tiled" else np.asarray(X)
+    if isinstance(X, Frame):
+        return tuple(values.name for values in X.columns), X.columns
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        if 0 in frame.shape:
+            raise ValueError(
+                f"X is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns."
+            )
+        named = all(isinstance(name, str) for name in frame.columns)
+        return tuple(frame.columns) if named else None, [
+            from_series(s) for s in frame.iter_columns()
+        ]
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+        X = np.array(X, object)  # keeps the numbers beside the text as numbers
+    try:
+        array = check_array(
+            X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
+        )
+    except ValueError as error:
+        raise ValueError(f"X is not a table of rows and columns. {error}") from None
+    if array.dtype.kind not in "biuf":
+        return None, _as_columns(array)
+    return None, array.astype(np.float32) if array.dtype in (np.bool_, np.float16) else array
+
+
+def _as_columns(source: Any) -> list[Values]:
+    if isinstance(source, list):
+        return source
+    if scipy.sparse.issparse(source):
+        raise ValueError("X is sparse, so it cannot have categorical_features. Pass a dense table.")
+    return [from_array(j, column) for j, column in enumerate(np.asarray(source).T)]
+
+
+def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) -> set[int]:
+    if wanted is None or (isinstance(wanted, str) and wanted == "from_dtype"):
+        return set()
+    advice = "categorical_features must be 'from_dtype', None, or a list of names, numbers or flags"
+    if isinstance(wanted, str) or not hasattr(wanted, "__iter__"):
+        raise ValueError(f"{advice}, not {wanted!r}.")
+    items: Sequence[Any] = list(wanted)
+    if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
+        return {j for j, flag in enumerate(items) if flag}
+    for item in items:
+        numbered = (
+            isinstance(item, int | np.integer)
+            and not isinstance(item, bool)
+            and 0 <= item < n_features
+        )
+        if not numbered and item not in (names or ()):
+            raise ValueError(f"{advice}, but X has no column {item!r}.")
+    return {names.index(item) if names and isinstance(item, str) else int(item) for item in items}
+
+
+def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
+    """Decide how to read each column, and read them."""
+    names, source = _open(X)
+    n_features = len(source) if isinstance(source, list) else source.shape[1]
+    named = _named_columns(categorical_features, names, n_features)
+    if not isinstance(source, list) and not named:
+        if isinstance(source, np.ndarray) and source.dtype.kind in "iu" and source.itemsize == 8:
+            for j, column in enumerate(source.T):
+                warn_if_merged(j, column)
+        return Columns(n_features, names), source
+
+    by_dtype = categorical_features is not None and isinstance(
+        nw.from_native(X, pass_through=True), nw.DataFrame | Frame
+    )
+    source, levels, dates, left_out = _as_columns(source), {}, [], []
+    for j, values in enumerate(source):
+        if j in named or (by_dtype and values.kind in ("text", "category")):
+            found = values.levels()
+            if (
+                j not in named
+                and values.kind == "text"
+                and looks_like_free_text(len(found), values.n_known)
+            ):
+                left_out.append(j)
+            elif len(found) > MAX_LEVELS:
+                raise ValueError(
+                    f"Column {values.name!r} has {len(found):,} levels, and the limit is "
+                    f"{MAX_LEVELS:,}. Merge its rare levels, encode it as numbers or drop it."
+                )
+            else:
+                levels[j] = found
+        elif values.kind == "date":
+            dates.append(j)
+        else:
+            warn_if_merged(values.name, values.array)
+    columns = Columns(n_features, names, levels, tuple(dates), tuple(left_out))
+    if left_out:
+        message = (
+            "Columns that look like names or ids are left out: "
+            f"{', '.join(map(columns.label, left_out))}. "
+            f"Each has over {_FEW_LEVELS} levels with under {_ROWS_PER_LEVEL} rows a level. "
+            "Name one in categorical_features to use it."
+        )
+        if not columns.usable:
+            raise ValueError(f"X has no usable column. {message}")
+        warnings.warn(message, UserWarning, stacklevel=2)
+    return columns, columns._encode(source)
+
+
+def refuse_values(X: Table, columns: Columns, advice: str, allow_nan: bool) -> None:
+    """Raise a ValueError that names the first column with infinity, or with NaN unless allowed."""
+    values = X.data if scipy.sparse.issparse(X) else X
+    xp: Any = jax.numpy if isinstance(X, jax.Array) else np
+    with np.errstate(all="ignore"):
+        if values.dtype.kind != "f" or xp.isfinite(values.sum()):
+            return
+    bad = xp.isinf(values) if allow_nan else ~xp.isfinite(values)
+    if bad.any():
+        column = X.indices[bad].min() if scipy.sparse.issparse(X) else bad.any(0).argmax()
+        what = "infinity" if allow_nan else "NaN or infinity"
+        raise ValueError(f"Column {columns.label(int(column))} of X contains {what}. {advice}")
+
+
+MAX_SPARSE_CELLS = 2**29
+
+
+def densify(X: Table) -> Table:
+    if not scipy.sparse.issparse(X):
+        return X
+    if X.shape[0] * X.shape[1] > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"X is sparse with shape {X.shape}. Trees make it dense, and the limit for that is "
+            f"{MAX_SPARSE_CELLS:,} cells. Select or compress columns first, or use "
+            "LogisticRegression."
+        )
+    return X.toarray()

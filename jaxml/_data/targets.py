@@ -1,0 +1,143 @@
+"""Labels, targets and class weights."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.multiclass import type_of_target
+
+from jaxml._data.values import is_missing
+from jaxml._validation import as_targets, as_weights, check_number
+
+
+def _as_array(y: Any, n_rows: int) -> NDArray:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if scipy.sparse.issparse(y):
+        raise ValueError("y is sparse. Pass y.toarray().")
+    array = np.asarray(y)
+    if array.ndim not in (1, 2) or len(array) != n_rows:
+        raise ValueError(
+            f"y must have one entry for each of the {n_rows} rows of X, but has shape "
+            f"{array.shape}."
+        )
+    # NumPy turns a NaN among a list's words into the word "nan".
+    raw = np.array(y, object) if isinstance(y, list | tuple) and array.dtype.kind == "U" else array
+    missing = (
+        any(map(is_missing, raw.ravel().tolist())) if raw.dtype == object else (raw != raw).any()
+    )
+    if missing or (array.dtype.kind == "f" and np.isinf(array).any()):
+        raise ValueError(
+            "y contains NaN, infinity or missing values. Drop those rows or fill them in."
+        )
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    return array
+
+
+def read_labels(y: Any, n_rows: int) -> NDArray:
+    labels = _as_array(y, n_rows)
+    if labels.ndim == 2:
+        if labels.shape[1] != 1:
+            raise ValueError(
+                f"y has {labels.shape[1]} columns, but classifiers take one. "
+                "Wrap the model in scikit-learn's MultiOutputClassifier."
+            )
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+    labels = labels.ravel()
+    if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
+        raise ValueError("y mixes text with other labels. Convert them all to text.")
+    if labels.dtype.kind == "f" or (labels.dtype == object and isinstance(labels[0], float)):
+        with warnings.catch_warnings(action="ignore"):
+            kind = type_of_target(labels.astype(np.float64))
+        if kind == "continuous":
+            raise ValueError(
+                "Unknown label type: continuous. y must hold class labels; for numbers, use a "
+                "regressor."
+            )
+    return labels
+
+
+def learn_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray[np.int32]]:
+    """The sorted classes, and each row's place among them."""
+    labels = read_labels(y, n_rows)
+    # Sorting a few classes is far quicker than sorting every row's Python object.
+    classes = np.unique(
+        np.fromiter(set(labels.tolist()), object) if labels.dtype == object else labels
+    )
+    return classes, place_labels(labels, classes)
+
+
+def place_labels(labels: NDArray, classes: NDArray) -> NDArray[np.int32]:
+    """Each label's place in `classes`, or -1."""
+    if labels.dtype == classes.dtype != object:
+        place = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+        return np.where(classes[place] == labels, place, -1).astype(np.int32)
+    index = {label: i for i, label in enumerate(classes.tolist())}
+    return np.array([index.get(label, -1) for label in labels.tolist()], np.int32)
+
+
+def read_targets(y: Any, n_rows: int) -> NDArray[np.float64]:
+    """Shape (rows, outputs)."""
+    array = _as_array(y, n_rows)
+    try:
+        array = array.astype(np.float64)
+    except (ValueError, TypeError):
+        raise ValueError("y must hold numbers. For labels, use a classifier.") from None
+    return np.asarray(as_targets(array, n_rows))
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
+    try:
+        weight = None if sample_weight is None else np.asarray(sample_weight, np.float64)
+    except (ValueError, TypeError):
+        raise ValueError("sample_weight must hold one number for each row.") from None
+    weight = np.asarray(as_weights(weight, n_rows))
+    return np.where(weight >= np.finfo(np.float64).smallest_normal, weight, 0.0)
+
+
+def class_weights(class_weight: Any, classes: NDArray, y: NDArray, counted: NDArray) -> NDArray:
+    """One weight for each class. "balanced" evens out the rows' `counted` weights."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        sizes = np.bincount(y, counted, len(classes))
+        return sizes.sum() / np.where(sizes > 0, sizes * np.count_nonzero(sizes), np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}."
+        )
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so a spare key is a mistake only if some class has none.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the labels in y are {labels}.")
+    weights = np.array(
+        [check_number("class_weight", class_weight.get(label, 1.0), 0, 1e100) for label in labels]
+    )
+    if not (weights[y] * counted).any():
+        raise ValueError(
+            "class_weight is zero for every row. At least one weight must be positive."
+        )
+    return weights.astype(np.float64)
+
+
+def hold_out(y: NDArray, weight: NDArray, fraction: float, seed: int) -> NDArray[np.bool_]:
+    """Flags for a random share of the rows of positive weight, the same share of each class."""
+    rows = np.random.RandomState(seed).permutation(np.flatnonzero(weight))
+    n_held = min(max(round(fraction * len(rows)), 1), len(rows) - 1)
+    if not n_held:
+        raise ValueError(
+            "validation_fraction needs more than one sample. Set it to None to prune on the "
+            "training rows."
+        )
+    if y.ndim == 1:
+        rows = rows[np.argsort(y[rows], kind="stable")]
+    held = np.zeros(len(y), bool)
+    held[rows[(2 * np.arange(n_held) + 1) * len(rows) // (2 * n_held)]] = True
+    return held

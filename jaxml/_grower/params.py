@@ -1,0 +1,164 @@
+"""A tree's settings, divided into those that are traced and those that shape the program."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxml._numerics import is_traced
+from jaxml._runtime import Form
+from jaxml._validation import check_choice, check_number, check_share, is_count, plain
+from jaxml.criteria import Criterion
+
+_UNLIMITED = 2**31 - 1
+
+
+class Rules(NamedTuple):
+    """Traced settings: changing one compiles nothing."""
+
+    max_depth: Int[Array, ""]
+    min_samples_split: Int[Array, ""]
+    min_samples_leaf: Int[Array, ""]
+    min_weight_fraction_leaf: Float[Array, ""]
+    min_impurity_decrease: Float[Array, ""]
+    columns: Int[Array, " features"]
+    """The first `n_columns` are the ones that trees may use."""
+    n_columns: Int[Array, ""]
+    n_pool: Int[Array, ""]
+    """How many of them each tree draws."""
+    n_drawn: Int[Array, ""]
+    """How many of its tree's columns each node draws."""
+    shuffle: Bool[Array, ""]
+    """If false, every node takes the columns in order."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """Static settings."""
+
+    criterion: Criterion
+    form: Form
+    max_drawn: int
+    """An upper bound on `Rules.n_drawn`."""
+    random_cuts: bool = False
+    first_seen: bool = False
+    all_drawn: bool = False
+    """Whether every node searches every cut of every column: a hint for speed.
+
+    It is false for small tables, whose trees and forests then share one program.
+    """
+
+
+class Limits(NamedTuple):
+    """Rules that are met by cutting back a grown tree. None is a rule not in force."""
+
+    min_impurity_decrease: Float[Array, ""] | None
+    max_leaf_nodes: Int[Array, ""] | None
+    ccp_alpha: Float[Array, ""] | None
+
+
+class Settings(NamedTuple):
+    rules: Rules
+    limits: Limits
+    style: Style
+
+
+def _count(name: str, value: Any, least: int) -> Any:
+    value = check_number(name, value, least, whole=True)
+    return value.astype(jnp.int32) if is_traced(value) else np.int32(min(value, _UNLIMITED))
+
+
+def _rows(name: str, value: Any, least: int, n_rows: Any) -> Any:
+    """A number of rows, given as such or as a share."""
+    if is_count(value):
+        return _count(name, value, least)
+    xp = jnp if is_traced(value, n_rows) else np
+    return xp.maximum(xp.ceil(check_share(name, value) * n_rows), least).astype("int32")
+
+
+def _real(name: str, value: Any, high: float = math.inf) -> Any:
+    value = check_number(name, value, 0, high)
+    return value.astype(jnp.float64) if is_traced(value) else np.float64(value)
+
+
+def count_features(max_features: Any, n_columns: int) -> Any:
+    value = plain(max_features)
+    if value is None or isinstance(value, str):
+        rule = {None: float, "sqrt": math.sqrt, "log2": math.log2}
+        if value not in rule:
+            raise ValueError(
+                f"max_features must be 'sqrt', 'log2', None or a number, not {value!r}."
+            )
+        return max(1, int(rule[value](n_columns)))  # type: ignore[operator]
+    if is_traced(value):
+        count = value if is_count(value) else value * n_columns
+        return jnp.clip(count.astype(jnp.int32), 1, n_columns)
+    if is_count(value):
+        return min(check_number("max_features", value, 1, whole=True), n_columns)
+    return max(1, int(check_share("max_features", value) * n_columns))
+
+
+def resolve(
+    criterion: Criterion,
+    form: Form,
+    n_rows: Any,
+    columns: Any,
+    n_features: int,
+    *,
+    shuffle: bool,
+    max_depth: Any = None,
+    min_samples_split: Any = 2,
+    min_samples_leaf: Any = 1,
+    min_weight_fraction_leaf: Any = 0.0,
+    min_impurity_decrease: Any = 0.0,
+    max_leaf_nodes: Any = None,
+    ccp_alpha: Any = 0.0,
+    max_features: Any = None,
+    feature_sampling: str = "split",
+    splitter: str = "best",
+    tie_break: str = "class_order",
+) -> Settings:
+    """Check the user's keywords, for `n_rows` rows of positive weight and the usable `columns`."""
+
+    def in_force(value: Any) -> Any:
+        return value if is_traced(value) or value else None
+
+    depth = np.int32(_UNLIMITED) if max_depth is None else _count("max_depth", max_depth, 0)
+    leaves = None if max_leaf_nodes is None else _count("max_leaf_nodes", max_leaf_nodes, 2)
+    if leaves is not None:
+        depth = (jnp if is_traced(depth, leaves) else np).minimum(depth, leaves - 1)
+    decrease = _real("min_impurity_decrease", min_impurity_decrease)
+    n_drawn = count_features(max_features, len(columns))
+    drawn = n_drawn if is_traced(n_drawn) else np.int32(n_drawn)
+    per_tree = check_choice("feature_sampling", feature_sampling, "split", "tree") == "tree"
+    traced: Any = {
+        "max_depth": depth,
+        "min_samples_split": _rows("min_samples_split", min_samples_split, 2, n_rows),
+        "min_samples_leaf": _rows("min_samples_leaf", min_samples_leaf, 1, n_rows),
+        "min_weight_fraction_leaf": _real(
+            "min_weight_fraction_leaf", min_weight_fraction_leaf, 0.5
+        ),
+        "min_impurity_decrease": decrease,
+        "columns": np.pad(np.asarray(columns, np.int32), (0, n_features - len(columns))),
+        "n_columns": np.int32(len(columns)),
+        "n_pool": drawn if per_tree else np.int32(len(columns)),
+        "n_drawn": drawn,
+        "shuffle": np.bool_(shuffle),
+    }
+    all_drawn = not is_traced(n_drawn) and n_drawn == n_features
+    first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
+    style = Style(
+        criterion,
+        form,
+        # The looped form loses nothing by a loose bound, and needs fewer programs with one.
+        max_drawn=n_features if is_traced(n_drawn) or form == "looped" else int(n_drawn),
+        random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
+        first_seen=first_seen,
+        all_drawn=all_drawn and splitter == "best" and (is_traced(n_rows) or bool(n_rows > 4096)),
+    )
+    limits = Limits(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
+    return Settings(Rules(**traced), limits, style)

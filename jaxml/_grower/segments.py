@@ -1,0 +1,48 @@
+"""Whole-array reductions over rows that are labelled with their node."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Int
+
+from jaxml._grower.frontier import Node, Rows
+from jaxml._numerics import from_key, signed_key, take
+
+
+class Segments:
+    """`runs.Groups` by segment number. Rows of segment `n_segments` belong to no node."""
+
+    def __init__(
+        self, rows: Rows, segment: Int[Array, " rows"], n_segments: int, ordered: bool = False
+    ) -> None:
+        self.rows, self.segment, self.n_segments, self.ordered = rows, segment, n_segments, ordered
+
+    def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.vmap(function)
+
+    def _reduce(self, reduce: Callable[..., Array], x: Array) -> Array:
+        # An accelerator has atomic minimum and maximum for integers only.
+        if x.dtype == jnp.float64:
+            return from_key(self._reduce(reduce, signed_key(x)))
+        return reduce(x, self.segment, self.n_segments, indices_are_sorted=self.ordered)
+
+    def minimum(self, x: Array) -> Array:
+        return self._reduce(jax.ops.segment_min, x)
+
+    def maximum(self, x: Array) -> Array:
+        return self._reduce(jax.ops.segment_max, x)
+
+    def extent(self, function: Callable[[Node, Rows], Any], node: Node) -> tuple[Any, Any]:
+        values = jax.vmap(function)(take(node, self.segment), self.rows)
+        return jax.tree.map(self.minimum, values), jax.tree.map(self.maximum, values)
+
+    def total(
+        self, function: Callable[[Node, Rows], tuple[Array, Array]], node: Node, n_groups: int
+    ) -> Int[Array, "nodes groups width"]:
+        self.group, self.amounts = jax.vmap(function)(take(node, self.segment), self.rows)
+        self.n_groups = n_groups
+        totals = jnp.zeros((self.n_segments, n_groups, self.amounts.shape[1]), jnp.int64)
+        return totals.at[self.segment, self.group].add(self.amounts, mode="drop")

@@ -1,0 +1,86 @@
+"""A node's statistics, summed in a fixed point that is chosen for that node alone."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxml._grower.frontier import Groups, Rows
+from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two
+from jaxml.criteria import Criterion, Layout, Summary
+
+
+class Sums(NamedTuple):
+    """One node's integer totals, and what turns any part of them into a `Summary`."""
+
+    totals: Int[Array, "groups width"]
+    unit: Float[Array, " width"]
+    weight_unit: Float[Array, ""]
+    low: Array
+    high: Array
+
+    def first(self, width: int) -> "Sums":
+        return self._replace(totals=self.totals[:, :width], unit=self.unit[:width])
+
+    def summary(self, totals: Int[Array, "groups width"]) -> Summary:
+        # One-hot statistics are a weight for each class; others follow a single weight.
+        totals, one_hot = totals[:, : len(self.unit)], len(self.unit) == 1
+        sums = totals[:, 0] * self.unit[0] if one_hot else totals[0, 1:] * self.unit[1:]
+        return Summary(totals[:, 0].sum() * self.unit[0], sums, self.low, self.high)
+
+
+class Description(NamedTuple):
+    """The fields of `Tree` that a node's rows decide."""
+
+    value: Float[Array, " outputs"]
+    label: Int[Array, ""]
+    impurity: Float[Array, ""]
+    weight: Float[Array, ""]
+
+
+def summarise(groups: Groups, size: Array, criterion: Criterion, layout: Layout) -> Sums:
+    (low, _), (high, heaviest) = groups.extent(lambda _, row: (row.target, row.weight), size)
+    frame = low, high, power_of_two(-exponent(heaviest))
+
+    def amounts(frame: tuple[Array, Array, Array], row: Rows) -> Float[Array, " width"]:
+        weight = (row.weight * frame[2])[None]
+        if layout.one_hot:
+            return weight
+        statistics = criterion.statistics(row.target, frame[0], frame[1]).astype(jnp.float64)
+        return jnp.concatenate([weight, weight * statistics])
+
+    def in_fixed_point(
+        node: tuple[tuple[Array, Array, Array], Array], row: Rows
+    ) -> tuple[Array, Array]:
+        fixed = (amounts(node[0], row) * node[1]).astype(jnp.int64)
+        # However light a row is beside the others, it keeps some weight.
+        fixed = jnp.where(jnp.arange(fixed.size) == 0, jnp.maximum(fixed, 1), fixed)
+        return row.target if layout.one_hot else jnp.int32(0), fixed
+
+    if layout.one_hot:
+        peak = (heaviest * frame[2])[..., None]
+    else:
+        _, peak = groups.extent(lambda frame, row: jnp.abs(amounts(frame, row)), frame)
+    power = fixed_point_power(peak, size[..., None])
+    totals = groups.total(in_fixed_point, (frame, power_of_two(power)), layout.totals[0])
+    return Sums(totals, power_of_two(-power), power_of_two(exponent(heaviest)), low, high)
+
+
+def describe(groups: Groups, sums: Sums, criterion: Criterion, first_seen: bool) -> Description:
+    def one(sums: Sums) -> Description:
+        node = sums.summary(sums.totals)
+        value = criterion.value(node).astype(jnp.float64)
+        label = first_largest(value) if sums.low.dtype == jnp.int32 else jnp.int32(0)
+        impurity = jnp.asarray(criterion.impurity(node), jnp.float64)
+        return Description(value, label, impurity, node.weight * sums.weight_unit)
+
+    def place_if_tied(node: Description, row: Rows) -> Array:
+        tied = node.value[row.target] == node.value[node.label]
+        return jnp.where(tied, row.number.astype(jnp.int64) << 32 | row.target, 2**62)
+
+    described = groups.each(one)(sums)
+    if not first_seen:
+        return described
+    earliest, _ = groups.extent(place_if_tied, described)
+    return described._replace(label=earliest.astype(jnp.int32))

@@ -1,0 +1,59 @@
+"""The 64-bit scope: jaxml computes in 64 bits whatever the caller's JAX settings are."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@contextmanager
+def _scope() -> Iterator[None]:
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
+
+
+def x64(function: Callable[P, R]) -> Callable[P, R]:
+    """Run `function` in 64-bit mode, with JAX's default promotion rules."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        with _scope():
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+def callers_float() -> jnp.dtype:
+    """The widest float that code outside the scope can go on computing with."""
+    return jax.dtypes.canonicalize_dtype(jnp.float64)
+
+
+def differentiable(function: Callable[..., R]) -> Callable[..., R]:
+    """`x64` for a function of array pytrees whose backward pass needs the scope too.
+
+    JAX runs that pass later, from the caller's context, where it would drop to 32 bits.
+    """
+
+    def forward(*args: Any) -> tuple[R, Any]:
+        return jax.vjp(function, *args)
+
+    def backward(pull_back: Any, cotangent: R) -> Any:
+        return pull_back(cotangent)
+
+    wrapped = jax.custom_vjp(x64(function))
+    wrapped.defvjp(x64(forward), x64(backward))
+    return x64(wrapped)
+
+
+def is_traced(*arrays: Any) -> bool:
+    return any(isinstance(array, jax.core.Tracer) for array in jax.tree.leaves(arrays))

@@ -1,0 +1,121 @@
+"""Checks of the core's arguments. Shapes are always checked; values when they are not traced."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int, Shaped
+
+from jaxml._numerics import is_traced
+
+
+def is_count(value: Any) -> bool:
+    return jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.integer)
+
+
+def plain(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () and not is_traced(value) else value
+
+
+def check_number(
+    name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = False
+) -> Any:
+    """`value`, if it lies in [low, high]. Of a traced value only the shape and type are known."""
+    value = plain(value)
+    if is_traced(value):
+        fits = getattr(value, "shape", None) == () and (is_count(value) or not whole)
+    else:
+        typed = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+        fits = typed and low <= value <= high
+    if not fits:
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(
+            f"{name} must be {'an integer' if whole else 'a number'} {bounds}, not {value!r}."
+        )
+    return value
+
+
+def check_choice(name: str, value: Any, *choices: Any) -> Any:
+    value = plain(value)
+    if not any(isinstance(value, type(c)) and value == c for c in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def check_share(name: str, value: Any) -> Any:
+    value = check_number(name, value, 0, 1)
+    if not is_traced(value) and value == 0:
+        raise ValueError(f"{name} must be above 0.")
+    return value
+
+
+def as_array(name: str, value: Any) -> Any:
+    """A JAX array as it is, and anything else as a NumPy array of real numbers."""
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    if not any(
+        jnp.issubdtype(array.dtype, kind) for kind in (jnp.bool_, jnp.integer, jnp.floating)
+    ):
+        raise ValueError(
+            f"{name} must hold real numbers, not {array.dtype}. The estimators take other types."
+        )
+    return array
+
+
+def as_table(X: Any, n_features: int | None = None) -> Shaped[Array, "rows features"]:
+    X = as_array("X", X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(
+            f"X must have shape (rows, features), with at least one of each, not {X.shape}."
+        )
+    if n_features not in (None, X.shape[1]):
+        raise ValueError(f"X has {X.shape[1]} features, but the model was fitted on {n_features}.")
+    return X
+
+
+def as_labels(y: Any, n_rows: int, n_classes: int) -> Int[Array, " rows"]:
+    y = as_array("y", y)
+    if y.shape != (n_rows,):
+        raise ValueError(
+            f"y must have shape ({n_rows},), one label for each row of X, not {y.shape}."
+        )
+    if not is_traced(y) and not np.isin(np.asarray(y), np.arange(n_classes)).all():
+        raise ValueError(
+            f"y must hold integers from 0 to {n_classes - 1}, as there are {n_classes} classes."
+        )
+    return y.astype("int32")
+
+
+def as_targets(y: Any, n_rows: int) -> Float[Array, "rows outputs"]:
+    y = as_array("y", y)
+    if y.ndim not in (1, 2) or len(y) != n_rows or not y.size:
+        raise ValueError(
+            f"y must have shape ({n_rows},) or ({n_rows}, outputs) to match X, not {y.shape}."
+        )
+    if not is_traced(y) and not (np.abs(np.asarray(y, np.float64)) < 1e150).all():
+        raise ValueError(
+            "y must be finite and under 1e150 in size. Drop the rows with NaN, or rescale it."
+        )
+    return y.astype("float64").reshape(n_rows, -1)
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:
+    weight = as_array("sample_weight", 1.0 if sample_weight is None else sample_weight)
+    if weight.shape not in ((), (n_rows,)):
+        raise ValueError(
+            f"sample_weight must have shape ({n_rows},) to match X, not {weight.shape}."
+        )
+    if is_traced(weight):
+        # Its type is kept, because a gradient cannot pass back through a conversion to 64 bits.
+        return weight if weight.ndim else jnp.broadcast_to(weight, (n_rows,))
+    weight = np.broadcast_to(np.asarray(weight, np.float64), (n_rows,))
+    if not ((weight >= 0) & (weight < 1e290)).all():
+        raise ValueError("sample_weight must be finite, under 1e290 and not negative.")
+    if not (weight >= np.finfo(np.float64).smallest_normal).any():
+        raise ValueError(
+            "sample_weight is zero for every row. At least one weight must be positive."
+        )
+    return weight  # type: ignore[return-value]

@@ -1,0 +1,156 @@
+"""The pruning functions. Each returns a tree of the same shapes, with its nodes renumbered."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from jaxml._grower import Limits
+from jaxml._nodes import SLACK, Tree, costs, gains
+from jaxml._numerics import x64
+from jaxml._validation import (
+    as_labels,
+    as_table,
+    as_targets,
+    as_weights,
+    check_choice,
+    check_number,
+    check_share,
+)
+from jaxml.criteria import ClassCriterion, Criterion, check_criterion
+from jaxml.tree._prediction import check_tree
+from jaxml.tree._pruning import critical_value, reduced_error
+from jaxml.tree._pruning.by_gain import collapse_points, cut_back
+from jaxml.tree._pruning.refit import Sample, refit
+
+
+class PruningPath(NamedTuple):
+    """The first `length` entries are the path; the last of them repeats to fill the arrays."""
+
+    ccp_alphas: Float[Array, " steps"]
+    impurities: Float[Array, " steps"]
+    length: Int[Array, ""]
+
+
+def _check_prunable(model: Tree) -> None:
+    check_tree(model)
+    if model.slope is not None:
+        raise ValueError(
+            "A tree with linear leaves cannot be pruned as it is. Use the estimator's prune."
+        )
+
+
+def _sample(model: Tree, X: Any, y: Any, weight: Any) -> Sample:
+    X, width = as_table(X, model.n_features), model.value.shape[1]
+    y = as_labels(y, len(X), width) if model.classifier else as_targets(y, len(X))
+    return Sample(X, y, as_weights(weight, len(X)).astype("float64"))
+
+
+def _refitter(
+    model: Tree, criterion: Criterion | None, X: Any, y: Any, weight: Any, tie_break: str
+) -> Callable[[Tree, bool], Tree]:
+    if criterion is None or X is None or y is None:
+        raise ValueError(
+            "graft=True recounts the nodes, so it needs criterion, X_train and y_train."
+        )
+    if isinstance(criterion, ClassCriterion) != model.classifier:
+        raise ValueError(
+            f"criterion must be the one that the tree was grown with, not {criterion!r}."
+        )
+    sample = _sample(model, X, y, weight)
+    check_criterion(criterion, sample.y, sample.weight)
+    first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
+    return lambda tree, keep_leaves: refit(tree, sample, criterion, first_seen, keep_leaves)
+
+
+@x64
+def prune_reduced_error(
+    model: Tree,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    graft: bool = False,
+    criterion: Criterion | None = None,
+    X_train: ArrayLike | None = None,
+    y_train: ArrayLike | None = None,
+    train_weight: ArrayLike | None = None,
+    tie_break: str = "class_order",
+) -> Tree:
+    """Remove the splits that do not lower the error on these rows.
+
+    With `graft=False` a pruned node becomes a leaf. With `graft=True` it is replaced by one of
+    its branches; leaves keep their values, and the nodes are counted again from `X_train`,
+    `y_train` and `train_weight` with the `criterion` and `tie_break` that grew the tree.
+    """
+    _check_prunable(model)
+    sample = _sample(model, X, y, sample_weight)
+    if not model.classifier and sample.y.shape[1] != model.value.shape[1]:
+        raise ValueError(
+            f"y has {sample.y.shape[1]} outputs, but the tree predicts {model.value.shape[1]}."
+        )
+    if not graft:
+        return reduced_error.prune(model, sample, False)
+    recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
+    return recount(reduced_error.prune(model, sample, True), True)
+
+
+@x64
+def prune_critical_value(
+    model: Tree,
+    critical_fraction: ArrayLike = 0.8,
+    *,
+    graft: bool = False,
+    criterion: Criterion | None = None,
+    X_train: ArrayLike | None = None,
+    y_train: ArrayLike | None = None,
+    train_weight: ArrayLike | None = None,
+    tie_break: str = "class_order",
+) -> Tree:
+    """Remove the splits that score worse than the best `critical_fraction` of them.
+
+    With `graft=False` a split stays if one below it stays. With `graft=True` it is replaced by
+    a branch, and all nodes are refitted on the training rows. That removes splits near the
+    root, and often costs accuracy.
+    """
+    _check_prunable(model)
+    fraction = jnp.asarray(check_share("critical_fraction", critical_fraction), jnp.float64)
+    if not graft:
+        return critical_value.collapse(model, fraction)
+    recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
+    return recount(critical_value.graft(model, fraction), False)
+
+
+@x64
+def prune_cost_complexity(model: Tree, alpha: ArrayLike) -> Tree:
+    """The smallest subtree that minimises impurity plus `alpha` a leaf. Zero prunes nothing."""
+    _check_prunable(model)
+    alpha = jnp.asarray(check_number("alpha", alpha, 0), jnp.float64)
+    return cut_back(model, Limits(None, None, alpha))
+
+
+@jax.jit
+def _path(tree: Tree) -> PruningPath:
+    split = tree.left > 0
+    alpha, gain = lax.sort(
+        (jnp.where(split, collapse_points(tree), jnp.inf), gains(tree)), num_keys=1
+    )
+    impurity = jnp.where(split, 0.0, costs(tree)).sum() + jnp.cumsum(jnp.pad(gain, (1, 0)))
+    alpha = jnp.pad(alpha, (1, 0))
+    # Of penalties that are equal but for rounding, the last stands for all.
+    listed = jnp.isfinite(alpha) & (jnp.append(alpha[1:], jnp.inf) > alpha * SLACK)
+    length = listed.sum(dtype=jnp.int32)
+    steps = jnp.arange(len(tree.left) // 2 + 1)
+    index = jnp.nonzero(listed, size=len(steps))[0][jnp.minimum(steps, length - 1)]
+    return PruningPath(alpha[index], impurity[index], length)
+
+
+@x64
+def cost_complexity_path(model: Tree) -> PruningPath:
+    """The penalties at which the pruned tree changes, and its total leaf impurity at each."""
+    check_tree(model)
+    return _path(model)

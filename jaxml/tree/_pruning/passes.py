@@ -1,0 +1,87 @@
+"""Passes over a fitted tree, a window of one level at a time, so the work follows its size."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Int
+
+from jaxml._nodes import SPLIT_FIELDS, Grown, Tree, arrange, zero_unless
+from jaxml._numerics import take
+
+_WINDOW = 512
+
+
+def nodes_of(tree: Tree) -> Int[Array, " nodes"]:
+    return jnp.arange(len(tree.left), dtype=jnp.int32)
+
+
+def parents(tree: Tree) -> Int[Array, " nodes"]:
+    """Each node's parent. The root is its own."""
+    left = jnp.where(tree.left > 0, tree.left, len(tree.left))
+    nodes, none = nodes_of(tree), jnp.zeros_like(tree.left)
+    return none.at[left].set(nodes, mode="drop").at[left + 1].set(nodes, mode="drop")
+
+
+def _window(tree: Tree) -> Int[Array, " window"]:
+    return jnp.arange(min(_WINDOW, len(tree.left)), dtype=jnp.int32)
+
+
+def _sweep(tree: Tree, update: Callable[[Array, Array], Array], values: Array, up: bool) -> Array:
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, values = state
+        count = done + _window(tree)
+        nodes = tree.n_nodes - 1 - count if up else count
+        depth = take(tree.depth, nodes)
+        level = (count < tree.n_nodes) & (depth == depth[0])
+        changed = level & (take(tree.left, nodes) > 0 if up else nodes > 0)
+        index = jnp.where(changed, nodes, len(values))
+        return done + level.sum(dtype=jnp.int32), values.at[index].set(
+            update(nodes, values), mode="drop"
+        )
+
+    return lax.while_loop(lambda s: s[0] < tree.n_nodes, step, (jnp.int32(0), values))[1]
+
+
+def upward(tree: Tree, update: Callable[[Array, Array, Array], Array], values: Array) -> Array:
+    """Set each split's value to `update(node, left child's value, right child's value)`."""
+
+    def from_children(nodes: Array, values: Array) -> Array:
+        left = take(tree.left, nodes)
+        return update(nodes, take(values, left), take(values, left + 1))
+
+    return _sweep(tree, from_children, values, up=True)
+
+
+def downward(tree: Tree, update: Callable[[Array, Array], Array], values: Array) -> Array:
+    """Set the value of each node but the root to `update(node, parent's value)`."""
+    parent = parents(tree)
+    return _sweep(
+        tree, lambda nodes, v: update(nodes, take(v, take(parent, nodes))), values, up=False
+    )
+
+
+def rebuild(
+    tree: Tree, keep: Bool[Array, " nodes"], stand_in: Int[Array, " nodes"] | None = None
+) -> Tree:
+    """The tree with only the splits in `keep`, and each child replaced by its `stand_in`."""
+    keep &= tree.left > 0
+    stand_in = nodes_of(tree) if stand_in is None else stand_in
+
+    def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        head, tail, order, depth = state
+        place = head + _window(tree)
+        nodes = take(order, place)
+        split = (place < tail) & keep[nodes]
+        first = tail + 2 * (jnp.cumsum(split, dtype=jnp.int32) - 1)
+        index = jnp.where(split, first, len(order))[:, None] + jnp.arange(2, dtype=jnp.int32)
+        children = take(stand_in, tree.left[nodes, None] + jnp.arange(2, dtype=jnp.int32))
+        order = order.at[index].set(children, mode="drop")
+        depth = depth.at[index].set(take(depth, place)[:, None] + 1, mode="drop")
+        return jnp.minimum(place[-1] + 1, tail), first[-1] + 2, order, depth
+
+    blank = jnp.zeros_like(tree.left)
+    state = jnp.int32(0), jnp.int32(1), blank, blank
+    _, n_nodes, order, depth = lax.while_loop(lambda s: s[0] < s[1], step, state)
+    splits = {name: zero_unless(keep, getattr(tree, name)) for name in SPLIT_FIELDS}
+    return arrange(Grown(tree.replace(**splits, n_nodes=n_nodes), order)).replace(depth=depth)

@@ -1,0 +1,50 @@
+"""Recomputing a tree's nodes from rows, keeping its splits."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from jaxml._grower import Rows, Segments, describe, summarise
+from jaxml._nodes import Tree, advance_in
+from jaxml._numerics import SMALLEST_NORMAL
+from jaxml.criteria import Criterion, layout_of
+
+
+class Sample(NamedTuple):
+    X: Array
+    y: Array
+    weight: Float[Array, " rows"]
+
+
+@partial(jax.jit, static_argnames=("criterion", "first_seen", "keep_leaves"))
+def refit(
+    tree: Tree, sample: Sample, criterion: Criterion, first_seen: bool, keep_leaves: bool
+) -> Tree:
+    """Count the rows into the nodes again. With `keep_leaves`, leaves predict as before."""
+    n_slots, layout = len(tree.left), layout_of(criterion, sample.y.shape[1:])
+    rows = Rows(jnp.arange(len(sample.y), dtype=jnp.int32), sample.y, sample.weight)
+    advance = advance_in(tree, sample.X)
+
+    def one_level(level: Array, state: tuple[Tree, Array]) -> tuple[Tree, Array]:
+        new, node = state
+        here = (tree.depth[node] == level) & (rows.weight >= SMALLEST_NORMAL)
+        groups = Segments(rows, jnp.where(here, node, n_slots), n_slots)
+        size = jnp.zeros(n_slots, jnp.int32).at[groups.segment].add(1, mode="drop")
+        found = describe(groups, summarise(groups, size, criterion, layout), criterion, first_seen)
+        predicts = (size > 0) & ((tree.left > 0) | (not keep_leaves))
+        new = new.replace(
+            value=jnp.where(predicts[:, None], found.value, new.value),
+            label=jnp.where(predicts, found.label, new.label),
+            impurity=jnp.where(size > 0, found.impurity, new.impurity),
+            weight=jnp.where(size > 0, found.weight, new.weight),
+            n_rows=new.n_rows + size,
+        )
+        return new, advance(node)
+
+    blank = {name: jnp.zeros_like(getattr(tree, name)) for name in ("impurity", "weight", "n_rows")}
+    state = tree.replace(**blank), jnp.zeros_like(rows.number)
+    return lax.fori_loop(jnp.int32(0), tree.depth.max() + 1, one_level, state)[0]

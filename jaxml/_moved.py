@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 _MOVED = {
+    "jaxml.estimators._bags": {"Bags": "jaxml.forest:Samples"},
     "jaxml.estimators._columns": {"Columns": "jaxml._data:Columns"},
     "jaxml.tree._table": {"Tree": "jaxml.tree:Tree"},
 }

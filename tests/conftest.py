@@ -65,7 +65,7 @@ def gpu_form(monkeypatch):
     @contextlib.contextmanager
     def forced():
         with monkeypatch.context() as patch:
-            patch.setitem(backend.FORM_BY_PLATFORM, "cpu", "tiled")
+            patch.setitem(backend.FORM_BY_PLATFORM, "cpu", "gpu")
             yield
 
     return forced

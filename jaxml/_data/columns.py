@@ -107,7 +107,7 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return None, X
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "iuf":
-        return None, X if form_for(next(iter(X.devices()))) == "tiled" else np.asarray(X)
+        return None, X if form_for(next(iter(X.devices()))) == "gpu" else np.asarray(X)
     if isinstance(X, Frame):
         return tuple(values.name for values in X.columns), X.columns
     frame = nw.from_native(X, eager_only=True, pass_through=True)

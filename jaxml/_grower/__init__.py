@@ -1,38 +1,55 @@
 """The one tree grower, with a form for CPUs and a form for GPUs. Start at `grow.py`."""
 
-from jaxml._grower.cpu.presorted import n_columns
-from jaxml._grower.frontier import Ranks, Rows
-from jaxml._grower.gpu.tile import features_at_once
-from jaxml._grower.grow import blank_for, grow_tree
-from jaxml._grower.params import Limits, Rules, Settings, Style, count_features, resolve
-from jaxml._grower.problem import MAX_LEVELS, check_size, described, pose
-from jaxml._grower.ranks import rank, rank_on_host
-from jaxml._grower.rules import Stream, columns_of
-from jaxml._grower.segments import Segments
-from jaxml._grower.statistics import describe, summarise
+from jaxml._grower.gpu.breadth_first import gpu_bytes_per_tree
+from jaxml._grower.gpu.segments import Segments
+from jaxml._grower.grow import cpu_grower, grow_tree
+from jaxml._grower.params import (
+    Params,
+    PruneParams,
+    Settings,
+    StaticParams,
+    count_features,
+    resolve,
+)
+from jaxml._grower.problem import (
+    MAX_LEVELS,
+    MEMORY_ADVICE,
+    Problem,
+    described,
+    padded_rows,
+    pose,
+    rank_for,
+    runs_on_host,
+)
+from jaxml._grower.ranks import Ranks, rank
+from jaxml._grower.rules import Stream, column_at, is_present
+from jaxml._grower.statistics import Rows, describe, summarise
 
 __all__ = [
     "MAX_LEVELS",
-    "Limits",
+    "MEMORY_ADVICE",
+    "Params",
+    "Problem",
+    "PruneParams",
     "Ranks",
     "Rows",
-    "Rules",
     "Segments",
     "Settings",
+    "StaticParams",
     "Stream",
-    "Style",
-    "blank_for",
-    "check_size",
-    "columns_of",
+    "column_at",
     "count_features",
+    "cpu_grower",
     "describe",
     "described",
-    "features_at_once",
+    "gpu_bytes_per_tree",
     "grow_tree",
-    "n_columns",
+    "is_present",
+    "padded_rows",
     "pose",
     "rank",
-    "rank_on_host",
+    "rank_for",
     "resolve",
+    "runs_on_host",
     "summarise",
 ]

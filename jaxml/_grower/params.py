@@ -12,12 +12,12 @@ from jaxtyping import Bool, Float, Int
 from jaxml._numerics import is_traced
 from jaxml._runtime import Form
 from jaxml._validation import check_choice, check_number, check_share, is_count, plain
-from jaxml.criteria import Criterion
+from jaxml.criteria import Criterion, Layout
 
 _UNLIMITED = 2**31 - 1
 
 
-class Rules(NamedTuple):
+class Params(NamedTuple):
     """Traced settings: changing one compiles nothing."""
 
     max_depth: Int[Array, ""]
@@ -26,7 +26,7 @@ class Rules(NamedTuple):
     min_weight_fraction_leaf: Float[Array, ""]
     min_impurity_decrease: Float[Array, ""]
     columns: Int[Array, " features"]
-    """The first `n_columns` are the ones that trees may use."""
+    """Those that trees may use. Any after the first `n_columns` are padding."""
     n_columns: Int[Array, ""]
     n_pool: Int[Array, ""]
     """How many of them each tree draws."""
@@ -37,23 +37,18 @@ class Rules(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Style:
-    """Static settings."""
+class StaticParams:
+    """Settings that shape the program."""
 
     criterion: Criterion
     form: Form
     max_drawn: int
-    """An upper bound on `Rules.n_drawn`."""
+    """An upper bound on `Params.n_drawn`, for the GPU form."""
     random_cuts: bool = False
     first_seen: bool = False
-    all_drawn: bool = False
-    """Whether every node searches every cut of every column: a hint for speed.
-
-    It is false for small tables, whose trees and forests then share one program.
-    """
 
 
-class Limits(NamedTuple):
+class PruneParams(NamedTuple):
     """Rules that are met by cutting back a grown tree. None is a rule not in force."""
 
     min_impurity_decrease: Float[Array, ""] | None
@@ -62,9 +57,9 @@ class Limits(NamedTuple):
 
 
 class Settings(NamedTuple):
-    rules: Rules
-    limits: Limits
-    style: Style
+    params: Params
+    pruning: PruneParams
+    static: StaticParams
 
 
 def _count(name: str, value: Any, least: int) -> Any:
@@ -107,7 +102,7 @@ def resolve(
     form: Form,
     n_rows: Any,
     columns: Any,
-    n_features: int,
+    layout: Layout,
     *,
     shuffle: bool,
     max_depth: Any = None,
@@ -143,22 +138,20 @@ def resolve(
             "min_weight_fraction_leaf", min_weight_fraction_leaf, 0.5
         ),
         "min_impurity_decrease": decrease,
-        "columns": np.pad(np.asarray(columns, np.int32), (0, n_features - len(columns))),
+        "columns": np.asarray(columns, np.int32),
         "n_columns": np.int32(len(columns)),
         "n_pool": drawn if per_tree else np.int32(len(columns)),
         "n_drawn": drawn,
         "shuffle": np.bool_(shuffle),
     }
-    all_drawn = not is_traced(n_drawn) and n_drawn == n_features
     first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
-    style = Style(
+    static = StaticParams(
         criterion,
-        form,
-        # The looped form loses nothing by a loose bound, and needs fewer programs with one.
-        max_drawn=n_features if is_traced(n_drawn) or form == "looped" else int(n_drawn),
+        # Whole-array operations serve a criterion that cannot run inside a CPU kernel.
+        form if layout.native else "gpu",
+        max_drawn=len(columns) if is_traced(n_drawn) else int(n_drawn),
         random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
         first_seen=first_seen,
-        all_drawn=all_drawn and splitter == "best" and (is_traced(n_rows) or bool(n_rows > 4096)),
     )
-    limits = Limits(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
-    return Settings(Rules(**traced), limits, style)
+    pruning = PruneParams(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
+    return Settings(Params(**traced), pruning, static)

@@ -1,22 +1,99 @@
-"""Replacing each column by dense ranks, once, before any tree is grown."""
+"""A table as dense ranks, which are found once, before any tree is grown."""
 
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float, Shaped
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
-from jaxml._grower.frontier import Ranks
 from jaxml._nodes import Categories, level_counts, with_unseen_as_missing
-from jaxml._numerics import order_key, sort
-from jaxml._runtime import aligned_zeros
+from jaxml._numerics import order_key, sort, widen
+from jaxml._runtime import round_up
 
-_COLUMNS_AT_ONCE = 16
-_ROWS_AT_ONCE = 33 * 64
+MAX_CELLS = 2**31
+"""Both copies of the ranks are addressed with 32 bits."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Ranks:
+    """A column's missing values have rank `n_values`, above the rest. A level is its own rank.
+
+    Widths are run-time values, and any array may be padded, so that tables share programs.
+    """
+
+    words: UInt[Array, " words"]
+    """The ranks, of `bits` each: row by row, then again column by column."""
+    values: UInt[Array, " values"]
+    """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
+    first_value: Int[Array, " features"]
+    n_values: Int[Array, " features"]
+    categorical: Bool[Array, " features"]
+    n_rows: Int[Array, ""]
+    n_features: Int[Array, ""]
+    bits: Int[Array, ""]
+    is_float64: Bool[Array, ""]
+    max_rank: int = field(metadata={"static": True})
+    max_levels: int = field(metadata={"static": True})
+    """The most levels that a column has; zero if none is categorical."""
+    total_levels: int = field(metadata={"static": True})
+    """Of all columns together, with each one's missing values as a level."""
+    may_miss: bool = field(metadata={"static": True})
+
+    @property
+    def level_words(self) -> int:
+        return -(-self.max_levels // 32)
+
+    def _by_column(self, node_size: Array) -> Bool[Array, ""]:
+        """A large node uses most of a column's cache lines; a small one, those of its rows."""
+        return node_size > self.n_rows >> 6
+
+    def row_stride(self, node_size: Array) -> Int[Array, ""]:
+        return jnp.where(self._by_column(node_size), 1, self.n_features) * self.bits
+
+    def first_bit(self, feature: Array, node_size: Array) -> Int[Array, ""]:
+        column = (self.n_features + feature) * self.n_rows
+        return jnp.where(self._by_column(node_size), column, feature) * self.bits
+
+    def rank_at(self, bit: Int[Array, ""]) -> Int[Array, ""]:
+        mask = np.uint32(2**32 - 1) >> ((32 - self.bits).astype(jnp.uint32) & 31)
+        return (self.words[bit >> 5] >> (bit.astype(jnp.uint32) & 31) & mask).astype(jnp.int32)
+
+    def rank(self, feature: Array, row: Array, node_size: Array) -> Int[Array, ""]:
+        return self.rank_at(self.first_bit(feature, node_size) + row * self.row_stride(node_size))
+
+    def value(self, feature: Array, rank: Array) -> Float[Array, ""]:
+        at = (self.first_value[feature] + rank) << self.is_float64.astype(jnp.int64)
+        low, high = self.values[at], self.values[at + 1]
+        wide = lax.bitcast_convert_type(high.astype(jnp.uint64) << 32 | low, jnp.float64)
+        return jnp.where(self.is_float64, wide, widen(lax.bitcast_convert_type(low, jnp.float32)))
+
+
+def described_ranks(
+    words: Any, values: Any, first_value: Any, n_values: Any, n_levels: NDArray, **about: Any
+) -> Ranks:
+    """`about` holds the sizes and widths, as Python numbers."""
+    scalars: Any = {name: np.int64(about[name]) for name in ("n_rows", "n_features", "bits")}
+    return Ranks(
+        *(words, values, first_value, n_values, n_levels > 0),
+        **scalars,
+        is_float64=np.bool_(about["is_float64"]),
+        max_rank=max(round_up(about["n_rows"], 512), int(n_levels.max())),
+        max_levels=int(n_levels.max()),
+        total_levels=int(n_levels.sum() + np.count_nonzero(n_levels)),
+        may_miss=about["may_miss"],
+    )
+
+
+def _as_words(array: Array) -> UInt[Array, " words"]:
+    each = 4 // array.dtype.itemsize
+    if each > 1:
+        array = jnp.pad(array, (0, -len(array) % each)).reshape(-1, each)
+    return lax.bitcast_convert_type(array, jnp.uint32).ravel()
 
 
 def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bool) -> Ranks:
@@ -38,83 +115,16 @@ def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bo
         level = jnp.where(jnp.isnan(X), n_levels, X).astype(jnp.int32).T
         ranks = jnp.where(n_levels[:, None] > 0, level, ranks)
         n_values = jnp.where(n_levels > 0, n_levels, n_values)
-    max_levels = int(n_levels.max())
-    narrow = ranks.astype(np.min_scalar_type(max(n_rows, max_levels)))
-    return Ranks(
-        ranks=jnp.concatenate([narrow.T.ravel(), narrow.ravel()]),
-        values=values,
-        n_values=n_values,
-        categorical=jnp.asarray(n_levels > 0),
-        sparse=(ranks == 0).sum(1) > n_rows // 2,
+    narrow = ranks.astype(np.min_scalar_type(max(n_rows, n_levels.max())))
+    return described_ranks(
+        _as_words(jnp.concatenate([narrow.T.ravel(), narrow.ravel()])),
+        _as_words(values.ravel()),
+        n_rows * np.arange(X.shape[1], dtype=np.int64),
+        n_values,
+        n_levels,
         n_rows=n_rows,
-        max_levels=max_levels,
+        n_features=X.shape[1],
+        bits=8 * narrow.dtype.itemsize,
+        is_float64=X.dtype == jnp.float64,
         may_miss=may_miss,
     )
-
-
-def _rank_column(column: NDArray, n_levels: int) -> tuple[NDArray, NDArray]:
-    """(ranks, the distinct values without NaN)."""
-    if n_levels:
-        known = (column >= 0) & (column < n_levels)
-        values, ranks = np.arange(n_levels), np.where(known, column, n_levels)
-    elif (whole := _as_small_integers(column)) is not None:
-        present = np.bincount(whole) > 0
-        values = np.flatnonzero(present) + column.min()
-        ranks = (present.cumsum() - 1).astype(np.min_scalar_type(len(values) - 1)).take(whole)
-    else:
-        values, ranks = np.unique(column, return_inverse=True)
-        values = values[~np.isnan(values)]
-    return ranks.astype(np.min_scalar_type(int(ranks.max())), copy=False), values
-
-
-def _as_small_integers(column: NDArray) -> NDArray | None:
-    """The column less its minimum, if that can be ranked by counting."""
-    low, high = float(column.min()), float(column.max())
-    if not (-(2**23) < low <= high < min(low + len(column), 2**23)):
-        return None
-    whole = column.astype(np.intp)
-    return whole - int(low) if np.array_equal(whole.astype(column.dtype), column) else None
-
-
-def rank_on_host(
-    X: NDArray,
-    categories: Categories,
-    shape: tuple[int, int],
-    map_parts: Callable[..., Iterable[Any]] = map,
-) -> Ranks:
-    """`rank` with NumPy, whose sort is faster than XLA:CPU's, padded to `shape`."""
-    (n_rows, n_features), n_levels = shape, level_counts(categories, shape[1])
-    step = min(_COLUMNS_AT_ONCE, -(-X.shape[1] // 4))
-
-    def rank_columns(start: int) -> list[tuple[NDArray, NDArray]]:
-        columns = np.empty((min(step, X.shape[1] - start), len(X)), X.dtype)
-        for top in range(0, len(X), _ROWS_AT_ONCE):
-            rows = slice(top, top + _ROWS_AT_ONCE)
-            columns[:, rows] = X[rows, start : start + step].T
-        return list(map(_rank_column, columns, n_levels[start:]))
-
-    ranked = [pair for part in map_parts(rank_columns, range(0, X.shape[1], step)) for pair in part]
-    # The widths depend on the type of the ranks alone, so that folds of a table share them.
-    small = n_rows <= 4096
-    dtype = np.result_type(np.uint16 if small else np.uint8, *{ranks.dtype for ranks, _ in ranked})
-    exact_type = np.float32 if X.dtype == np.float32 and not small else np.float64
-    flat = aligned_zeros((2, n_rows * n_features), dtype)
-    by_row, by_column = flat[0].reshape(shape), flat[1].reshape(shape[::-1])
-    values = aligned_zeros((n_features, min(np.iinfo(dtype).max + 1, n_rows)), exact_type)
-    n_values, sparse, may_miss = np.ones(n_features, np.int32), np.zeros(n_features, bool), False
-    for j in reversed(range(len(ranked))):
-        ranks, distinct = ranked.pop()
-        by_column[j, : len(X)], n_values[j] = ranks, len(distinct)
-        sparse[j] = 2 * np.count_nonzero(ranks) < len(X)
-        if not n_levels[j]:
-            values[j, : len(distinct)] = distinct
-            may_miss |= bool(ranks.max() == len(distinct))
-
-    def transpose(top: int) -> None:
-        # Without the copy, a stride of a power of two would put every column in one cache set.
-        rows = slice(top, top + _ROWS_AT_ONCE)
-        by_row[rows] = by_column[:, rows].copy().T
-
-    list(map_parts(transpose, range(0, len(X), _ROWS_AT_ONCE)))
-    arrays: tuple[Any, ...] = flat.ravel(), values, n_values, n_levels > 0, sparse
-    return Ranks(*arrays, n_rows, -(-int(n_levels.max()) // 32) * 32, may_miss)  # type: ignore[call-arg]

@@ -1,21 +1,26 @@
-"""The rules of splitting, each stated for one node: what to search, and what a cut means."""
+"""The rules of growth, each stated once, for one node. Both forms of the grower call them."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower.frontier import Cut, Groups, Open, Ranks, Rows, Search
-from jaxml._grower.params import Rules, Style
-from jaxml._grower.statistics import Description, Sums
-from jaxml._numerics import derive, exact, level_bit, permute, uniform
-from jaxml._runtime import read
+from jaxml._grower.frontier import Cut, Node, SummedNode
+from jaxml._grower.params import Params, StaticParams
+from jaxml._grower.ranks import Ranks
+from jaxml._grower.statistics import Description, Groups, Rows, Sums
+from jaxml._numerics import SMALLEST_NORMAL, Shuffle, derive, exact, level_bit, namespace, uniform
+from jaxml._runtime import while_loop
 from jaxml.criteria import Layout
 
 ROUNDING = 2.0**-40
 """The relative slack given to a limit that a sum of floats is meant to meet exactly."""
+
+TIE = 2.0**-48
+"""Scores within this ratio of the best count as equal to it."""
 
 
 class Stream(IntEnum):
@@ -29,134 +34,155 @@ class Stream(IntEnum):
     ROWS = 7
 
 
-class Subject(NamedTuple):
-    """What the search needs to know about a node."""
-
-    sums: Sums
-    size: Int[Array, ""]
-    seed: UInt[Array, ""]
-    min_weight: Int[Array, ""]
-    """The least weight of a side, in the node's fixed point."""
+def is_present(weight: Any) -> Any:
+    """A row of weight zero is absent. So is a subnormal one, which only some devices flush."""
+    return weight >= SMALLEST_NORMAL
 
 
-def columns_of(seed: UInt[Array, ""], rules: Rules) -> Int[Array, " features"]:
-    """The columns in the order in which a tree draws them; it uses the first `n_pool`."""
-    place = jnp.arange(len(rules.columns), dtype=jnp.int32)
-    drawn = permute(derive(seed, Stream.COLUMNS), place, rules.n_columns)
-    return jnp.asarray(rules.columns)[jnp.where(rules.shuffle, drawn, place)]
+def root_of(seed: UInt[Array, ""], size: Int[Array, ""]) -> Node:
+    return Node(jnp.int32(0), size, jnp.int32(0), derive(seed, Stream.ROOT))
 
 
-class Splitter(NamedTuple):
+def children_of(node: Node, n_left: Array) -> tuple[Node, Node]:
+    depth = node.depth + 1
+    return (
+        Node(node.start, n_left, depth, derive(node.seed, Stream.CHILD)),
+        Node(node.start + n_left, node.size - n_left, depth, derive(node.seed, Stream.CHILD + 1)),
+    )
+
+
+def column_at(seed: UInt[Array, ""], params: Params, place: Int[Array, "*shape"]) -> Array:
+    """The column at this place of the order in which a tree draws them. It uses `n_pool`."""
+    drawn = Shuffle.of(derive(seed, Stream.COLUMNS), params.n_columns).at(place)
+    return params.columns[namespace(drawn).where(params.shuffle, drawn, place)]
+
+
+def lowest_tie(top: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The lowest score that counts as equal to `top`."""
+    return top - jnp.abs(top) * TIE
+
+
+def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -> Array:
+    """Where a node has seen no missing value, they follow the side with more rows."""
+    return jnp.where(seen, went_left, 2 * n_left > size)
+
+
+def left_levels(against_missing: UInt[Any, "*nodes words"], missing_left: Any) -> Any:
+    """`Tree.levels`, from the levels that do not go the way that missing values go.
+
+    So a level that is absent from the node follows the missing values. Takes NumPy arrays too.
+    """
+    return against_missing ^ (missing_left[..., None] * np.uint32(2**32 - 1))
+
+
+class Rules(NamedTuple):
+    """The rules for one tree. Inside a CPU kernel, its arrays are the kernel's buffers."""
+
     table: Ranks
     columns: Int[Array, " features"]
-    rules: Rules
-    style: Style
+    """`column_at` each place."""
+    params: Params
+    static: StaticParams
     layout: Layout
 
     def admit(
-        self, root_weight: Array, node: Open, sums: Sums, described: Description
-    ) -> tuple[Subject, Bool[Array, ""]]:
+        self, root_weight: Array, node: Node, sums: Sums, described: Description
+    ) -> tuple[SummedNode, Bool[Array, ""]]:
         """A node as the search sees it, and whether the stopping rules let it be searched."""
-        rules, share = self.rules, exact.divide(described.weight, root_weight)
-        needed = exact.divide(rules.min_weight_fraction_leaf * (1 - ROUNDING), share)
-        min_weight = (jnp.minimum(needed, 1.0) * sums.totals[:, 0].sum()).astype(jnp.int64)
+        params, share = self.params, exact.divide(described.weight, root_weight)
+        needed = exact.divide(params.min_weight_fraction_leaf * (1 - ROUNDING), share)
+        min_weight = (jnp.minimum(needed, 1.0) * sums.weight).astype(jnp.int64)
         # No split can remove more impurity than there is. Those that fall short are cut later.
         most_gain = exact.product(1 + ROUNDING, exact.product(share, described.impurity))
         wanted = (
             jnp.any(sums.low < sums.high)
-            & (node.depth < rules.max_depth)
-            & (node.size >= rules.min_samples_split)
-            & (node.size // 2 >= rules.min_samples_leaf)
+            & (node.depth < params.max_depth)
+            & (node.size >= params.min_samples_split)
+            & (node.size >> 1 >= params.min_samples_leaf)
             & (needed <= 0.5)
-            & ((rules.min_impurity_decrease <= 0) | (most_gain >= rules.min_impurity_decrease))
-            # Always true. It puts the label's pass over the rows before their partition.
-            & (described.label >= 0)
+            & ((params.min_impurity_decrease <= 0) | (most_gain >= params.min_impurity_decrease))
         )
-        return Subject(sums.first(self.layout.scored[1]), node.size, node.seed, min_weight), wanted
+        scored = sums.first(self.layout.scored[1])
+        return SummedNode(scored, node.size, node.seed, min_weight), wanted
 
-    def search(self) -> Search:
-        return Search(
-            table=self.table,
-            n_drawn=self.rules.n_drawn,
-            n_pool=self.rules.n_pool,
-            feature=self._feature,
-            score=self._score,
-            symmetric=self.layout.symmetric,
-            level_key=self._level_key,
-            only_cut=self._random_cut if self.style.random_cuts else None,
-        )
+    def shuffle(self, node: SummedNode) -> Shuffle:
+        """The order in which a node draws its tree's columns.
 
-    def _feature(self, node: Subject, draw: Int[Array, ""]) -> Int[Array, ""]:
-        drawn = permute(derive(node.seed, Stream.FEATURES), draw, self.rules.n_pool)
-        return read(self.columns, jnp.where(self.rules.shuffle, drawn, draw))
+        It searches the first `n_drawn`. If all of those are constant in the node, it searches
+        the first of the rest that varies.
+        """
+        return Shuffle.of(derive(node.seed, Stream.FEATURES), self.params.n_pool)
 
-    def _score(self, node: Subject, left: Int[Array, "groups width"], n_left: Array) -> Array:
-        right = node.sums.totals - left[:, : self.layout.scored[1]]
-        score = self.style.criterion.score(node.sums.summary(left), node.sums.summary(right))
-        allowed = (
-            (jnp.minimum(n_left, node.size - n_left) >= self.rules.min_samples_leaf)
-            & (jnp.minimum(left[:, 0].sum(), right[:, 0].sum()) >= node.min_weight)
-            & (score > -jnp.inf)
-        )
+    def feature(self, shuffle: Shuffle, draw: Int[Array, ""]) -> Int[Array, ""]:
+        return self.columns[jnp.where(self.params.shuffle, shuffle.at(draw), draw)]
+
+    def allows(self, node: SummedNode, n_right: Array, right_weight: Array) -> Bool[Array, "..."]:
+        """Whether both sides of a cut have enough rows and enough weight."""
+        fewest = jnp.minimum(n_right, node.size - n_right)
+        lightest = jnp.minimum(right_weight, node.sums.weight - right_weight)
+        return (fewest >= self.params.min_samples_leaf) & (lightest >= node.min_weight)
+
+    def score(self, node: SummedNode, right: Int[Array, "groups width"]) -> Float[Array, ""]:
+        """The criterion's score of the cut with these totals on its right. Never NaN or inf."""
+        sums = node.sums
+        right = right[:, : sums.totals.shape[1]]
+        score = self.static.criterion.score(sums.summary(sums.totals - right), sums.summary(right))
         score = jnp.asarray(score, jnp.float64)
-        return jnp.where(allowed, jnp.where(score < 1e308, score, 1e308), -jnp.inf)
+        return jnp.where(score > -jnp.inf, jnp.where(score < 1e308, score, 1e308), -jnp.inf)
 
-    def _level_key(self, node: Subject, feature: Array, level: Array, totals: Array) -> Array:
-        if self.style.random_cuts:
+    def level_key(self, node: SummedNode, feature: Array, level: Array, totals: Array) -> Array:
+        """The uint32 by which a categorical feature's levels are lined up to be cut."""
+        if self.static.random_cuts:
             return derive(self._cut_seed(node, feature), level).astype(jnp.uint32)
         sums = node.sums
-        order = self.style.criterion.order(sums.summary(totals), sums.summary(sums.totals))
+        order = self.static.criterion.order(sums.summary(totals), sums.summary(sums.totals))
         # The top 32 bits of a float64 keep 20 of its mantissa; squeeze the exponent to keep 24.
         key = exact.order_key(jnp.asarray(order, jnp.float64))
         size = jnp.clip((jnp.abs(key) >> 28) - ((1023 - 64) << 24), 0, 2**31 - 1)
         return (2**31 + jnp.sign(key) * size).astype(jnp.uint32)
 
-    def _cut_seed(self, node: Subject, feature: Array) -> UInt[Array, ""]:
+    def _cut_seed(self, node: SummedNode, feature: Array) -> UInt[Array, ""]:
         return derive(derive(node.seed, Stream.CUTS), feature)
 
-    def _value(self, feature: Array, rank: Array) -> Float[Array, ""]:
-        return exact.widen(read(self.table.values, feature, rank))
-
-    def _random_point(self, node: Subject, feature: Array, low: Array, high: Array) -> Array:
-        ends = self._value(feature, low), self._value(feature, high)
+    def _random_point(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
+        ends = self.table.value(feature, low), self.table.value(feature, high)
         return exact.between(*ends, uniform(self._cut_seed(node, feature)))
 
-    def _random_cut(self, node: Subject, feature: Array, low: Array, high: Array) -> Array:
+    def random_cut(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
         """The last rank at or below a point drawn uniformly over the node's values."""
         point = exact.signed_key(self._random_point(node, feature, low, high))
 
         def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (bounds[0] + bounds[1]) >> 1
-            below = exact.signed_key(self._value(feature, middle)) <= point
+            below = exact.signed_key(self.table.value(feature, middle)) <= point
             return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
 
-        return lax.while_loop(lambda bounds: bounds[0] < bounds[1] - 1, halve, (low, high))[0]
+        return while_loop(lambda bounds: bounds[0] < bounds[1] - 1, halve, (low, high))[0]
 
-    def goes_left(self, cut: Cut, row: Rows, size: Array) -> Bool[Array, ""]:
-        table = self.table
-        rank = table.rank(cut.feature, row.number, size)
+    def goes_left(self, cut: Cut, rank: Int[Array, ""]) -> Bool[Array, ""]:
         left = rank < cut.above
-        if table.max_levels:
-            listed = read(cut.levels, rank >> 5) & level_bit(rank) != 0
-            left = jnp.where(read(table.categorical, cut.feature), listed, left)
-        return jnp.where(rank == read(table.n_values, cut.feature), cut.missing_left, left)
+        if self.table.max_levels:
+            listed = cut.levels[rank >> 5] & level_bit(rank) != 0
+            left = jnp.where(self.table.categorical[cut.feature], listed, left)
+        return jnp.where(rank == self.table.n_values[cut.feature], cut.missing_left, left)
 
-    def thresholds(self, groups: Groups, node: Subject, cut: Cut) -> Float[Array, "*nodes"]:
+    def thresholds(self, groups: Groups, node: SummedNode, cut: Cut) -> Float[Array, "*nodes"]:
+        """Halfway between the ranks beside the cut, or for a random cut the point drawn."""
+        table = self.table
+
         def known_rank(at: tuple[Array, Array], row: Rows) -> tuple[Array, Array]:
-            rank = self.table.rank(at[0], row.number, at[1])
-            return rank, jnp.where(rank == read(self.table.n_values, at[0]), 0, rank)
+            rank = table.rank(at[0], row.number, at[1])
+            return rank, jnp.where(rank == table.n_values[at[0]], 0, rank)
 
-        def threshold(node: Subject, cut: Cut, low: Array, high: Array) -> Array:
-            if self.style.random_cuts:
-                point = self._random_point(node, cut.feature, low, high)
+        def threshold(node: SummedNode, feature: Array, above: Array, *ends: Array) -> Array:
+            if self.static.random_cuts:
+                point = self._random_point(node, feature, *ends)
             else:
-                point = exact.between(
-                    self._value(cut.feature, low), self._value(cut.feature, high), 0.5
-                )
-            point = jnp.where(cut.above == read(self.table.n_values, cut.feature), jnp.inf, point)
-            return jnp.where(read(self.table.categorical, cut.feature), -jnp.inf, point)
+                point = exact.between(*(table.value(feature, end) for end in ends), 0.5)
+            point = jnp.where(above == table.n_values[feature], jnp.inf, point)
+            return jnp.where(table.categorical[feature], -jnp.inf, point)
 
         low, high = cut.below, cut.above
-        if self.style.random_cuts:
+        if self.static.random_cuts:
             (low, _), (_, high) = groups.extent(known_rank, (cut.feature, node.size))
-        return groups.each(threshold)(node, cut, low, high)
+        return groups.each(threshold)(node, cut.feature, cut.above, low, high)

@@ -1,14 +1,35 @@
 """A node's statistics, summed in a fixed point that is chosen for that node alone."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._grower.frontier import Groups, Rows
 from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two
 from jaxml.criteria import Criterion, Layout, Summary
+
+
+class Rows(NamedTuple):
+    number: Int[Array, "*rows"]
+    target: Array
+    weight: Float[Array, "*rows"]
+
+
+class Groups(Protocol):
+    """Rows grouped by node."""
+
+    def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Lift a function of one node to the nodes of this step."""
+
+    def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
+        """Least and greatest of `function(node, row)`, a pytree, over each node's rows."""
+
+    def total(
+        self, function: Callable[[Any, Rows], tuple[Array, Array]], node: Any, n_groups: int
+    ) -> Int[Array, "*nodes groups width"]:
+        """Sums of each row's (group, int64 amounts). `best_cut` cuts by the leading ones."""
 
 
 class Sums(NamedTuple):
@@ -19,6 +40,10 @@ class Sums(NamedTuple):
     weight_unit: Float[Array, ""]
     low: Array
     high: Array
+
+    @property
+    def weight(self) -> Int[Array, ""]:
+        return self.totals[:, 0].sum()
 
     def first(self, width: int) -> "Sums":
         return self._replace(totals=self.totals[:, :width], unit=self.unit[:width])
@@ -75,12 +100,16 @@ def describe(groups: Groups, sums: Sums, criterion: Criterion, first_seen: bool)
         impurity = jnp.asarray(criterion.impurity(node), jnp.float64)
         return Description(value, label, impurity, node.weight * sums.weight_unit)
 
+    described = groups.each(one)(sums)
+    return with_first_seen_label(groups, described) if first_seen else described
+
+
+def with_first_seen_label(groups: Groups, described: Description) -> Description:
+    """Give a tie between labels to that of the node's earliest row."""
+
     def place_if_tied(node: Description, row: Rows) -> Array:
         tied = node.value[row.target] == node.value[node.label]
         return jnp.where(tied, row.number.astype(jnp.int64) << 32 | row.target, 2**62)
 
-    described = groups.each(one)(sums)
-    if not first_seen:
-        return described
     earliest, _ = groups.extent(place_if_tied, described)
     return described._replace(label=earliest.astype(jnp.int32))

@@ -3,7 +3,6 @@
 from jaxml._nodes.compact import (
     HeldTrees,
     capacity_for,
-    collect,
     cut_at_depth,
     decision_path,
     pad,
@@ -16,9 +15,7 @@ from jaxml._nodes.table import (
     NODE_FIELDS,
     SPLIT_FIELDS,
     Categories,
-    Grown,
     Tree,
-    arrange,
     blank_tree,
     level_counts,
     map_nodes,
@@ -27,25 +24,21 @@ from jaxml._nodes.table import (
     with_unseen_as_missing,
     zero_unless,
 )
-from jaxml._nodes.visit import LANES, sum_in_order
+from jaxml._nodes.visit import sum_in_order
 from jaxml._nodes.walk import Routes, advance_in, as_stack, leaf_values, leaves_of, mean_of
 
 __all__ = [
-    "LANES",
     "NODE_FIELDS",
     "SLACK",
     "SPLIT_FIELDS",
     "Categories",
-    "Grown",
     "HeldTrees",
     "Routes",
     "Tree",
     "advance_in",
-    "arrange",
     "as_stack",
     "blank_tree",
     "capacity_for",
-    "collect",
     "costs",
     "cut_at_depth",
     "decision_path",

@@ -9,20 +9,12 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._nodes.table import SPLIT_FIELDS, Grown, Tree, map_nodes, node_arrays, number_children
+from jaxml._nodes.table import SPLIT_FIELDS, Tree, map_nodes, node_arrays
 from jaxml._nodes.walk import Routes, routes_of
 from jaxml._numerics import x64
 from jaxml._runtime import aligned_zeros, in_threads, round_up
 
 _BYTES_AT_ONCE = 2**24
-
-
-def collect(grown: Grown) -> Tree:
-    """`arrange` into new arrays of just the nodes in use."""
-    n_nodes = np.array(grown.tree.n_nodes)
-    order = np.asarray(grown.order)[:n_nodes].astype(np.intp)
-    tree = map_nodes(lambda array: np.asarray(array).take(order, axis=0), grown.tree)
-    return tree.replace(left=number_children(tree.left > 0), n_nodes=n_nodes)
 
 
 def trim(tree: Tree) -> Tree:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import NDArray
-
-from jaxml._numerics import take
 
 Categories = tuple[tuple[int, int], ...]
 
@@ -124,18 +122,3 @@ def with_unseen_as_missing(X: Shaped[Array, "rows features"], categories: Catego
     n_levels = level_counts(categories, X.shape[1])
     known = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
     return jnp.where((n_levels == 0) | known, X, jnp.nan)
-
-
-class Grown(NamedTuple):
-    """A tree whose nodes lie in the order in which they were made."""
-
-    tree: Tree
-    order: Int[Array, " nodes"]
-    """The slots in breadth-first order."""
-
-
-def arrange(grown: Grown) -> Tree:
-    """Put the nodes in breadth-first order, and clear the unused slots."""
-    used = jnp.arange(len(grown.order)) < grown.tree.n_nodes
-    tree = map_nodes(lambda array: zero_unless(used, take(array, grown.order)), grown.tree)
-    return tree.replace(left=number_children(tree.left > 0))

@@ -17,16 +17,18 @@ from jaxml._numerics.exact import (
     product,
     segment_sum,
     signed_key,
+    sum_tree,
     widen,
 )
-from jaxml._numerics.hashing import as_key, derive, permute, seed_of, uniform
+from jaxml._numerics.hashing import Shuffle, as_key, derive, seed_of, uniform
 from jaxml._numerics.indexing import level_bit, take
-from jaxml._numerics.scope import callers_float, differentiable, is_traced, x64
+from jaxml._numerics.scope import callers_float, differentiable, is_traced, namespace, x64
 from jaxml._numerics.sorting import sort
 
 __all__ = [
     "MISSING_KEY",
     "SMALLEST_NORMAL",
+    "Shuffle",
     "as_key",
     "bit_length",
     "callers_float",
@@ -41,15 +43,16 @@ __all__ = [
     "is_traced",
     "level_bit",
     "log",
+    "namespace",
     "order_key",
     "ordered_sum",
-    "permute",
     "power_of_two",
     "product",
     "seed_of",
     "segment_sum",
     "signed_key",
     "sort",
+    "sum_tree",
     "take",
     "uniform",
     "widen",

@@ -5,12 +5,15 @@ product, reorder reductions, flush subnormals on some devices and bring their ow
 function here closes one of those gaps.
 """
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
+from numpy.typing import NDArray
 
 SMALLEST_NORMAL = 2.0**-1022
 MISSING_KEY = 2**63 - 1
@@ -45,6 +48,28 @@ def ordered_sum(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
     half = n // 2
     pairs = ordered_sum(x[..., :half] + x[..., half : 2 * half])
     return pairs + x[..., -1] if n % 2 else pairs
+
+
+@functools.lru_cache(maxsize=64)
+def sum_tree(n: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """The additions of `ordered_sum` as a tree: each term's slot, and each slot's parent.
+
+    The total is slot 1, and slot `s` is added to slot `s ^ 1`.
+    """
+    parents = [0, 0]
+
+    def halves(slot: int) -> tuple[int, int]:
+        parents.extend([slot, slot])
+        return len(parents) - 2, len(parents) - 1
+
+    def terms(n: int, slot: int) -> list[int]:
+        if n == 1:
+            return [slot]
+        slot, *last = halves(slot) if n % 2 else (slot,)
+        firsts, seconds = zip(*map(halves, terms(n // 2, slot)), strict=True)
+        return [*firsts, *seconds, *last]
+
+    return np.array(terms(n, 1), np.int32), np.array(parents, np.int32)
 
 
 def exponent(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:

@@ -1,17 +1,25 @@
 """Counter-based randomness: integer functions of a seed, equal on every device and version."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, UInt
 
+from jaxml._numerics.scope import namespace
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
+@np.errstate(over="ignore")
 def derive(seed: Array, counter: Array | int) -> UInt[Array, "*shape"]:
-    """Output number `counter` of the SplitMix64 stream that starts at `seed`."""
-    h = seed.astype(jnp.uint64) + jnp.asarray(counter + 1).astype(jnp.uint64) * _GOLDEN
+    """Output number `counter` of the SplitMix64 stream from `seed`. Takes NumPy arrays too."""
+    if isinstance(counter, int):
+        h = seed + np.uint64((counter + 1) * int(_GOLDEN) % 2**64)
+    else:
+        h = seed + (counter + 1).astype("uint64") * _GOLDEN
     h = (h ^ (h >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     h = (h ^ (h >> 27)) * np.uint64(0x94D049BB133111EB)
     return h ^ (h >> 31)
@@ -30,21 +38,32 @@ def uniform(seed: UInt[Array, "*shape"]) -> Float[Array, "*shape"]:
     return (seed >> 11).astype(jnp.int64).astype(jnp.float64) * 2.0**-53
 
 
-def permute(seed: UInt[Array, ""], index: Int[Array, "*shape"], n: Array) -> Int[Array, "*shape"]:
-    """Element `index` of a random permutation of range(n), without making the others.
+class Shuffle(NamedTuple):
+    """A random permutation of range(n), of which any element is found without the others.
 
     This is the swap-or-not shuffle of Hoang, Morris and Rogaway. The first round always
     swaps, which makes every element exactly uniform.
     """
 
-    def shuffle(turn: Array, x: Array) -> Array:
-        h = derive(seed, turn)
-        partner = (((h >> 32) * n.astype(jnp.uint64)) >> 32).astype(jnp.int32) - x
-        partner = jnp.where(partner < 0, partner + n, partner)
-        coin = (jnp.maximum(x, partner) + 1).astype(jnp.uint64) * _GOLDEN * (h | 1)
-        return jnp.where((coin >> 63 == 1) | (turn == 0), partner, x)
+    n: Int[Array, ""]
+    rounds: list[tuple[Int[Array, ""], UInt[Array, ""]]]
+    """Each round's sum of two partners, and the multiplier that tosses their coin."""
 
-    return jax.lax.fori_loop(0, 8, shuffle, index.astype(jnp.int32), unroll=True)
+    @classmethod
+    @np.errstate(over="ignore")
+    def of(cls, seed: UInt[Array, ""], n: Int[Array, ""]) -> "Shuffle":
+        hashes = [derive(seed, turn) for turn in range(8)]
+        sums = [(((h >> 32) * n.astype(jnp.uint64)) >> 32).astype(jnp.int32) for h in hashes]
+        return cls(n, [(total, _GOLDEN * (h | 1)) for total, h in zip(sums, hashes, strict=True)])
+
+    def at(self, index: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+        xp, x = namespace(self, index), index.astype(jnp.int32)
+        for turn, (total, multiplier) in enumerate(self.rounds):
+            partner = total - x
+            partner += self.n & (partner >> 31)
+            coin = (xp.maximum(x, partner) + 1).astype(jnp.uint64) * multiplier
+            x = xp.where(coin >> 63 == 1, partner, x) if turn else partner
+        return x
 
 
 def as_key(key: Array) -> Array:

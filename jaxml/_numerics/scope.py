@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,3 +59,8 @@ def differentiable(function: Callable[..., R]) -> Callable[..., R]:
 
 def is_traced(*arrays: Any) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in jax.tree.leaves(arrays))
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """`jax.numpy` if any of these is a JAX array, and otherwise NumPy, which compiles nothing."""
+    return jnp if any(isinstance(array, jax.Array) for array in jax.tree.leaves(arrays)) else np

@@ -1,4 +1,4 @@
-"""Choosing between the two forms of the primitives."""
+"""Choosing between the CPU form and the GPU form of a computation."""
 
 import functools
 from collections.abc import Callable
@@ -9,33 +9,27 @@ import numpy as np
 from jax import lax
 
 from jaxml._numerics import is_traced
+from jaxml._runtime.steering import COMPILER_OPTIONS
 
 R = TypeVar("R")
 
-Form = Literal["looped", "tiled", "either"]
+Form = Literal["cpu", "gpu", "either"]
 """`either` traces both forms and leaves the choice to the compiler's platform."""
 
 
-FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "looped"}
-
-# Loops inside a native call need no call of their own, and the higher optimisation levels do not
-# speed them up. Together these options halve the time to compile.
-_LOOPED_OPTIONS = {
-    "xla_disable_hlo_passes": "small-while-loop-hoisting",
-    "xla_backend_optimization_level": 1,
-}
+FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "cpu"}
 
 
 @functools.cache
 def program_for(function: Callable[..., R], form: Form, **jit_options: Any) -> Callable[..., R]:
-    """`jax.jit`. A program of the looped form alone must not be called under a trace."""
+    """`jax.jit`. A program of the CPU form alone must not be called under a trace."""
     return jax.jit(
-        function, compiler_options=_LOOPED_OPTIONS if form == "looped" else None, **jit_options
+        function, compiler_options=COMPILER_OPTIONS if form == "cpu" else None, **jit_options
     )
 
 
 def form_for(device: jax.Device) -> Form:
-    return FORM_BY_PLATFORM.get(device.platform, "tiled")
+    return FORM_BY_PLATFORM.get(device.platform, "gpu")
 
 
 def form_of(*arrays: Any) -> Form:
@@ -50,7 +44,7 @@ def form_of(*arrays: Any) -> Form:
     return forms.pop() if len(forms) == 1 else "either"
 
 
-def in_form(form: Form, looped: Callable[..., R], tiled: Callable[..., R], *args: Any) -> R:
+def in_form(form: Form, on_cpu: Callable[..., R], on_gpu: Callable[..., R], *args: Any) -> R:
     if form == "either":
-        return lax.platform_dependent(*args, cpu=looped, default=tiled)
-    return (looped if form == "looped" else tiled)(*args)
+        return lax.platform_dependent(*args, cpu=on_cpu, default=on_gpu)
+    return (on_cpu if form == "cpu" else on_gpu)(*args)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 
 Devices = tuple[jax.Device, ...]
 
@@ -78,3 +80,23 @@ def memory_errors(advice: str) -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise MemoryError(f"The device ran out of memory. {advice}") from None
+
+
+def device_of(*arrays: Any) -> jax.Device:
+    """Where JAX would compute with these arrays."""
+    placed = [a for a in jax.tree.leaves(arrays) if isinstance(a, jax.Array) and a.committed]
+    return next(iter(placed[0].devices())) if placed else local_device(None)
+
+
+def as_result(arrays: Any, device: jax.Device) -> Any:
+    """JAX arrays on the device. As with `jit`, they stay free to move if it is the default one."""
+    return jax.device_put(arrays, None if device == local_device(None) else device)
+
+
+def usable_bytes(devices: Devices) -> int:
+    """How much memory a computation on each of the devices may plan to use."""
+    free = min(free_bytes(d) for d in devices if d.process_index == jax.process_index())
+    if len({device.process_index for device in devices}) > 1:
+        # Every process must make the same plan.
+        free = int(multihost_utils.process_allgather(np.int64(free)).min())
+    return int(0.7 * free)

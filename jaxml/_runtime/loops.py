@@ -19,41 +19,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxml._numerics import x64
 
 S = TypeVar("S")
 
 _isolating = ContextVar("isolating", default=False)
-
-# What the native emitter is known to handle. It cannot sort, scatter or call a library.
-_NATIVE_PRIMITIVES = """
-    abs add and argmax argmin atan2 bitcast_convert_type broadcast_in_dim cbrt ceil clamp clz
-    concatenate convert_element_type copy cos custom_jvp_call div dynamic_slice eq exp exp2 expm1
-    floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg
-    not or pow reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev
-    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split
-    sqrt square squeeze stack stop_gradient sub tanh transpose unstack xor
-""".split()  # noqa: SIM905
-
-
-def _is_long_reduction(equation: JaxprEqn) -> bool:
-    """One that XLA may hand to a library: 4,096 floats, once eight cuts are scored together."""
-    arrays: list[Any] = [variable.aval for variable in equation.invars]
-    return equation.primitive.name.startswith("reduce_") and any(
-        a.size >= 512 and jnp.issubdtype(a.dtype, jnp.floating) for a in arrays
-    )
-
-
-def can_be_native(jaxpr: Jaxpr) -> bool:
-    """Whether a user's function may be called inside `native`."""
-    return all(
-        equation.primitive.name in _NATIVE_PRIMITIVES
-        and not _is_long_reduction(equation)
-        and all(map(can_be_native, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
 
 
 def _filled(arrays: Any) -> list[Array]:
@@ -98,7 +69,7 @@ def native(function: Callable[..., S]) -> Callable[..., S]:
             always = sum((first != 0).astype(jnp.int32) for first in firsts) >= 0
             token = _isolating.set(jax.__version_info__ >= (0, 12, 2))
             try:
-                return _filled(when(jnp.asarray(always), lambda s: function(s, *rest), state))
+                return _filled(_when(jnp.asarray(always), lambda s: function(s, *rest), state))
             finally:
                 _isolating.reset(token)
 
@@ -221,6 +192,6 @@ def copy(source: Array, n: Array, target: Array, start: Array | int = 0) -> Arra
     return repeat(n, lambda i, target: write(target, read(source, i), start + i), target)
 
 
-def when(condition: Array, body: Callable[[S], S], state: S) -> S:
+def _when(condition: Array, body: Callable[[S], S], state: S) -> S:
     """`if condition: state = body(state)`, as a loop: `lax.cond` would copy the state."""
     return lax.while_loop(lambda s: s[0], lambda s: (~s[0], body(s[1])), (condition, state))[1]

@@ -10,6 +10,11 @@ def round_up(n: int, least: int, steps: int = 1) -> int:
     return max(least, -(-int(n) // step) * step)
 
 
+def capacity(n: int, least: int) -> int:
+    """Room for `n`, from a short ladder: `least`, eight times that, and then each power of two."""
+    return least if n <= least else round_up(n, 8 * least)
+
+
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Zeros that JAX can use on the CPU without a copy. Pages never written cost no memory."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize

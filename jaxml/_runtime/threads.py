@@ -1,9 +1,12 @@
 """Work on several threads."""
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
+
+import joblib
 
 from jaxml._numerics import x64
 
@@ -28,3 +31,8 @@ def in_threads(
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def count_cores() -> int:
+    return joblib.cpu_count()

@@ -15,8 +15,8 @@ from jaxml._nodes import HeldTrees, Tree
 from jaxml._numerics import x64
 from jaxml._storage import trees, values
 from jaxml._storage.trees import require
-from jaxml.estimators import CODE_PARAMETERS, Bags, Estimator, StoredLeaves, TreeBased
-from jaxml.forest import Forest
+from jaxml.estimators import CODE_PARAMETERS, Estimator, StoredLeaves, TreeBased
+from jaxml.forest import Forest, Samples
 from jaxml.softmax import Softmax
 
 # The tags and field names below are the file format: renaming a field needs a migration.
@@ -24,13 +24,14 @@ _RECORDS: dict[str, Any] = {
     "Forest": Forest,
     "Softmax": Softmax,
     "Columns": Columns,
-    "Bags": Bags,
+    "Bags": Samples,
     "StoredLeaves": StoredLeaves,
     **{
         kind.__name__: kind
         for kind in (criteria.Gini, criteria.Entropy, criteria.SquaredError, criteria.Poisson)
     },
 }
+_TAGS = {kind: tag for tag, kind in _RECORDS.items()}
 _STATE = ("columns", "model", "bags", "stored", "class_weights", "recipe")
 _ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 
@@ -38,10 +39,7 @@ _ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 def _parameters(model: Estimator) -> dict[str, Any]:
     parameters = model.get_params(deep=False) | {"device": None}
     for name in set(CODE_PARAMETERS) & set(parameters):
-        if (
-            not isinstance(parameters[name], str | bool)
-            and type(parameters[name]) not in _RECORDS.values()
-        ):
+        if not isinstance(parameters[name], str | bool) and type(parameters[name]) not in _TAGS:
             parameters[name] = "custom"  # which a later fit refuses by name
     if isinstance(parameters["random_state"], np.random.RandomState):
         parameters["random_state"] = None
@@ -56,11 +54,11 @@ def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
             if isinstance(value, Tree)
             else ("Trees", trees.pack(value.arrays))
         )
-    if _RECORDS.get(name) is type(value):
+    if tag := _TAGS.get(type(value)):
         names = getattr(value, "_fields", None) or [
             field.name for field in dataclasses.fields(value)
         ]
-        return name, {field: getattr(value, field) for field in names}
+        return tag, {field: getattr(value, field) for field in names}
     if _ESTIMATORS.get(name) is type(value):
         value._require_fitted()
         fitted = {k: v for k, v in vars(value).items() if k.endswith("_") and not k.startswith("_")}

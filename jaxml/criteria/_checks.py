@@ -7,15 +7,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from jaxml._numerics import is_traced, x64
 from jaxml._runtime import can_be_native
 from jaxml.criteria._classification import Entropy, Gini
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
-from jaxml.criteria._regression import Poisson, SquaredError
+from jaxml.criteria._regression import Poisson, SquaredError, deviance_explained, variance_explained
+from jaxml.criteria._terms import ClassTerms, EntropyTerms, GiniTerms
 
-_BUILT_IN = (Gini, Entropy, SquaredError, Poisson)
+_TERMS: dict[type, ClassTerms] = {Gini: GiniTerms(), Entropy: EntropyTerms()}
+_GAINS: dict[type, Callable[[Summary], Array]] = {
+    SquaredError: variance_explained,
+    Poisson: deviance_explained,
+}
+
+
+def is_built_in(criterion: Criterion) -> bool:
+    return type(criterion) in _TERMS or type(criterion) in _GAINS
 
 
 class Layout(NamedTuple):
@@ -31,6 +41,10 @@ class Layout(NamedTuple):
     """How many of the statistics, from the first, `score` and `order` read."""
     symmetric: bool
     """Whether `score` is known not to depend on which side is the left."""
+    terms: ClassTerms | None = None
+    """The criterion class by class, if it is a sum over the classes."""
+    gain: Callable[[Summary], Array] | None = None
+    """One side's part of the score, if that of two sets of rows together never exceeds theirs."""
 
     @property
     def totals(self) -> tuple[int, int]:
@@ -52,7 +66,7 @@ def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
     y = np.asarray(y)[np.asarray(weight) > 0]
     if isinstance(criterion, Poisson) and (y.min() < 0 or y.max() <= 0):
         raise ValueError("The Poisson criterion needs y with no negative value and a positive sum.")
-    if type(criterion) not in _BUILT_IN:
+    if not is_built_in(criterion):
         _try_on_targets(criterion, y)
 
 
@@ -110,7 +124,13 @@ def _require_criterion(criterion: object) -> None:
 @functools.lru_cache(maxsize=256)
 @x64
 def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
-    """Trace every method, raising an error that names the one at fault."""
+    """Of a user's criterion, trace every method, raising an error that names the one at fault."""
+    if terms := _TERMS.get(type(criterion)):
+        n = int(criterion.n_classes)  # type: ignore[attr-defined]
+        return Layout(n, n, True, True, n, symmetric=True, terms=terms)
+    if gain := _GAINS.get(type(criterion)):
+        (n,) = target_shape
+        return Layout(2 * n, n, False, True, n, symmetric=True, gain=gain)
     jaxprs = []
 
     def shape_of(method: Callable[..., Any], name: str, ndim: int, *args: Any) -> tuple[int, ...]:
@@ -141,6 +161,5 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
     shape_of(criterion.score, "score", 0, node, node)
     shape_of(criterion.order, "order", 0, node, node)
     one_hot = type(criterion).statistics is ClassCriterion.statistics
-    built_in, native = type(criterion) in _BUILT_IN, all(map(can_be_native, jaxprs))
-    n_scored = n_values if built_in else n_statistics
-    return Layout(n_statistics, n_values, one_hot, native, n_scored, symmetric=built_in)
+    native = all(map(can_be_native, jaxprs))
+    return Layout(n_statistics, n_values, one_hot, native, n_statistics, symmetric=False)

@@ -1,6 +1,5 @@
 """Criteria for class labels."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxml._numerics import divide, log, ordered_sum, product
 from jaxml.criteria._interface import ClassCriterion, Summary
+from jaxml.criteria._terms import EntropyTerms, GiniTerms
 
 
 def gini(counts: ArrayLike) -> Float[Array, "*batch"]:
@@ -21,25 +20,15 @@ def gini(counts: ArrayLike) -> Float[Array, "*batch"]:
     return (shares * (1 - shares)).sum(-1)
 
 
-def _squares(side: Summary) -> Float[Array, ""]:
-    return ordered_sum(product(side.sums, side.sums))
-
-
 @dataclass(frozen=True)
 class Gini(ClassCriterion):
     """Gini impurity."""
 
     def impurity(self, node: Summary) -> Float[Array, ""]:
-        shares = node.means
-        return ordered_sum(product(shares, 1 - shares))
+        return GiniTerms().impurity_of(node)
 
     def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
-        return _squares(left) / left.weight + _squares(right) / right.weight
-
-
-def _nats(side: Summary) -> Float[Array, ""]:
-    """Weight times entropy."""
-    return 0 - ordered_sum(product(side.sums, log(side.means)))
+        return GiniTerms().score_of(left, right)
 
 
 @dataclass(frozen=True)
@@ -47,13 +36,10 @@ class Entropy(ClassCriterion):
     """Shannon entropy, in bits."""
 
     def impurity(self, node: Summary) -> Float[Array, ""]:
-        return jnp.abs(divide(_nats(node), product(math.log(2), node.weight)))
+        return EntropyTerms().impurity_of(node)
 
     def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
-        # Ties are judged relative to the score, so keep it as large as its rounding errors'
-        # source, the node's weight.
-        ceiling = product(int(self.n_classes).bit_length(), left.weight + right.weight)
-        return ceiling - (_nats(left) + _nats(right))
+        return EntropyTerms().score_of(left, right)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ class _MeanCriterion(Criterion):
         return exact.largest(jnp.where(widest, shift, -jnp.inf))
 
 
+def variance_explained(side: Summary) -> Float[Array, ""]:
+    sums = side.sums[: side.low.size]
+    return ordered_sum(product(sums, sums)) / side.weight
+
+
 @dataclass(frozen=True)
 class SquaredError(_MeanCriterion):
     """Variance, averaged over the outputs."""
@@ -48,11 +53,7 @@ class SquaredError(_MeanCriterion):
         return _middle(node.low, node.high) + node.means[: node.low.size] * unit
 
     def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
-        def explained(side: Summary) -> Array:
-            sums = side.sums[: side.low.size]
-            return ordered_sum(product(sums, sums)) / side.weight
-
-        return explained(left) + explained(right)
+        return variance_explained(left) + variance_explained(right)
 
 
 def _deviance(excess: Array, low: Array, high: Array) -> Float[Array, " outputs"]:
@@ -66,6 +67,10 @@ def _deviance(excess: Array, low: Array, high: Array) -> Float[Array, " outputs"
 
 def _excess(side: Summary) -> Float[Array, " outputs"]:
     return side.means[: side.low.size] * exact.power_of_two(_power(side.low, side.high))
+
+
+def deviance_explained(side: Summary) -> Float[Array, ""]:
+    return product(side.weight, ordered_sum(_deviance(_excess(side), side.low, side.high)))
 
 
 @dataclass(frozen=True)
@@ -85,8 +90,7 @@ class Poisson(_MeanCriterion):
 
     def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
         def explained(side: Summary) -> Array:
-            gain = ordered_sum(_deviance(_excess(side), side.low, side.high))
             positive = jnp.all((self.value(side) > 0) | (side.high == 0))
-            return jnp.where(positive, product(side.weight, gain), -jnp.inf)
+            return jnp.where(positive, deviance_explained(side), -jnp.inf)
 
         return explained(left) + explained(right)

@@ -20,7 +20,6 @@ __all__ = [
 ]
 
 # For jaxml's other packages; not public.
-from jaxml.estimators._bags import Bags as Bags
 from jaxml.estimators._base import CODE_PARAMETERS as CODE_PARAMETERS
 from jaxml.estimators._base import Estimator as Estimator
 from jaxml.estimators._forest_base import BaseForest as BaseForest

@@ -1,11 +1,9 @@
 """What every estimator shares: copying, pickling, seeds and fitted attributes."""
 
 import copy
-import functools
 import pickle
 from typing import Any, Self
 
-import joblib
 import numpy as np
 from jax.experimental import multihost_utils
 from sklearn.base import BaseEstimator
@@ -13,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from jaxml._data import Columns
-from jaxml._runtime import Devices, name_of
+from jaxml._runtime import Devices, count_cores, name_of
 from jaxml._validation import check_number
 
 CODE_PARAMETERS = ("criterion", "solver", "oob_score")
@@ -92,12 +90,7 @@ class _ByValue:
 
 def count_threads(n_jobs: Any) -> int:
     if n_jobs is None:
-        return _cores()
+        return count_cores()
     if check_number("n_jobs", n_jobs, -4096, 4096, whole=True) == 0:
         raise ValueError("n_jobs must not be 0. Use None for every core.")
-    return n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1)
-
-
-@functools.cache
-def _cores() -> int:
-    return joblib.cpu_count()
+    return n_jobs if n_jobs > 0 else max(count_cores() + 1 + n_jobs, 1)

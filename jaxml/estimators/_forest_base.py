@@ -8,22 +8,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._grower import Rules, columns_of, count_features
+from jaxml._grower import count_features
 from jaxml._nodes import Tree, decision_path
 from jaxml._numerics import x64
 from jaxml._runtime import local_device, resolve_devices
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators import _out_of_bag
-from jaxml.estimators._bags import Bags
 from jaxml.estimators._base import check_verbose
 from jaxml.estimators._tree_based import Data, TreeBased
 from jaxml.estimators._trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from jaxml.forest import MAX_TREES, Forest, as_indices, count_draws, tree_seed
+from jaxml.forest import MAX_TREES, Forest, Samples, as_indices, count_draws
 
 
 def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:
@@ -31,11 +29,6 @@ def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:
     from rich.progress import track
 
     return track(trees, "Growing trees", total, console=Console(file=sys.stderr))
-
-
-@jax.jit
-def _columns_of_trees(key: jax.Array, numbers: jax.Array, rules: Rules) -> jax.Array:
-    return jax.vmap(lambda number: columns_of(tree_seed(key, number), rules))(numbers)
 
 
 def _read_indices(indices: Any, n_rows: int, n_trees: int) -> NDArray:
@@ -93,12 +86,12 @@ class BaseForest(TreeBased):
         settings = self._settings(data, weight, shuffle=True)
         trees, runs, features = self._kept(data, n_trees)
 
-        bags = self._new_bags(weight, len(trees), n_trees - len(trees), indices)
-        if bags.n_trees:
-            grown = self._grow(data, bags, settings, int(data.y.max()) + 1 if per_sample else 0)
-            trees += _with_progress(grown, bags.n_trees) if self.verbose else grown
-            runs = [*runs, bags]
-            features = [*features, *self._features_of(bags, settings.rules)]
+        samples = self._new_samples(weight, len(trees), n_trees - len(trees), indices)
+        if samples.n_trees:
+            grown = self._grow(data, samples, settings, int(data.y.max()) + 1 if per_sample else 0)
+            trees += _with_progress(grown, samples.n_trees) if self.verbose else grown
+            runs = [*runs, samples]
+            features = [*features, *samples.columns(settings.params)]
 
         # The rest reads the new trees, and must leave this estimator as it is if it fails.
         fitted = copy.copy(self)._set_trees(data, trees, _bags=runs, estimators_features_=features)
@@ -119,7 +112,7 @@ class BaseForest(TreeBased):
                 "oob_score needs bootstrap=True, because otherwise no row is out of bag."
             )
 
-    def _kept(self, data: Data, n_trees: int) -> tuple[list[Tree], list[Bags], list[NDArray]]:
+    def _kept(self, data: Data, n_trees: int) -> tuple[list[Tree], list[Samples], list[NDArray]]:
         """The trees that a warm start keeps, with their samples and columns."""
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return [], [], []
@@ -140,26 +133,22 @@ class BaseForest(TreeBased):
             warnings.warn(message, UserWarning, stacklevel=2)
         return list(self._model), vars(self)["_bags"], vars(self)["estimators_features_"]
 
-    def _new_bags(self, weight: NDArray, first: int, n_trees: int, indices: Any) -> Bags:
+    def _new_samples(self, weight: NDArray, first: int, n_trees: int, indices: Any) -> Samples:
         seed, n_rows = self._seed(resolve_devices(self.device)), len(weight)
-        bags = Bags(seed, first, n_trees, n_rows, weight=None if (weight == 1).all() else weight)
+        samples = Samples(
+            seed, first, n_trees, n_rows, weight=None if (weight == 1).all() else weight
+        )
         if indices is not None:
             indices = _read_indices(indices, n_rows, n_trees)
             if not np.append(weight, 0)[indices].any(1).all():
                 raise ValueError("Each sample in indices needs a row of positive sample_weight.")
-            return dataclasses.replace(bags, indices=indices)
+            return dataclasses.replace(samples, indices=indices)
         n_draws = (
             count_draws(self.max_samples, np.count_nonzero(weight), n_rows)[0]
             if self.bootstrap
             else 0
         )
-        return dataclasses.replace(bags, n_draws=int(n_draws))
-
-    def _features_of(self, bags: Bags, rules: Rules) -> list[NDArray]:
-        if rules.n_pool == rules.n_columns:
-            return [np.array(rules.columns[: rules.n_pool], np.intp)] * bags.n_trees
-        drawn = _columns_of_trees(bags.key, np.array(bags.numbers, np.int32), rules)
-        return list(np.sort(np.asarray(drawn, np.intp)[:, : rules.n_pool]))
+        return dataclasses.replace(samples, n_draws=int(n_draws))
 
     def _describe(self, data: Data, weight: NDArray) -> None:
         """Set the attributes that come from running the training rows through the trees."""
@@ -168,15 +157,15 @@ class BaseForest(TreeBased):
 
     def _samples(self) -> Iterator[NDArray]:
         self._require_fitted()
-        if sum(bags.n_trees for bags in vars(self)["_bags"]) != len(self._model):
+        if sum(samples.n_trees for samples in vars(self)["_bags"]) != len(self._model):
             raise AttributeError(
                 "A forest converted from scikit-learn has no record of its samples."
             )
-        return (sample for bags in vars(self)["_bags"] for sample in bags.samples())
+        return (sample for samples in vars(self)["_bags"] for sample in samples)
 
     def _counts(self, n_rows: int | None = None) -> Iterator[NDArray]:
         self._require_fitted()
-        sizes = {bags.n_rows for bags in vars(self)["_bags"]}
+        sizes = {samples.n_rows for samples in vars(self)["_bags"]}
         if len(sizes) != 1 or n_rows not in (None, *sizes):
             raise ValueError(
                 "Out-of-bag results need the very rows that every tree drew its sample from, "

@@ -28,6 +28,7 @@ from jaxml._data import (
 from jaxml._numerics import x64
 from jaxml._runtime import (
     Devices,
+    by_blocks,
     local_device,
     memory_errors,
     pad_rows,
@@ -38,7 +39,6 @@ from jaxml._runtime import (
 )
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._base import Estimator, check_verbose
-from jaxml.estimators._blocks import by_blocks
 from jaxml.softmax import (
     MAX_ITER,
     Dense,

@@ -21,16 +21,14 @@ from jaxml._data import (
     read_weights,
     refuse_values,
 )
-from jaxml._grower import Ranks, Settings, resolve
+from jaxml._grower import Ranks, Settings, rank_for, resolve
 from jaxml._nodes import HeldTrees, Tree, leaves_of, mean_of
 from jaxml._numerics import x64
-from jaxml._runtime import form_for, local_device, program_for, resolve_devices
+from jaxml._runtime import by_blocks, form_for, local_device, program_for, resolve_devices
 from jaxml._validation import check_number
 from jaxml.criteria import check_criterion, layout_of
-from jaxml.estimators._bags import Bags
 from jaxml.estimators._base import Estimator, count_threads
-from jaxml.estimators._blocks import by_blocks
-from jaxml.estimators._growing import Job, grow_trees, rank_table
+from jaxml.forest import Job, Samples, grow_trees
 
 _BUILT_IN: dict[bool, dict[str, Any]] = {
     True: {"gini": criteria.Gini, "entropy": criteria.Entropy, "log_loss": criteria.Entropy},
@@ -104,7 +102,9 @@ class TreeBased(_Fitted):
         classes, y = (
             learn_labels(y, n_rows) if is_classifier(self) else (None, read_targets(y, n_rows))
         )
-        return Data(columns, X, y, classes, rank_table(X, columns, devices, self._n_threads))
+        return Data(
+            columns, X, y, classes, rank_for(X, columns.categories, devices, self._n_threads)
+        )
 
     def _criterion(self, classes: NDArray | None) -> criteria.Criterion:
         criterion, names = self.criterion, _BUILT_IN[classes is not None]
@@ -138,23 +138,35 @@ class TreeBased(_Fitted):
         criterion = self._criterion(data.classes)
         check_criterion(criterion, data.y, weight)
         width = data.y.shape[1] if data.classes is None else len(data.classes)
-        if (n_values := layout_of(criterion, data.y.shape[1:]).n_values) != width:
+        layout = layout_of(criterion, data.y.shape[1:])
+        if layout.n_values != width:
             name = type(criterion).__name__
             raise ValueError(
                 f"The criterion's method {name}.value must return {width} values here, not "
-                f"{n_values}."
+                f"{layout.n_values}."
             )
         if self.max_depth is not None:
             check_number("max_depth", self.max_depth, 1, whole=True)
         rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
-        form, shape = form_for(resolve_devices(self.device)[0]), len(data.table.n_values)
+        form = form_for(resolve_devices(self.device)[0])
         return resolve(
-            criterion, form, np.count_nonzero(weight), data.columns.usable, shape, **rules
+            criterion, form, np.count_nonzero(weight), data.columns.usable, layout, **rules
         )
 
-    def _grow(self, data: Data, bags: Bags, settings: Settings, balance: int = 0) -> Iterator[Tree]:
+    def _grow(
+        self, data: Data, samples: Samples, settings: Settings, balance: int = 0
+    ) -> Iterator[Tree]:
         devices = resolve_devices(self.device)
-        job = Job(data.table, data.y, bags, balance, settings, devices, self._n_threads)
+        job = Job(
+            data.table,
+            data.y,
+            samples.bootstrap(balance),
+            samples.numbers,
+            samples.indices,
+            settings,
+            devices,
+            self._n_threads,
+        )
         about = {"n_features": data.columns.n_features, "categories": data.columns.categories}
         return (
             tree.replace(**about, classifier=data.classes is not None) for tree in grow_trees(job)

@@ -28,10 +28,10 @@ from jaxml._numerics import x64
 from jaxml._runtime import Form, local_device, resolve_devices
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
-from jaxml.estimators._bags import Bags
 from jaxml.estimators._tree_based import Data, TreeBased, as_predicted, log_of
 from jaxml.estimators._tree_pruning import Pruner, pruning_rules, sample_of
 from jaxml.estimators._tree_view import TreeView
+from jaxml.forest import Samples
 from jaxml.tree import Sample
 
 
@@ -71,7 +71,7 @@ class DecisionTree(TreeBased):
         n_drawn = count_features(self.max_features, len(data.columns.usable))
         shuffle = n_drawn < len(data.columns.usable) or self.splitter == "random"
         settings = self._settings(data, weight, shuffle=shuffle)
-        (tree,) = self._grow(data, Bags(seed, 0, 1, len(weight), weight=weight), settings)
+        (tree,) = self._grow(data, Samples(seed, 0, 1, len(weight), weight=weight), settings)
         if rules or alpha:
             with jax.default_device(local_device(self.device)):
                 pruner = self._pruner(sample_of(data.X, data.y, weight), data.classes)

@@ -16,14 +16,11 @@ __all__ = [
 ]
 
 # For jaxml's other packages; not public.
-from jaxml.forest._batches import batch_program as batch_program
-from jaxml.forest._batches import bytes_per_tree as bytes_per_tree
-from jaxml.forest._fit import Bagging as Bagging
-from jaxml.forest._fit import count_draws as count_draws
 from jaxml.forest._from_leaves import quantiles as quantiles
 from jaxml.forest._from_leaves import running_out_of_bag as running_out_of_bag
+from jaxml.forest._samples import Samples as Samples
 from jaxml.forest._sampling import MAX_TREES as MAX_TREES
-from jaxml.forest._sampling import Urn as Urn
 from jaxml.forest._sampling import as_indices as as_indices
-from jaxml.forest._sampling import draw as draw
-from jaxml.forest._sampling import tree_seed as tree_seed
+from jaxml.forest._sampling import count_draws as count_draws
+from jaxml.forest._schedule import Job as Job
+from jaxml.forest._schedule import grow_trees as grow_trees

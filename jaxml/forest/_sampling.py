@@ -1,5 +1,8 @@
 """Bootstrap samples. A draw depends on the key, the tree's number and its own number alone."""
 
+import dataclasses
+import math
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt
+from numpy.typing import NDArray
 
 from jaxml._grower import Stream
 from jaxml._numerics import (
@@ -17,53 +21,137 @@ from jaxml._numerics import (
     derive,
     divide,
     is_traced,
+    namespace,
     power_of_two,
     seed_of,
     uniform,
     x64,
 )
-from jaxml._validation import as_array, as_weights, check_number, is_count
+from jaxml._runtime import pad_rows, round_up
+from jaxml._validation import as_array, as_weights, check_number, is_count, plain
 
 MAX_DRAWS = 2**28
 MAX_TREES = 2**20
 
 
-class Urn(NamedTuple):
+_SEEDS_AT_ONCE = 256
+
+
+class Population(NamedTuple):
     """What a bootstrap draws from. Rows of weight zero change no draw."""
 
-    n_rows: Int[Array, ""]
+    n_rows: Int[Any, ""]
     """The number of rows of positive weight."""
-    n_draws: Int[Array, ""]
-    rows: Int[Array, " rows"] | None = None
+    rows: Int[Any, " rows"] | None = None
     """If their weights are equal, those rows; None if they come first."""
-    weight: Float[Array, " rows"] | None = None
-    """Otherwise, the weights of all rows."""
+    ends: Int[Any, " rows"] | None = None
+    """Otherwise, the running total of all rows' weights."""
+
+    @classmethod
+    def weighted(cls, weight: Float[Any, " rows"]) -> "Population":
+        # Whole-number weights that sum exactly in a float64, and are a power of two if all equal.
+        n_rows = (weight > 0).sum()
+        if isinstance(weight, np.ndarray):
+            shares, unit = weight / weight.max(), 2.0 ** (52 - int(n_rows).bit_length())
+        else:
+            shares = divide(weight, weight.max())
+            unit = power_of_two(52 - bit_length(n_rows).astype(jnp.int64))  # type: ignore[assignment]
+        return cls(n_rows, ends=(shares * unit).astype("int64").cumsum())
+
+    def draw(self, seed: UInt[Any, ""], size: int) -> Int[Any, " size"]:
+        """A tree's first `size` draws."""
+        xp = namespace(self, seed)
+        point = uniform(derive(derive(seed, Stream.ROWS), xp.arange(size)))
+        if self.ends is not None:
+            row = xp.searchsorted(self.ends, (point * self.ends[-1]).astype("int64"), side="right")
+            return row.astype("int32")
+        place = (point * self.n_rows).astype("int32")
+        return place if self.rows is None else self.rows[place]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bootstrap:
+    """How each tree's weights come about. It holds NumPy arrays on the host, or JAX arrays."""
+
+    key: Any
+    weight: Float[Any, " rows"]
+    """Multiplies the number of times that a row is drawn."""
+    population: Population | None = None
+    """None if the rows are not drawn."""
+    n_draws: Int[Any, ""] | None = None
+    max_draws: int = field(default=0, metadata={"static": True})
+    balance: int = field(default=0, metadata={"static": True})
+    """If positive, the number of classes, which then get equal weight in each sample."""
+
+    def padded(self, n_rows: int) -> "Bootstrap":
+        """For a table that is padded with absent rows, in shapes that similar tables share."""
+
+        def pad(array: Any) -> Any:
+            return np.pad(array, (0, n_rows - len(array)), "edge") if np.ndim(array) else array
+
+        return dataclasses.replace(
+            self,
+            weight=pad_rows(self.weight, n_rows),
+            population=jax.tree.map(pad, self.population),
+            max_draws=self.max_draws and max(n_rows, round_up(self.max_draws, 1)),
+        )
+
+    def counts(self, seed: UInt[Any, ""], indices: Int[Any, " draws"] | None) -> Int[Any, " rows"]:
+        """How often each row is in a tree's sample: the given one, or else a drawn one."""
+        if indices is None and self.population is not None:
+            indices = self.population.draw(seed, self.max_draws)
+            if is_traced(self.n_draws) or self.n_draws != self.max_draws:
+                xp = namespace(indices)
+                indices = xp.where(xp.arange(self.max_draws) < self.n_draws, indices, -1)
+        return self.weight > 0 if indices is None else count(indices, len(self.weight))
+
+    def weights(self, counts: Any, y: Any, rows: Any = slice(None)) -> Float[Any, " rows"]:
+        """The weights of `rows`, which must include all that were drawn."""
+        counts = counts[rows]
+        weight = counts * self.weight[rows]
+        if not self.balance:
+            return weight
+        sizes = count(y[rows], self.balance, counts)
+        factor = 1.0 * sizes.sum() / namespace(sizes).maximum(sizes * (sizes > 0).sum(), 1)
+        return weight * factor[y[rows]]
 
 
 def tree_seed(key: Array, number: Int[Array, ""]) -> UInt[Array, ""]:
     return seed_of(jax.random.fold_in(as_key(key), number))
 
 
-def draw(seed: UInt[Array, ""], urn: Urn, size: int) -> Int[Array, " size"]:
-    """A tree's first `size` draws."""
-    point = uniform(derive(derive(seed, Stream.ROWS), jnp.arange(size)))
-    if urn.weight is None:
-        place = (point * urn.n_rows).astype(jnp.int32)
-        return place if urn.rows is None else urn.rows[place]
-    # Whole-number weights that sum exactly in a float64, and are a power of two if all equal.
-    unit = power_of_two(52 - bit_length(urn.n_rows).astype(jnp.int64))
-    ends = jnp.cumsum((divide(urn.weight, urn.weight.max()) * unit).astype(jnp.int64))
-    row = jnp.searchsorted(ends, (point * ends[-1]).astype(jnp.int64), side="right")
-    return row.astype(jnp.int32)
+@jax.jit
+def _some_seeds(key: Array, first: Array) -> UInt[Array, " trees"]:
+    return jax.vmap(partial(tree_seed, key))(first + jnp.arange(_SEEDS_AT_ONCE, dtype=jnp.int32))
 
 
-def count(indices: Int[Array, " draws"], n_rows: int) -> Int[Array, " rows"]:
-    return jnp.zeros(n_rows, jnp.int32).at[indices].add(1, mode="drop", wrap_negative_indices=False)
+@x64
+def tree_seeds(key: Any, numbers: range) -> NDArray[np.uint64]:
+    """Each `tree_seed`, on the host."""
+    blocks = [_some_seeds(key, np.int32(first)) for first in numbers[::_SEEDS_AT_ONCE]]
+    return np.concatenate(blocks)[: len(numbers)]
 
 
-def draw_counts(seed: UInt[Array, ""], urn: Urn, size: int, n_rows: int) -> Int[Array, " rows"]:
-    """How often a tree draws each row, where `size` bounds the number of draws."""
-    return count(jnp.where(jnp.arange(size) < urn.n_draws, draw(seed, urn, size), n_rows), n_rows)
+def count(indices: Int[Any, " draws"], size: int, times: Any = None) -> Int[Any, " size"]:
+    """How often each index occurs, each counting `times`. An index of -1 counts for nothing."""
+    if isinstance(indices, np.ndarray):
+        return np.bincount(indices + 1, times, size + 1)[1:].astype(np.int64, copy=False)
+    times = 1 if times is None else times.astype(jnp.int32)
+    counts = jnp.zeros(size, jnp.int32)
+    return counts.at[indices].add(times, mode="drop", wrap_negative_indices=False)
+
+
+def count_draws(max_samples: Any, n_rows: Any, most_rows: int) -> tuple[Any, int]:
+    """The number of draws from `n_rows` rows of positive weight, and a static bound on it."""
+    value = plain(1.0 if max_samples is None else max_samples)
+    if is_traced(value):
+        raise ValueError("max_samples sets a shape, so it cannot be traced. Pass indices instead.")
+    if is_count(value):
+        return np.int32(check_number("max_samples", value, 1, MAX_DRAWS, whole=True)), value
+    share = check_number("max_samples", value, 1e-300, MAX_DRAWS / most_rows)
+    xp = jnp if is_traced(n_rows) else np
+    return xp.maximum(share * n_rows, 1).astype("int32"), math.ceil(share * most_rows)
 
 
 def as_indices(indices: Any, n_rows: int) -> Int[Array, "trees draws"]:
@@ -79,8 +167,8 @@ def as_indices(indices: Any, n_rows: int) -> Int[Array, "trees draws"]:
 
 
 @partial(jax.jit, static_argnames=("n_trees", "size"))
-def _draw_all(key: Array, urn: Urn, n_trees: int, size: int) -> Int[Array, "trees size"]:
-    return jax.vmap(lambda number: draw(tree_seed(key, number), urn, size))(jnp.arange(n_trees))
+def _draw_all(key: Array, rows: Population, n_trees: int, size: int) -> Int[Array, "trees size"]:
+    return jax.vmap(lambda number: rows.draw(tree_seed(key, number), size))(jnp.arange(n_trees))
 
 
 @x64
@@ -100,10 +188,10 @@ def bootstrap_indices(
     n_trees = check_number("n_trees", n_trees, 1, MAX_TREES, whole=True)
     size = check_number("n_draws", n_rows if n_draws is None else n_draws, 1, MAX_DRAWS, whole=True)
     weight = as_weights(sample_weight, n_rows).astype("float64")
-    urn = Urn((weight > 0).sum(), size, weight=None if sample_weight is None else weight)
-    return _draw_all(as_key(key), urn, n_trees, size)
+    rows = Population(n_rows) if sample_weight is None else Population.weighted(weight)
+    return _draw_all(as_key(key), rows, n_trees, size)
 
 
 def in_bag_counts(indices: ArrayLike, n_rows: int) -> Int[Array, "trees rows"]:
     """How often each tree drew each row. Rows with a count of zero are out of its bag."""
-    return jax.vmap(partial(count, n_rows=n_rows))(as_indices(indices, n_rows))
+    return jax.vmap(partial(count, size=n_rows))(jnp.asarray(as_indices(indices, n_rows)))

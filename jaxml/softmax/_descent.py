@@ -7,7 +7,7 @@ import optax
 from jax import Array, lax
 from jaxtyping import Float, Int, UInt
 
-from jaxml._numerics import derive, permute
+from jaxml._numerics import Shuffle, derive
 from jaxml.softmax._model import Info
 from jaxml.softmax._objective import Evaluation, Objective, Theta
 
@@ -50,7 +50,9 @@ def descend(
         def one(batch: Array, inner: tuple[Theta, Any]) -> tuple[Theta, Any]:
             place = batch * batch_size + jnp.arange(batch_size, dtype=jnp.int32)
             real = place < n_rows
-            index = used[permute(derive(seed, state.n_iter), jnp.where(real, place, 0), n_rows)]
+            index = used[
+                Shuffle.of(derive(seed, state.n_iter), n_rows).at(jnp.where(real, place, 0))
+            ]
             index = jnp.where(real, index, used[-1])
             part = objective.on_rows(index, objective.weight[index] * real * n_rows / real.sum())
             return update(part, *inner, part.evaluate(inner[0]))

@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 # For jaxml's other packages; not public.
-from jaxml.tree._fit import fit_ranked as fit_ranked
 from jaxml.tree._linear_leaves import fit_linear_leaves as fit_linear_leaves
 from jaxml.tree._pruning.by_gain import cut_back as cut_back
+from jaxml.tree._pruning.by_gain import cut_back_on_host as cut_back_on_host
 from jaxml.tree._pruning.refit import Sample as Sample

@@ -1,19 +1,33 @@
 """Fitting one tree."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower import Limits, Ranks, Rules, Style, blank_for, described, grow_tree, pose, rank
-from jaxml._nodes import Categories, Tree, arrange
+from jaxml._grower import (
+    Params,
+    Problem,
+    PruneParams,
+    StaticParams,
+    cpu_grower,
+    described,
+    grow_tree,
+    pose,
+    rank,
+    rank_for,
+)
+from jaxml._nodes import Categories, Tree, stack, unstack
 from jaxml._numerics import as_key, divide, is_traced, product, seed_of, x64
-from jaxml._runtime import program_for
+from jaxml._runtime import as_result, device_of
 from jaxml.criteria import Criterion
-from jaxml.tree._pruning.by_gain import cut_back
+from jaxml.tree._pruning.by_gain import cut_back, cut_back_on_host
 
 
 class Split(NamedTuple):
@@ -25,34 +39,33 @@ class Split(NamedTuple):
     found: Bool[Array, ""]
 
 
-def fit_ranked(
-    table: Ranks,
-    y: Array,
-    weight: Float[Array, " rows"],
-    seed: UInt[Array, ""],
-    rules: Rules,
-    limits: Limits,
-    style: Style,
-    axis_name: str | None = None,
-) -> Tree:
-    grown = grow_tree(table, y, weight, seed, rules, style, blank_for(table, y, style), axis_name)
-    return cut_back(arrange(grown), limits)
+_seed_of = jax.jit(seed_of)
 
 
+@partial(jax.jit, static_argnames=("static", "categories", "may_miss"))
 def _fit(
     X: Array,
     y: Array,
     weight: Array,
-    key: Array | None,
-    rules: Rules,
-    limits: Limits,
-    style: Style,
+    seed: UInt[Array, ""],
+    params: Params,
+    pruning: PruneParams,
+    static: StaticParams,
     categories: Categories,
     may_miss: bool,
 ) -> Tree:
-    seed = jnp.uint64(0) if key is None else seed_of(key)
-    rules, limits = lax.stop_gradient((rules, limits))
-    return fit_ranked(rank(X, categories, may_miss), y, weight, seed, rules, limits, style)
+    params, pruning = lax.stop_gradient((params, pruning))
+    table = rank(X, categories, may_miss)
+    return cut_back(grow_tree(table, y, weight, seed, params, static), pruning)
+
+
+def _fit_on_host(problem: Problem, seed: Any, device: jax.Device) -> Tree:
+    params, pruning, static = problem.settings
+    table = rank_for(problem.X, problem.categories, (device,), 1)
+    grower = cpu_grower(table, np.asarray(problem.y), params, static)
+    tree = grower(np.arange(len(problem.X)), np.asarray(problem.weight), np.uint64(seed))
+    trees = stack([cut_back_on_host(tree, pruning)], 2 * len(problem.X) - 1)
+    return as_result(unstack(trees, 0), device)
 
 
 @x64
@@ -105,19 +118,17 @@ def fit(
         splitter=splitter,
         tie_break=tie_break,
     )
-    rules = problem.settings.rules
-    draws = is_traced(rules.n_drawn) or rules.n_drawn < rules.n_columns or splitter == "random"
+    params, _, static = problem.settings
+    draws = is_traced(params.n_drawn) or params.n_drawn < params.n_columns or static.random_cuts
     if key is None and draws:
         raise ValueError(
             "max_features and splitter='random' draw at random: pass key=jax.random.key(0)."
         )
-    key = None if key is None else as_key(key)
-    program = program_for(
-        _fit, problem.settings.style.form, static_argnames=("style", "categories", "may_miss")
-    )
-    return described(
-        program(*problem[:3], key, *problem.settings, problem.categories, problem.may_miss), problem
-    )
+    seed = np.uint64(0) if key is None else _seed_of(as_key(key))
+    if static.form == "cpu":
+        return described(_fit_on_host(problem, seed, device_of(X, y, sample_weight)), problem)
+    about = problem.categories, problem.may_miss
+    return described(_fit(*problem[:3], seed, *problem.settings, *about), problem)
 
 
 @x64

@@ -13,7 +13,8 @@ from oracles import assert_same, messy_table
 
 import jaxml
 from benchmarks.digests import EXPECTED, digest
-from jaxml.estimators import _growing
+from jaxml._runtime import devices
+from jaxml.forest import _schedule
 
 X, Y, W = messy_table("gini", 0)
 
@@ -35,10 +36,10 @@ def test_digests_in_the_gpu_form(name, gpu_form):
 
 @pytest.mark.parametrize("n_devices", [2, 4])
 def test_several_devices(n_devices):
-    devices = jax.devices("cpu")[:n_devices]
-    assert_same(forest().fit(X, Y, W).model_.trees, forest(devices).fit(X, Y, W).model_.trees)
+    chosen = jax.devices("cpu")[:n_devices]
+    assert_same(forest().fit(X, Y, W).model_.trees, forest(chosen).fit(X, Y, W).model_.trees)
     one, several = (
-        jaxml.LogisticRegression(device=d).fit(np.nan_to_num(X), Y, W) for d in (None, devices)
+        jaxml.LogisticRegression(device=d).fit(np.nan_to_num(X), Y, W) for d in (None, chosen)
     )
     assert_allclose(several.coef_, one.coef_, atol=1e-6)
 
@@ -46,7 +47,7 @@ def test_several_devices(n_devices):
 def test_device_arrays_batches_and_predicting_elsewhere(gpu_form, monkeypatch):
     X32 = X.astype(np.float32)
     expected = forest().fit(X32, Y)
-    monkeypatch.setattr(_growing, "batch_size", lambda *_: 2)
+    monkeypatch.setattr(_schedule, "batch_size", lambda *_: 2)
     with gpu_form():
         model = forest().fit(jnp.asarray(X32), Y)
         shares = model.predict_proba(jnp.asarray(X32))
@@ -58,7 +59,7 @@ def test_device_arrays_batches_and_predicting_elsewhere(gpu_form, monkeypatch):
 def test_absent_devices_and_too_little_memory(monkeypatch):
     with pytest.raises(ValueError, match=r"device='gpu:99'.*cuda12"):
         forest("gpu:99").fit(X, Y)
-    monkeypatch.setattr(_growing, "free_bytes", lambda device: 1000)
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 1000)
     with pytest.raises(MemoryError, match="One tree needs"):
         forest().fit(X, Y)
 

@@ -71,7 +71,7 @@ def test_both_forms_agree_where_sorting_takes_several_passes_and_tiles(gpu_form)
         )
 
 
-def test_columns_kept_sorted_give_the_tree_that_sorting_afresh_gives():
+def test_a_traced_fit_gives_the_tree_of_an_eager_one():
     r = np.random.default_rng(0)
     X, w = r.normal(size=(6000, 7)), r.integers(0, 8, 6000)
     y = X.sum(1) + r.normal(size=len(X))
@@ -86,7 +86,6 @@ def test_columns_kept_sorted_give_the_tree_that_sorting_afresh_gives():
         rules = {"sample_weight": w, "categories": {5: 16}, "max_features": max_features}
         return tree.fit(X, y, criteria.SquaredError(), key=jax.random.key(0), **rules)
 
-    # A traced number of features is not known to be all of them.
     assert_same(grow(7), jax.jit(grow)(7))
 
 

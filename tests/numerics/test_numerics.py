@@ -1,16 +1,10 @@
-import math
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxml import criteria
-from jaxml._grower import blank_for, grow_tree, rank, rank_on_host, resolve
 from jaxml._numerics import exact, hashing
-from jaxml._runtime import round_up
 
 
 @pytest.fixture(autouse=True)
@@ -45,59 +39,21 @@ def test_keys_order_as_the_values_do(dtype):
 @pytest.mark.parametrize("n", [1, 2, 5, 54])
 def test_permutations_are_whole_and_pairs_are_uniform(n):
     seeds = hashing.derive(jnp.uint64(0), jnp.arange(20_000))
-    orders = np.asarray(jax.vmap(lambda s: hashing.permute(s, jnp.arange(n), jnp.int32(n)))(seeds))
+    orders = np.asarray(
+        jax.vmap(lambda s: hashing.Shuffle.of(s, jnp.int32(n)).at(jnp.arange(n)))(seeds)
+    )
     assert (np.sort(orders) == np.arange(n)).all()
     if n == 5:
         pairs = np.unique(orders[:, :2], axis=0, return_counts=True)[1]
         assert_allclose(pairs, np.full(20, 1000), rtol=0.15)
 
 
-def test_round_up():
-    assert [round_up(n, 8) for n in (1, 8, 9, 16, 17)] == [8, 8, 16, 16, 32]
-    assert [round_up(n, 8, steps=4) for n in (17, 20, 21, 32, 33)] == [20, 20, 24, 32, 40]
-
-
-def test_host_and_device_rank_alike():
-    r = np.random.default_rng(0)
-    X = np.column_stack([r.normal(size=64).round(1), r.integers(-5, 5, 64), r.integers(0, 4, 64)])
-    X[::7, [0, 2]] = np.nan
-    host, device = rank_on_host(X, ((2, 4),), X.shape), rank(jnp.asarray(X), ((2, 4),), True)
-    assert_array_equal(host.ranks, device.ranks)
-    assert_array_equal(host.n_values, device.n_values)
-    for j, n in enumerate(host.n_values[:2]):
-        assert_array_equal(host.values[j, :n], device.values[j, :n])
-
-
-@pytest.mark.parametrize(
-    ("criterion", "d", "options"),
-    [
-        (criteria.Gini(20), 600, {"tie_break": "first_seen"}),
-        (criteria.SquaredError(), 600, {"splitter": "random"}),
-        (criteria.Gini(2), 20, {}),
-    ],
-    ids=["classes", "numbers", "presorted"],
-)
-def test_native_loops_copy_no_large_array(criterion, d, options):
-    """One such copy in a loop would make growth quadratic."""
-    n, cpu = 300_000, jax.devices("cpu")[0]
-    X = jax.ShapeDtypeStruct((n, d), jnp.float32)
-    table = jax.eval_shape(lambda X: rank(X, ((0, 600),), True), X)
-    y = np.zeros(n, np.int32) if criterion != criteria.SquaredError() else np.zeros((n, 1))
-    rules, _, style = resolve(criterion, "looped", n, range(d), d, shuffle=True, **options)
-
-    def fit(table, y, weight):
-        return grow_tree(table, y, weight, jnp.uint64(0), rules, style, blank_for(table, y, style))
-
-    with jax.default_device(cpu):
-        text = jax.jit(fit).lower(table, y, np.ones(n)).compile().as_text()
-    outer = re.search(r"to_apply=(%unpack\S*), frontend_attributes=.*small_call", text)[1]
-    bodies = re.split(r"\n(?=%|ENTRY)", text)
-    inner = "".join(b for b in bodies if not b.startswith(("ENTRY", f"{outer} ")))
-    shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", inner)
-    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) < 500
-    if jax.__version_info__ < (0, 12, 2):
-        return
-    # On entering the call a copy is made only once, but a large one now has the call interpreted.
-    entry = next(body for body in bodies if body.startswith(f"{outer} "))
-    for bits, shape in re.findall(r"= [a-z]+(\d*)\[([\d,]+)\]\S* copy\(", entry):
-        assert math.prod(map(int, shape.split(","))) * int(bits or 8) // 8 < 2**20
+@pytest.mark.parametrize("n", [1, 2, 3, 7, 26, 100])
+def test_the_sum_tree_adds_as_ordered_sum_does(n):
+    terms = np.random.default_rng(n).lognormal(0, 9, n)
+    leaves, parents = exact.sum_tree(n)
+    slots = np.zeros(len(parents))
+    for slot, total in zip(leaves, terms, strict=True):
+        while slot > 1:
+            slots[slot], total, slot = total, total + slots[slot ^ 1], parents[slot]
+    assert total == exact.ordered_sum(terms)

@@ -1,5 +1,8 @@
-"""The CPU form of the primitives in `runs`: native loops over one node's own rows."""
+"""The CPU form: one native kernel that takes a node at a time, depth first.
 
-from jaxml._grower.cpu.run import STAGE, begin, breadth_first, new_work
+`depth_first.py` holds the loop over nodes, and `search.py` the search for one node's cut.
+"""
 
-__all__ = ["STAGE", "begin", "breadth_first", "new_work"]
+from jaxml._grower.cpu.calls import Grower, grow
+
+__all__ = ["Grower", "grow"]

@@ -1,95 +1,82 @@
-"""One feature's values in one node, as a list of cells, each `rank << 32 | position`."""
+"""A cell is one row's rank in one feature, as `rank << 32 | row`. This module sorts them."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
-from jaxml._numerics import bit_length
-from jaxml._runtime import add, copy, read, read_block, repeat, write, write_block
+from jaxml._runtime import VECTOR, Buffer, Variable, loop, when
 
-_DIGIT_BITS = 11
-_FEW = 32
+_DIGIT_BITS = 8
 
 
-class Span(NamedTuple):
-    """How many cells are listed, and their least and greatest rank."""
-
-    size: Int[Array, ""]
-    low: Int[Array, ""]
-    high: Int[Array, ""]
+def make_cell(rank: Array, row: Any) -> Int[Array, ""]:
+    return rank.astype(jnp.int64) << 32 | jnp.asarray(row).astype(jnp.uint32)
 
 
-class SortSpace(NamedTuple):
-    cells: Int[Array, " rows"]
-    sorted: Int[Array, " rows"]
-    counts: Int[Array, " digits"]
-
-
-def new_sort_space(n_rows: int, n_presorted: int) -> SortSpace:
-    cells = jnp.zeros(max(n_rows, _FEW), jnp.int64)
-    ordered = jnp.zeros(len(cells) * (1 + n_presorted), jnp.int64)
-    return SortSpace(cells, ordered, jnp.zeros(2**_DIGIT_BITS, jnp.int32))
-
-
-def make_cell(rank: Array, position: Array) -> Array:
-    return rank.astype(jnp.int64) << 32 | position.astype(jnp.uint32)
-
-
-def rank_of(cell: Array) -> Array:
+def rank_of(cell: Array) -> Int[Array, ""]:
     return (cell >> 32).astype(jnp.int32)
 
 
-def position_of(cell: Array) -> Array:
+def row_of(cell: Array) -> Int[Array, ""]:
     return cell.astype(jnp.int32)
 
 
-def sort_cells(space: SortSpace, span: Span) -> SortSpace:
-    """Fill `sorted`. The list in `cells` is lost."""
-    few = span.size <= _FEW
-    window = jnp.where(jnp.arange(_FEW) < span.size, read_block(space.cells, 0, _FEW), 2**63 - 1)
-
-    def place(i: Array, out: Array) -> Array:
-        # Each cell's place is the number of smaller ones: quadratic, but with no branch.
-        cell = read(window, i)
-        return write(out, cell, (window < cell).sum(dtype=jnp.int32))
-
-    space = space._replace(sorted=repeat(jnp.where(few, span.size, 0), place, space.sorted))
-    return _radix_sort(space, span, few)
+def spare_start(cells: Buffer, n: Array) -> Int[Array, ""]:
+    """Where the room begins that a sort of up to `n` cells needs."""
+    return len(cells) - VECTOR - n
 
 
-def _radix_sort(space: SortSpace, span: Span, skip: Array) -> SortSpace:
-    """Least significant digit first, with about as many digit values as there are cells."""
-    size, low, high = span
-    bits, widest = bit_length((high - low) | 1), jnp.minimum(bit_length(size), _DIGIT_BITS)
-    passes = lax.div(bits + widest - 1, widest)
-    width = lax.div(bits + passes - 1, passes)
-    n_digits = 1 << width
+def sort_cells(cells: Buffer, first: Array, n: Array, low: Any, high: Any, shift: int) -> Array:
+    """Order `n` distinct cells by `cell >> shift`, which lies from `low` to `high`.
 
-    def one_pass(turn: Array, space: SortSpace) -> SortSpace:
-        shift = turn * width
+    Returns where they then start.
+    """
+    spare, few = spare_start(cells, n), n <= VECTOR
+
+    @when(few & (n > 1))
+    def by_comparison() -> None:
+        # A cell's place is the number of smaller ones: quadratic, but with no branch.
+        window, smaller = cells.block(first), Variable(0, jnp.int64, (VECTOR,))
+
+        @loop(n)
+        def _(i: Array) -> None:
+            smaller.value += cells[first + i] < window
+
+        places = Buffer(smaller.value)
+
+        @loop(n)
+        def _(i: Array) -> None:
+            cells[spare + places[i]] = cells[first + i]
+
+    n_bits = 64 - lax.clz(jnp.asarray(high - low, jnp.int64)).astype(jnp.int32)
+    n_passes = jnp.where(few, 0, (n_bits + _DIGIT_BITS - 1) // _DIGIT_BITS)
+
+    @loop(n_passes)
+    def by_digit(turn: Array) -> None:
+        source = jnp.where(turn & 1, spare, first)
+        target, width = first + spare - source, lax.div(n_bits - 1, n_passes | few) + 1
+        starts, total = Buffer.zeros(2**_DIGIT_BITS), Variable(0)
 
         def digit(cell: Array) -> Array:
-            return ((rank_of(cell) - low) >> (shift & 31)) & (n_digits - 1) & (2**_DIGIT_BITS - 1)
+            rest = ((cell >> shift) - low) >> (turn * width & 63)
+            return rest.astype(jnp.int32) & ((1 << (width & 31)) - 1)
 
-        def clear(block: Array, counts: Array) -> Array:
-            return write_block(counts, jnp.zeros(16, jnp.int32), 16 * block)
+        @loop(n)
+        def count(i: Array) -> None:
+            starts.add(digit(cells[source + i]), 1)
 
-        def accumulate(d: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            counts = add(state[0], state[1], d)
-            return counts, read(counts, d)
+        @loop(1 << width)
+        def accumulate(d: Array) -> None:
+            size = starts[d]
+            starts[d] = total.value
+            total.value += size
 
-        def place(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            cell = read(cells, size - 1 - i)
-            counts = add(state[1], -1, digit(cell))
-            return write(state[0], cell, read(counts, digit(cell))), counts
+        @loop(n)
+        def move(i: Array) -> None:
+            cell = cells[source + i]
+            place = starts[digit(cell)]
+            starts[digit(cell)], cells[target + place] = place + 1, cell
 
-        cells, out, counts = space
-        cells = copy(out, jnp.where(turn > 0, size, 0), cells)
-        counts = repeat((n_digits + 15) >> 4, clear, counts)
-        counts = repeat(size, lambda i, c: add(c, 1, digit(read(cells, i))), counts)
-        counts, _ = repeat(n_digits, accumulate, (counts, jnp.int32(0)))
-        return SortSpace(cells, *repeat(size, place, (out, counts)))
-
-    return repeat(jnp.where(skip, 0, passes), one_pass, space)
+    return jnp.where(jnp.where(few, n > 1, n_passes & 1), spare, first)

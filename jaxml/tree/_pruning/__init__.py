@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from jaxml._grower import Limits
+from jaxml._grower import PruneParams
 from jaxml._nodes import SLACK, Tree, costs, gains
 from jaxml._numerics import x64
 from jaxml._validation import (
@@ -130,7 +130,7 @@ def prune_cost_complexity(model: Tree, alpha: ArrayLike) -> Tree:
     """The smallest subtree that minimises impurity plus `alpha` a leaf. Zero prunes nothing."""
     _check_prunable(model)
     alpha = jnp.asarray(check_number("alpha", alpha, 0), jnp.float64)
-    return cut_back(model, Limits(None, None, alpha))
+    return cut_back(model, PruneParams(None, None, alpha))
 
 
 @jax.jit

@@ -5,22 +5,27 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from jaxml._grower import Limits
-from jaxml._nodes import SLACK, Tree, gains
+from jaxml._grower import PruneParams
+from jaxml._nodes import SLACK, Tree, gains, pad, trim
 from jaxml._numerics import divide, product, segment_sum, signed_key, take
 from jaxml.tree._pruning.passes import downward, nodes_of, parents, rebuild, upward
 
 
 @jax.jit
-def cut_back(tree: Tree, limits: Limits) -> Tree:
-    if limits.min_impurity_decrease is not None:
-        tree = rebuild(tree, gains(tree) * SLACK >= limits.min_impurity_decrease)
-    if limits.max_leaf_nodes is not None:
-        tree = rebuild(tree, _best_first(tree, limits.max_leaf_nodes - 1))
-    if limits.ccp_alpha is not None:
-        margin = gains(tree) - product(SLACK, limits.ccp_alpha)
-        tree = rebuild(tree, (_surplus(tree, margin) > 0) | (limits.ccp_alpha == 0))
+def cut_back(tree: Tree, pruning: PruneParams) -> Tree:
+    if pruning.min_impurity_decrease is not None:
+        tree = rebuild(tree, gains(tree) * SLACK >= pruning.min_impurity_decrease)
+    if pruning.max_leaf_nodes is not None:
+        tree = rebuild(tree, _best_first(tree, pruning.max_leaf_nodes - 1))
+    if pruning.ccp_alpha is not None:
+        margin = gains(tree) - product(SLACK, pruning.ccp_alpha)
+        tree = rebuild(tree, (_surplus(tree, margin) > 0) | (pruning.ccp_alpha == 0))
     return tree
+
+
+def cut_back_on_host(tree: Tree, pruning: PruneParams) -> Tree:
+    """`cut_back` for NumPy arrays of just the nodes in use."""
+    return trim(cut_back(pad(tree), pruning)) if jax.tree.leaves(pruning) else tree
 
 
 def _best_first(tree: Tree, n_splits: Array) -> Bool[Array, " nodes"]:

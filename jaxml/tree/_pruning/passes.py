@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from jaxml._nodes import SPLIT_FIELDS, Grown, Tree, arrange, zero_unless
+from jaxml._nodes import SPLIT_FIELDS, Tree, map_nodes, number_children, zero_unless
 from jaxml._numerics import take
 
 _WINDOW = 512
@@ -84,4 +84,6 @@ def rebuild(
     state = jnp.int32(0), jnp.int32(1), blank, blank
     _, n_nodes, order, depth = lax.while_loop(lambda s: s[0] < s[1], step, state)
     splits = {name: zero_unless(keep, getattr(tree, name)) for name in SPLIT_FIELDS}
-    return arrange(Grown(tree.replace(**splits, n_nodes=n_nodes), order)).replace(depth=depth)
+    used = nodes_of(tree) < n_nodes
+    tree = map_nodes(lambda array: zero_unless(used, take(array, order)), tree.replace(**splits))
+    return tree.replace(left=number_children(tree.left > 0), depth=depth, n_nodes=n_nodes)

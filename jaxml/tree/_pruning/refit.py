@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxml._grower import Rows, Segments, describe, summarise
+from jaxml._grower import Rows, Segments, describe, is_present, summarise
 from jaxml._nodes import Tree, advance_in
-from jaxml._numerics import SMALLEST_NORMAL
 from jaxml.criteria import Criterion, layout_of
 
 
@@ -31,7 +30,7 @@ def refit(
 
     def one_level(level: Array, state: tuple[Tree, Array]) -> tuple[Tree, Array]:
         new, node = state
-        here = (tree.depth[node] == level) & (rows.weight >= SMALLEST_NORMAL)
+        here = (tree.depth[node] == level) & is_present(rows.weight)
         groups = Segments(rows, jnp.where(here, node, n_slots), n_slots)
         size = jnp.zeros(n_slots, jnp.int32).at[groups.segment].add(1, mode="drop")
         found = describe(groups, summarise(groups, size, criterion, layout), criterion, first_seen)

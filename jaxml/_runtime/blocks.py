@@ -9,20 +9,22 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._data import Table
-from jaxml._nodes import LANES
-from jaxml._runtime import form_for, in_threads, memory_errors, pad_rows
+from jaxml._runtime.backend import form_for
+from jaxml._runtime.devices import memory_errors
+from jaxml._runtime.padding import pad_rows
+from jaxml._runtime.steering import VECTOR
+from jaxml._runtime.threads import in_threads
 
 
 def _block_size(n_rows: int, n_features: int, device: jax.Device) -> int:
-    rows, cells = (2**13, 2**21) if form_for(device) == "looped" else (2**17, 2**26)
-    largest = max(min(rows, 2 ** ((cells // n_features) | 1).bit_length() // 2), LANES)
-    return min(size for size in (LANES, 512, largest) if min(n_rows, largest) <= size <= largest)
+    rows, cells = (2**13, 2**21) if form_for(device) == "cpu" else (2**17, 2**26)
+    largest = max(min(rows, 2 ** ((cells // n_features) | 1).bit_length() // 2), VECTOR)
+    return min(size for size in (VECTOR, 512, largest) if min(n_rows, largest) <= size <= largest)
 
 
 def by_blocks(
     function: Callable[[Any, np.int32], jax.Array],
-    X: Table,
+    X: Any,
     device: jax.Device,
     n_threads: int = 1,
     axis: int = 0,
@@ -31,7 +33,7 @@ def by_blocks(
     size = _block_size(X.shape[0], X.shape[1], device)
     # Blocks are filled evenly and divide among the threads. A CPU does no work on their padding.
     n_blocks = -(-X.shape[0] // size)
-    if form_for(device) == "looped" and size > 512:
+    if form_for(device) == "cpu" and size > 512:
         n_blocks += -n_blocks % n_threads
     step = -(-X.shape[0] // n_blocks)
     dtype = np.float32 if X.dtype == np.float32 and size > 512 else np.float64

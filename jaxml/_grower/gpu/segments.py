@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
-from jaxml._grower.frontier import Node, Rows
+from jaxml._grower.statistics import Rows
 from jaxml._numerics import from_key, signed_key, take
 
 
 class Segments:
-    """`runs.Groups` by segment number. Rows of segment `n_segments` belong to no node."""
+    """`Groups` by segment number. Rows of segment `n_segments` belong to no node."""
 
     def __init__(
         self, rows: Rows, segment: Int[Array, " rows"], n_segments: int, ordered: bool = False
@@ -35,12 +35,12 @@ class Segments:
     def maximum(self, x: Array) -> Array:
         return self._reduce(jax.ops.segment_max, x)
 
-    def extent(self, function: Callable[[Node, Rows], Any], node: Node) -> tuple[Any, Any]:
+    def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
         values = jax.vmap(function)(take(node, self.segment), self.rows)
         return jax.tree.map(self.minimum, values), jax.tree.map(self.maximum, values)
 
     def total(
-        self, function: Callable[[Node, Rows], tuple[Array, Array]], node: Node, n_groups: int
+        self, function: Callable[[Any, Rows], tuple[Array, Array]], node: Any, n_groups: int
     ) -> Int[Array, "nodes groups width"]:
         self.group, self.amounts = jax.vmap(function)(take(node, self.segment), self.rows)
         self.n_groups = n_groups

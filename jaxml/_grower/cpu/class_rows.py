@@ -1,0 +1,164 @@
+"""Rows of Gini impurity and entropy. Each class in the node gets a channel; others cost nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from jaxml._grower.cpu.memory import ClassSlots, Status, append, node_number
+from jaxml._grower.cpu.rows import Edges, NodeRows
+from jaxml._grower.frontier import SummedNode
+from jaxml._grower.statistics import Description, Sums, summarise, with_first_seen_label
+from jaxml._numerics import divide
+from jaxml._runtime import VECTOR, Buffer, Variable, loop, repeat_while, when
+
+
+class ClassRows(NodeRows):
+    level_channels = 2
+
+    def __init__(self, slots: ClassSlots, *node: Any) -> None:
+        super().__init__(*node)
+        assert self.rules.layout.terms and self.memory.classes
+        self.slots, self.terms, self.classes = slots, self.rules.layout.terms, self.memory.classes
+        self.sums_of_terms = Variable(0, jnp.float64), Variable(0, jnp.float64)
+
+    def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
+        """The totals by class stay in `memory.whole`. The result holds just their sum."""
+        memory, classes = self.memory, self.classes
+        n_channels, weight = Variable(0), Variable(0, jnp.int64)
+
+        @loop(self.size)
+        def _(i: Array) -> None:
+            row = self._row(i)
+            label, (amount,) = function(node, row)
+
+            @when(classes.channels[label] == 0)
+            def _() -> None:
+                classes.labels[n_channels.value], memory.whole[n_channels.value] = label, 0
+                n_channels.value += 1
+                classes.channels[label] = n_channels.value
+
+            channel = classes.channels[label] - 1
+            memory.numbers[i], memory.groups[i], memory.amounts[i] = row.number, channel, amount
+            memory.whole.add(channel, amount)
+            weight.value += amount
+
+        self.n_channels = n_channels.value
+        return weight.value.reshape(1, 1)
+
+    def _set_terms(self, channel: Array, *terms: Any) -> None:
+        """Change a class's term on each side, and add up again as `ordered_sum` would."""
+        slot = Variable(self.slots.leaves[self.classes.labels[channel]])
+        for total, term in zip(self.sums_of_terms, terms, strict=False):
+            total.value = term
+
+        @repeat_while(lambda: slot.value > 1)
+        def _() -> None:
+            for total, tree, _ in zip(self.sums_of_terms, self.classes.terms, terms, strict=False):
+                tree[slot.value] = total.value
+                total.value += tree[slot.value ^ 1]
+            slot.value = self.slots.parents[slot.value]
+
+    def describe(self, status: Status) -> tuple[Sums, Description]:
+        static, classes, shares = self.rules.static, self.classes, self.memory.output.shares
+        assert shares
+        sums = summarise(self, self.size, static.criterion, self.rules.layout)
+        weight = sums.weight * sums.unit[0]
+        commonest, heaviest = _FirstLargest(), _FirstLargest()
+
+        @loop(self.n_channels)
+        def _(channel: Array) -> None:
+            label, own = classes.labels[channel], self.memory.whole[channel] * sums.unit[0]
+            share = classes.shares[label] = divide(own, weight)
+            append(shares, status.n_shares, node_number(status), label, share)
+            commonest.offer(label, share)
+            heaviest.offer(label, own)
+            self._set_terms(channel, self.terms.impurity_term(own, weight))
+
+        self.heaviest = heaviest.label.value
+        impurity = self.terms.impurity((self.sums_of_terms[0].value, weight))
+        label, weight = commonest.label.value, weight * sums.weight_unit
+        described = Description(classes.shares, label, impurity, weight)
+        return sums, with_first_seen_label(self, described) if static.first_seen else described
+
+    def close(self) -> None:
+        @loop(self.n_channels)
+        def _(channel: Array) -> None:
+            self._set_terms(channel, 0, 0)
+            self.classes.channels[self.classes.labels[channel]] = 0
+
+    def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
+        return node.sums.weight.astype(jnp.float64)
+
+    def edges(self, node: SummedNode, right: Callable[[Any], Int[Array, " cuts"]]) -> Edges:
+        lefts, rights = (Variable(0, jnp.float64, (VECTOR,)) for _ in range(2))
+        weight = Variable(0, jnp.int64, (VECTOR,))
+
+        @loop(self.n_channels)
+        def _(channel: Array) -> None:
+            own = right(channel)
+            lefts.value += self.terms.gain_term(1.0 * (self.memory.whole[channel] - own))
+            rights.value += self.terms.gain_term(1.0 * own)
+            weight.value += own
+
+        left_gain = self.terms.gain(lefts.value, 1.0 * (node.sums.weight - weight.value))
+        right_gain = self.terms.gain(rights.value, 1.0 * weight.value)
+        return Edges(weight.value, left_gain, right_gain, True)
+
+    def _score_class(self, node: SummedNode, channel: Array, weights: tuple[Any, Any]) -> None:
+        right = self.memory.right[channel]
+        owns = (own * node.sums.unit[0] for own in (self.memory.whole[channel] - right, right))
+        self._set_terms(channel, *map(self.terms.score_term, owns, weights))
+
+    def _keep_up(self, node: SummedNode, channel: Array) -> None:
+        """Terms that depend on their own class alone are kept current, one class at a time."""
+        if not self.terms.score_terms_use_weight:
+            self._score_class(node, channel, (None, None))
+
+    def start_cut(self, node: SummedNode, right: Callable[[Any], Array]) -> Int[Array, ""]:
+        weight = Variable(0, jnp.int64)
+
+        @loop(self.n_channels)
+        def _(channel: Array) -> None:
+            own = self.memory.right[channel] = right(channel)
+            weight.value += own
+            self._keep_up(node, channel)
+
+        return weight.value
+
+    def move_right(self, node: SummedNode, i: Array, times: Array) -> None:
+        channel = self.memory.groups[i]
+        self.memory.right.add(channel, self.memory.amounts[i] * times)
+        self._keep_up(node, channel)
+
+    def score(self, node: SummedNode, right_weight: Array) -> Float[Array, ""]:
+        unit = node.sums.unit[0]
+        weights = (node.sums.weight - right_weight) * unit, right_weight * unit
+        if self.terms.score_terms_use_weight:
+            loop(self.n_channels)(lambda channel: self._score_class(node, channel, weights))
+        left, right = zip((total.value for total in self.sums_of_terms), weights, strict=True)
+        return self.terms.score(left, right, self.slots.n_classes)
+
+    # Levels are lined up by the node's heaviest class, so all the others count as one.
+
+    def add_to_level(self, i: Array, totals: Buffer, at: Array) -> None:
+        is_other = self.classes.labels[self.memory.groups[i]] != self.heaviest
+        totals.add(at + is_other, self.memory.amounts[i])
+
+    def level_key(self, node: SummedNode, feature: Array, level: Array, totals: Array) -> Array:
+        node = node._replace(sums=node.sums._replace(totals=jnp.arange(1, -1, -1)[:, None]))
+        return self.rules.level_key(node, feature, level, totals[:, None])
+
+
+class _FirstLargest:
+    """The lowest label among those with the largest value."""
+
+    def __init__(self) -> None:
+        self.label, self.top = Variable(0), Variable(-1, jnp.float64)
+
+    def offer(self, label: Array, value: Array) -> None:
+        wins = (value > self.top.value) | ((value == self.top.value) & (label < self.label.value))
+        self.label.value = jnp.where(wins, label, self.label.value)
+        self.top.value = jnp.where(wins, value, self.top.value)

@@ -1,0 +1,296 @@
+"""Just enough syntax to write a native CPU loop as plain imperative code.
+
+    @kernel
+    def histogram(counts, values, n):
+        @loop(n)
+        def _(i):
+            counts.add(values[i], 1)
+
+    counts = histogram(counts, values, n)
+
+A kernel's function is traced twice. The first trace only notes what each loop reads and writes.
+The second turns that into pure JAX: a loop carries what it writes, and every read is ordered
+before the next write to its buffer, so that XLA has no cause to copy one.
+"""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from jaxml._runtime import steering
+
+M = TypeVar("M")
+
+_UNROLLED = 4
+
+
+class _Trace:
+    """One pass through a kernel's function. Cells and accesses are numbered as they come."""
+
+    def __init__(self, rehearsal: "_Trace | None" = None) -> None:
+        self.rehearsing = rehearsal is None
+        self.accesses: list[tuple[int, bool]] = rehearsal.accesses if rehearsal else []
+        """The cell of each access, and whether it is a write."""
+        self.loops: list[int] = rehearsal.loops if rehearsal else []
+        """The time at which each loop ends."""
+        self.cells: list[_Cell] = []
+        self.time, self.n_loops, self.end = 0, 0, len(self.accesses)
+        self.before_loop: list[Array] = []
+        """What the next loop must follow. Two loops that could overlap are not kept native."""
+
+    def note(self, cell: "_Cell", write: bool) -> None:
+        if self.rehearsing:
+            self.accesses.append((cell.number, write))
+        self.time += 1
+
+    def coming(self, end: int, write: bool) -> list["_Cell"]:
+        """The existing cells that are written, or read, from now until `end`."""
+        numbers = {number for number, kind in self.accesses[self.time : end] if kind == write}
+        return [cell for cell in self.cells if cell.number in numbers]
+
+    def is_written_later(self, cell: "_Cell") -> bool:
+        return (cell.number, True) in self.accesses[self.time : self.end]
+
+    def loop(self, condition: Callable[[Array], Array], body: Callable[[Array], None]) -> None:
+        number, self.n_loops = self.n_loops, self.n_loops + 1
+        n_cells = len(self.cells)
+        if self.rehearsing:
+            self.loops.append(0)
+            body(jnp.zeros((), jnp.int32))
+            self.loops[number] = self.time
+            del self.cells[n_cells:]
+            return
+
+        start, outer_end, end = self.time, self.end, self.loops[number]
+        written, read = self.coming(end, write=True), self.coming(end, write=False)
+        readers = [cell.readers for cell in self.cells]
+        first = steering.zero_after([*self.before_loop, *(r for c in written for r in c.readers)])
+
+        def enter(state: tuple[Array, list[Array]]) -> Array:
+            for cell, array in zip(written, state[1], strict=True):
+                cell.array = array
+            return state[0]
+
+        def step(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+            self.time, self.n_loops, self.end, self.before_loop = start, number + 1, end, []
+            for cell in self.cells:
+                cell.readers = []
+            body(enter(state))
+            del self.cells[n_cells:]
+            return state[0] + 1, [cell.array for cell in written]
+
+        state = first, [cell.array for cell in written]
+        count = enter(lax.while_loop(lambda state: condition(enter(state)), step, state))
+        self.end, self.before_loop = outer_end, [count]
+        for cell, earlier in zip(self.cells, readers, strict=True):
+            cell.readers = [] if cell in written else [*earlier, count] if cell in read else earlier
+
+
+_trace: ContextVar[_Trace] = ContextVar("trace")
+
+
+class _Cell:
+    def __init__(self, array: Array) -> None:
+        self.array, self.number = array, len(_trace.get().cells)
+        self.readers: list[Array] = []
+        """Results of the reads that the next write must follow."""
+        _trace.get().cells.append(self)
+
+    def _like(self, value: Any, shape: tuple[int, ...]) -> Array:
+        value = lax.convert_element_type(value, self.array.dtype)
+        return value if value.shape == shape else jnp.broadcast_to(value, shape)
+
+
+class Variable(_Cell):
+    """A scalar or a short vector that loops may change, through `value`."""
+
+    def __init__(self, value: Any, dtype: DTypeLike = jnp.int32, shape: tuple[int, ...] = ()):
+        super().__init__(jnp.broadcast_to(lax.convert_element_type(value, dtype), shape))
+
+    @property
+    def value(self) -> Array:
+        return self.array
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        _trace.get().note(self, write=True)
+        self.array = self._like(value, self.array.shape)
+
+
+def _corner(array: Array, index: Array, size: int) -> list[Any]:
+    start = steering.cheapest_index(index, len(array)) if size == 1 else index.astype(np.uint32)
+    return [start] + [np.uint32(0)] * (array.ndim - 1)
+
+
+@functools.cache
+def _reader(size: int) -> Callable[[Array, Array], Array]:
+    def read(array: Array, index: Array) -> Array:
+        corner, shape = _corner(array, index, size), (size, *array.shape[1:])
+        return lax.dynamic_slice(array, corner, shape, allow_negative_indices=False)
+
+    return read
+
+
+def _write(array: Array, index: Array, block: Array) -> Array:
+    corner = _corner(array, index, len(block))
+    return lax.dynamic_update_slice(array, block, corner, allow_negative_indices=False)
+
+
+def _add(array: Array, index: Array, block: Array) -> Array:
+    return _write(array, index, lax.add(_reader(len(block))(array, index), block))
+
+
+class Buffer(_Cell):
+    """An array that is read and written in place, along its first axis.
+
+    An index out of range reaches some other element of the same buffer.
+    """
+
+    @classmethod
+    def zeros(cls, shape: int | tuple[int, ...], dtype: DTypeLike = jnp.int32) -> "Buffer":
+        """Made anew where it is declared, so keep it small. Pass large ones to the kernel."""
+        return cls(jnp.zeros(shape, dtype))
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, index: Any) -> Array:
+        return lax.reshape(self.block(index, 1), self.shape[1:])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._update(_write, index, self._as_block(value))
+
+    def add(self, index: Any, value: Any) -> None:
+        self._update(_add, index, self._as_block(value))
+
+    def block(self, start: Any, size: int = steering.VECTOR) -> Array:
+        """`self[start : start + size]`, which must lie inside the buffer."""
+        trace = _trace.get()
+        trace.note(self, write=False)
+        if trace.rehearsing:
+            return lax.full((size, *self.shape[1:]), 0, self.dtype)
+        start, overwritten = lax.convert_element_type(start, np.int32), trace.is_written_later(self)
+        if not overwritten and not steering.looks_worth_a_thread(self.array):
+            return _reader(size)(self.array, start)
+        block = steering.unfused(_reader(size), self.array, start)
+        self.readers = [*self.readers, block] if overwritten else self.readers
+        return block
+
+    def set_block(self, start: Any, values: Any, size: int = steering.VECTOR) -> None:
+        self._update(_write, start, self._like(values, (size, *self.shape[1:])))
+
+    def _as_block(self, value: Any) -> Array:
+        return lax.reshape(self._like(value, self.shape[1:]), (1, *self.shape[1:]))
+
+    def _update(self, function: Callable[..., Array], start: Any, block: Array) -> None:
+        trace = _trace.get()
+        trace.note(self, write=True)
+        if trace.rehearsing:
+            return
+        start = lax.convert_element_type(start, np.int32)
+        if self.readers:
+            start, self.readers = lax.add(start, steering.zero_after(self.readers)), []
+        if steering.looks_worth_a_thread(self.array):
+            function = functools.partial(steering.unfused, function)
+        self.array = function(self.array, start, block)
+
+
+def load(buffers: M, index: Any) -> M:
+    """The record at `index`, from a pytree with a buffer for each field."""
+    return jax.tree.map(lambda buffer: buffer[index], buffers)
+
+
+def store(buffers: M, index: Any, record: M) -> None:
+    jax.tree.map(lambda buffer, value: buffer.__setitem__(index, value), buffers, record)
+
+
+def loop(n: Any) -> Callable[[Callable[[Any], None]], None]:
+    """`@loop(n)` runs the function below it for each `i` in `range(n)`."""
+
+    def run(body: Callable[[Any], None]) -> None:
+        if isinstance(n, int) and n <= _UNROLLED:
+            for i in range(n):
+                body(i)
+        else:
+            end = lax.convert_element_type(n, np.int32)
+            _trace.get().loop(lambda i: lax.lt(i, end), body)
+
+    return run
+
+
+def when(condition: Any) -> Callable[[Callable[[], None]], None]:
+    """`@when(condition)` runs the function below it if that holds. `lax.cond` would copy."""
+    return lambda body: loop(condition)(lambda _: body())
+
+
+def for_vectors(n: Any) -> Callable[[Callable[[Array], None]], None]:
+    """`@for_vectors(n)` runs the function below it for each `at` in `range(0, n, VECTOR)`."""
+    size = steering.VECTOR
+    return lambda body: loop((n + size - 1) >> size.bit_length() - 1)(lambda i: body(i * size))
+
+
+def repeat_while(condition: Callable[[], Array]) -> Callable[[Callable[[], None]], None]:
+    """`@repeat_while(condition)` is a `while` loop. The condition may read only variables."""
+    # Testing the count keeps XLA from dropping it, and with it the order of the loops.
+    return lambda body: _trace.get().loop(lambda i: condition() & (i != -1), lambda _: body())
+
+
+def while_loop(condition: Callable[[M], Array], body: Callable[[M], M], state: M) -> M:
+    """`lax.while_loop` over scalars, for code that runs both inside kernels and outside them."""
+    if _trace.get(None) is None:
+        return lax.while_loop(condition, body, state)
+    held = jax.tree.map(lambda a: Variable(a, a.dtype), state)
+
+    def current() -> M:
+        return jax.tree.map(lambda variable: variable.value, held)
+
+    @repeat_while(lambda: condition(current()))
+    def _() -> None:
+        jax.tree.map(lambda v, new: setattr(v, "value", new), held, body(current()))
+
+    return current()
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., Any]:
+    """Make `function(memory, *inputs)` one native call that returns `memory` as it leaves it.
+
+    Both are pytrees. The function gets their arrays as buffers, and the scalars of `inputs` as
+    they are. It may write only to `memory`, and may close over no traced value.
+    """
+
+    def run(trace: _Trace, memory: Any, inputs: Any) -> Any:
+        token = _trace.set(trace)
+        try:
+            # The first loop follows every argument, so that XLA finds none of them unused.
+            trace.before_loop = jax.tree.leaves((memory, inputs))
+            memory, inputs = jax.tree.map(lambda a: Buffer(a) if a.ndim else a, (memory, inputs))
+            function(memory, *inputs)
+            return jax.tree.map(lambda buffer: buffer.array, memory)
+        finally:
+            _trace.reset(token)
+
+    def traced_twice(memory: Any, inputs: Any) -> Any:
+        rehearsal = _Trace()
+        jax.eval_shape(functools.partial(run, rehearsal), memory, inputs)
+        return run(_Trace(rehearsal), memory, inputs)
+
+    def call(memory: Any, *inputs: Any) -> Any:
+        memory = jax.tree.map(steering.unshared, memory)
+        return steering.as_native_call(traced_twice, memory, inputs)
+
+    return call

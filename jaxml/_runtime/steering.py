@@ -1,0 +1,136 @@
+"""Everything that steers XLA:CPU into compiling a kernel's loops as one native function.
+
+XLA:CPU interprets control flow, at about a microsecond a step, unless a call carries the
+undocumented mark `xla_cpu_small_call`. Inside such a call a loop runs at the speed of C. Two
+things spoil that: a copy of a buffer, which XLA makes whenever it cannot prove that a read comes
+before the next write, and a fall back to the interpreter. Each function here prevents one of them.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jaxtyping import Int
+
+from jaxml._numerics import x64
+
+R = TypeVar("R")
+
+MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
+
+# Loops inside a native call need no call of their own, and the highest optimisation level does
+# not speed them up. Together these options halve the time to compile.
+COMPILER_OPTIONS = {
+    "xla_disable_hlo_passes": "small-while-loop-hoisting",
+    "xla_backend_optimization_level": 2,
+}
+
+VECTOR = 32
+"""LLVM unrolls shorter elementwise operations into scalars before it would vectorise them."""
+
+# What the native emitter is known to handle. It cannot sort, scatter or call a library.
+_NATIVE_PRIMITIVES = """
+    abs add and argmax argmin atan2 bitcast_convert_type broadcast_in_dim cbrt ceil clamp clz
+    concatenate convert_element_type copy cos custom_jvp_call div dynamic_slice eq exp exp2 expm1
+    floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg
+    not or pow reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev
+    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split
+    sqrt square squeeze stack stop_gradient sub tanh transpose unstack xor
+""".split()  # noqa: SIM905
+
+
+def _is_long_reduction(equation: JaxprEqn) -> bool:
+    """One that XLA may hand to a library."""
+    arrays: list[Any] = [variable.aval for variable in equation.invars]
+    return equation.primitive.name.startswith("reduce_") and any(
+        a.size >= 4096 and jnp.issubdtype(a.dtype, jnp.floating) for a in arrays
+    )
+
+
+def can_be_native(jaxpr: Jaxpr) -> bool:
+    """Whether a user's function may be called inside a kernel."""
+    return all(
+        equation.primitive.name in _NATIVE_PRIMITIVES
+        and not _is_long_reduction(equation)
+        and all(map(can_be_native, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+def as_native_call(function: Callable[..., R], *args: Any) -> R:
+    # Without the barrier a constant would move into the call and leave its parameter unused, on
+    # which XLA 0.10 aborts. Marking a result marks the call that made it.
+    return set_xla_metadata(jax.jit(function)(*lax.optimization_barrier(args)), **MARKS)
+
+
+def unfused(function: Callable[..., R], *args: Any) -> R:
+    """`function(*args)` in a call of its own, which XLA neither repeats nor moves into its users.
+
+    LLVM inlines the call afterwards, so it costs nothing.
+    """
+    return set_xla_metadata(jax.jit(function)(*args), inlineable="false")
+
+
+def looks_worth_a_thread(array: Array) -> bool:
+    """Whether accesses to this array must be `unfused` for their kernel to stay native.
+
+    From JAX 0.12.2 a call is interpreted if a loop body holds two operations that could run side
+    by side and have 256 KiB of operands each, however little of them they touch.
+    """
+    return jax.__version_info__ >= (0, 12, 2) and array.size * array.dtype.itemsize > 2**15
+
+
+def _first(array: Array) -> Array:
+    return lax.slice(array, (0,) * array.ndim, (1,) * array.ndim) if array.ndim else array
+
+
+def zero_after(values: Iterable[Array]) -> Int[Array, ""]:
+    """Zero, which XLA believes to depend on `values`, and LLVM then folds away.
+
+    Adding it to an index orders that access after whatever made the values.
+    """
+    zero: Any = np.int32(0)
+    for value in values:
+        word = lax.convert_element_type(lax.reshape(_first(value), ()), np.int32)
+        odd = lax.bitwise_or(word, np.int32(1))
+        zero = lax.add(zero, lax.convert_element_type(lax.eq(odd, np.int32(0)), np.int32))
+    return zero
+
+
+def unshared(array: Array) -> Array:
+    """Rewrite an element of a large array, so that any copy that it needs is made at this point.
+
+    XLA merges equal arrays, and would part them again inside the call. From JAX 0.12.2 a copy
+    there of over 1 MiB has the whole call interpreted.
+    """
+    if array.size * array.dtype.itemsize < 2**19:
+        return array
+    corner = (np.uint32(0),) * array.ndim
+    return lax.dynamic_update_slice(array, lax.optimization_barrier(_first(array)), corner)
+
+
+def cheapest_index(index: Any, size: int) -> Array:
+    """An unsigned index needs one bounds check, and a mask replaces that on a power of two."""
+    index = lax.convert_element_type(index, np.uint32)
+    return index if size & (size - 1) else lax.bitwise_and(index, np.uint32(size - 1))
+
+
+def one_by_one(function: Callable[..., R]) -> Callable[..., R]:
+    """A function of arrays whose `vmap` is a loop, since a batched kernel would not be native."""
+    call = jax.custom_batching.custom_vmap(x64(function))
+
+    @call.def_vmap
+    @x64
+    def in_turn(size: int, batched: list[Any], *args: Any) -> tuple[R, Any]:
+        def one(i: Array) -> R:
+            return call(*jax.tree.map(lambda b, a: a[i] if b else a, tuple(batched), args))
+
+        result = lax.map(one, jnp.arange(size))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call

@@ -1,0 +1,172 @@
+"""The one schedule of a forest: its trees are cut into batches, which workers grow.
+
+On a CPU a worker is a thread and a batch is one tree. Elsewhere a batch is a `vmap` over as many
+trees as fit the devices' memory. Under a caller's trace, all the trees are one batch.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import PartitionSpec
+from jaxtyping import Int
+from numpy.typing import NDArray
+
+from jaxml._grower import (
+    MEMORY_ADVICE,
+    Params,
+    PruneParams,
+    Ranks,
+    Settings,
+    StaticParams,
+    cpu_grower,
+    gpu_bytes_per_tree,
+    grow_tree,
+    padded_rows,
+    runs_on_host,
+)
+from jaxml._nodes import Tree, capacity_for, map_nodes, trim, unstack
+from jaxml._runtime import (
+    AXIS,
+    Devices,
+    in_threads,
+    memory_errors,
+    mesh_of,
+    pad_rows,
+    place,
+    round_up,
+    to_host,
+    usable_bytes,
+)
+from jaxml.criteria import layout_of
+from jaxml.forest._sampling import Bootstrap, tree_seed, tree_seeds
+from jaxml.tree import cut_back, cut_back_on_host
+
+_CELLS_PER_BATCH = 2**27
+_CELLS_PER_THREAD = 2**15
+
+
+class Job(NamedTuple):
+    """The trees with these `numbers`. All arrays but the table's are NumPy's."""
+
+    table: Ranks
+    y: NDArray
+    bootstrap: Bootstrap
+    numbers: range
+    indices: NDArray | None
+    settings: Settings
+    devices: Devices
+    n_threads: int
+
+
+class _Workers(NamedTuple):
+    grow: Callable[[range], list[Tree]]
+    """Takes places among the job's trees."""
+    batch_size: int
+    n_threads: int
+
+
+def grow_trees(job: Job) -> Iterator[Tree]:
+    """Each tree in turn, as NumPy arrays of just its nodes."""
+    on_host = runs_on_host(job.devices) and job.settings.static.form == "cpu"
+    with memory_errors(MEMORY_ADVICE):
+        grow, size, n_threads = (_threads if on_host else _devices)(job)
+        places = range(len(job.numbers))
+        for trees in in_threads(n_threads, grow, (places[i : i + size] for i in places[::size])):
+            yield from trees
+
+
+def grow_batch(
+    table: Ranks,
+    y: Array,
+    bootstrap: Bootstrap,
+    numbers: Int[Array, " trees"],
+    indices: Int[Array, "trees draws"] | None,
+    params: Params,
+    pruning: PruneParams,
+    static: StaticParams,
+) -> Tree:
+    """The trees with these numbers, stacked, under a trace."""
+
+    def one(number: Array, indices: Array | None) -> Tree:
+        seed = tree_seed(bootstrap.key, number)
+        weight = bootstrap.weights(bootstrap.counts(seed, indices), y)
+        return cut_back(grow_tree(table, y, weight, seed, params, static, "trees"), pruning)
+
+    return jax.vmap(one, axis_name="trees")(numbers, indices)
+
+
+def _how_many_fit(bytes_per_tree: int, devices: Devices) -> int:
+    free = usable_bytes(devices)
+    if bytes_per_tree > free:
+        raise MemoryError(
+            f"One tree needs about {bytes_per_tree / 1e9:.1f} GB, but the device has "
+            f"{free / 1e9:.1f} GB free. {MEMORY_ADVICE}"
+        )
+    return free // bytes_per_tree
+
+
+def _threads(job: Job) -> _Workers:
+    (params, pruning, static), bootstrap = job.settings, job.bootstrap
+    grower, seeds = (
+        cpu_grower(job.table, job.y, params, static),
+        tree_seeds(bootstrap.key, job.numbers),
+    )
+
+    def grow(places: range) -> list[Tree]:
+        (place,) = places
+        counts = bootstrap.counts(seeds[place], None if job.indices is None else job.indices[place])
+        rows = np.flatnonzero(counts > 0)
+        tree = grower(rows, bootstrap.weights(counts, job.y, rows), seeds[place])
+        return [cut_back_on_host(tree, pruning)]
+
+    # A thread has memory of its own, which a small forest would not repay.
+    worthwhile = 1 + len(job.numbers) * len(job.y) * int(params.n_drawn) // _CELLS_PER_THREAD
+    fit = _how_many_fit(grower.bytes_per_tree, job.devices)
+    return _Workers(grow, 1, min(job.n_threads, worthwhile, fit))
+
+
+def batch_size(n_trees: int, n_devices: int, most: int, cells_per_tree: int) -> int:
+    """Trees on each device in a batch: a power of two, so that few programs serve all sizes."""
+    most = max(min(most, _CELLS_PER_BATCH // cells_per_tree), 1)
+    return min(2 ** (most.bit_length() - 1), round_up(-(-n_trees // n_devices), 1))
+
+
+@functools.lru_cache(maxsize=64)
+def _batch_program(devices: Devices, static: StaticParams) -> Callable[..., Tree]:
+    """`grow_batch`, with the trees divided among the devices. They never communicate."""
+    grow: Any = partial(grow_batch, static=static)
+    if len(devices) > 1:
+        shared, divided = PartitionSpec(), PartitionSpec(AXIS)
+        specs = shared, shared, shared, divided, divided, shared, shared
+        grow = jax.shard_map(
+            grow, mesh=mesh_of(devices), in_specs=specs, out_specs=divided, check_vma=False
+        )
+    return jax.jit(grow)
+
+
+def _devices(job: Job) -> _Workers:
+    devices, (params, pruning, static), n_rows = job.devices, job.settings, padded_rows(len(job.y))
+    layout = layout_of(static.criterion, job.y.shape[1:])
+    most = _how_many_fit(gpu_bytes_per_tree(job.table, n_rows, layout, static), devices)
+    # A CPU takes a batch's trees one by one, so a wider batch would only waste its last trees.
+    most = 1 if static.form == "cpu" else most
+    size = len(devices) * batch_size(
+        len(job.numbers), len(devices), most, n_rows * static.max_drawn
+    )
+    shared = place((pad_rows(job.y, n_rows), job.bootstrap.padded(n_rows)), devices)
+    program, settings = _batch_program(devices, static), place((params, pruning), devices)
+
+    def grow(places: range) -> list[Tree]:
+        which = np.minimum(places.start + np.arange(size, dtype=np.int32), places.stop - 1)
+        own = job.numbers.start + which, None if job.indices is None else job.indices[which]
+        trees = program(job.table, *shared, *place(own, devices, split=True), *settings)
+        n_slots = capacity_for(to_host(trees.n_nodes).max())
+        trees = to_host(map_nodes(lambda array: array[:, :n_slots], trees))
+        return [trim(unstack(trees, i)) for i in range(len(places))]
+
+    return _Workers(grow, size, 1)

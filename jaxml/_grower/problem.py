@@ -14,7 +14,7 @@ from jaxml._grower.params import Settings, resolve
 from jaxml._grower.ranks import MAX_CELLS, Ranks, rank
 from jaxml._nodes import Categories, Tree
 from jaxml._numerics import is_traced
-from jaxml._runtime import Devices, form_for, form_of, memory_errors, place, round_up
+from jaxml._runtime import Devices, form_for, form_of, memory_errors, on_host, place, round_up
 from jaxml._validation import as_labels, as_table, as_targets, as_weights, check_number
 from jaxml.criteria import ClassCriterion, Criterion, check_criterion, layout_of
 
@@ -94,7 +94,7 @@ def rank_for(X: Any, categories: Categories, devices: Devices, n_threads: int) -
     """Rank a table that is not traced, and place it on the devices."""
     check_size(*X.shape)
     if runs_on_host(devices):
-        return place(rank_on_host(np.asarray(X), categories, n_threads), devices)
+        return on_host(rank_on_host(np.asarray(X), categories, n_threads))
     # Similar numbers of rows share a program. The rows that are added have no weight.
     n_rows = padded_rows(len(X))
     check_size(n_rows, X.shape[1])

@@ -1,5 +1,6 @@
 """A table as dense ranks, which are found once, before any tree is grown."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +28,7 @@ class Ranks:
     """
 
     words: UInt[Array, " words"]
-    """The ranks, of `bits` each: row by row, then again column by column."""
+    """The ranks, of `2 ** log_bits` bits each: row by row, then again column by column."""
     values: UInt[Array, " values"]
     """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
     first_value: Int[Array, " features"]
@@ -35,7 +36,7 @@ class Ranks:
     categorical: Bool[Array, " features"]
     n_rows: Int[Array, ""]
     n_features: Int[Array, ""]
-    bits: Int[Array, ""]
+    log_bits: UInt[Array, ""]
     is_float64: Bool[Array, ""]
     max_rank: int = field(metadata={"static": True})
     max_levels: int = field(metadata={"static": True})
@@ -50,21 +51,26 @@ class Ranks:
 
     def _by_column(self, node_size: Array) -> Bool[Array, ""]:
         """A large node uses most of a column's cache lines; a small one, those of its rows."""
-        return node_size > self.n_rows >> 6
+        return node_size > self.n_rows >> 4
 
-    def row_stride(self, node_size: Array) -> Int[Array, ""]:
-        return jnp.where(self._by_column(node_size), 1, self.n_features) * self.bits
+    def places(self, feature: Array, node_size: Array) -> Callable[[Array], Array]:
+        """A function from row numbers to where their ranks in this feature are."""
+        by_column, column = self._by_column(node_size), (self.n_features + feature) * self.n_rows
+        first = jnp.where(by_column, column, feature).astype(jnp.uint32)
+        stride = jnp.where(by_column, 1, self.n_features).astype(jnp.uint32)
+        return lambda rows: first + rows.astype(jnp.uint32) * stride
 
-    def first_bit(self, feature: Array, node_size: Array) -> Int[Array, ""]:
-        column = (self.n_features + feature) * self.n_rows
-        return jnp.where(self._by_column(node_size), column, feature) * self.bits
+    def word_of(self, place: UInt[Array, "*rows"]) -> UInt[Array, "*rows"]:
+        return place >> ((5 - self.log_bits) & 31)
 
-    def rank_at(self, bit: Int[Array, ""]) -> Int[Array, ""]:
-        mask = np.uint32(2**32 - 1) >> ((32 - self.bits).astype(jnp.uint32) & 31)
-        return (self.words[bit >> 5] >> (bit.astype(jnp.uint32) & 31) & mask).astype(jnp.int32)
+    def rank_in(self, word: UInt[Array, "*rows"], place: Array) -> Int[Array, "*rows"]:
+        log_bits = self.log_bits & 31
+        mask = np.uint32(2**32 - 1) >> ((32 - (1 << log_bits)) & 31)
+        return (word >> ((place << log_bits) & 31) & mask).astype(jnp.int32)
 
     def rank(self, feature: Array, row: Array, node_size: Array) -> Int[Array, ""]:
-        return self.rank_at(self.first_bit(feature, node_size) + row * self.row_stride(node_size))
+        place = self.places(feature, node_size)(row)
+        return self.rank_in(self.words[self.word_of(place)], place)
 
     def value(self, feature: Array, rank: Array) -> Float[Array, ""]:
         at = (self.first_value[feature] + rank) << self.is_float64.astype(jnp.int64)
@@ -77,10 +83,11 @@ def described_ranks(
     words: Any, values: Any, first_value: Any, n_values: Any, n_levels: NDArray, **about: Any
 ) -> Ranks:
     """`about` holds the sizes and widths, as Python numbers."""
-    scalars: Any = {name: np.int64(about[name]) for name in ("n_rows", "n_features", "bits")}
+    scalars: Any = {name: np.int64(about[name]) for name in ("n_rows", "n_features")}
     return Ranks(
         *(words, values, first_value, n_values, n_levels > 0),
         **scalars,
+        log_bits=np.uint32(about["bits"].bit_length() - 1),
         is_float64=np.bool_(about["is_float64"]),
         max_rank=max(round_up(about["n_rows"], 512), int(n_levels.max())),
         max_levels=int(n_levels.max()),

@@ -113,7 +113,7 @@ class Rules(NamedTuple):
         """
         return Shuffle.of(derive(node.seed, Stream.FEATURES), self.params.n_pool)
 
-    def feature(self, shuffle: Shuffle, draw: Int[Array, ""]) -> Int[Array, ""]:
+    def feature(self, shuffle: Shuffle, draw: Int[Array, "*draws"]) -> Int[Array, "*draws"]:
         return self.columns[jnp.where(self.params.shuffle, shuffle.at(draw), draw)]
 
     def allows(self, node: SummedNode, n_right: Array, right_weight: Array) -> Bool[Array, "..."]:
@@ -159,7 +159,7 @@ class Rules(NamedTuple):
 
         return while_loop(lambda bounds: bounds[0] < bounds[1] - 1, halve, (low, high))[0]
 
-    def goes_left(self, cut: Cut, rank: Int[Array, ""]) -> Bool[Array, ""]:
+    def goes_left(self, cut: Cut, rank: Int[Array, "*rows"]) -> Bool[Array, "*rows"]:
         left = rank < cut.above
         if self.table.max_levels:
             listed = cut.levels[rank >> 5] & level_bit(rank) != 0

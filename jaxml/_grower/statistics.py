@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two
+from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two, to_integer
 from jaxml.criteria import Criterion, Layout, Summary
 
 
@@ -30,6 +30,21 @@ class Groups(Protocol):
         self, function: Callable[[Any, Rows], tuple[Array, Array]], node: Any, n_groups: int
     ) -> Int[Array, "*nodes groups width"]:
         """Sums of each row's (group, int64 amounts). `best_cut` cuts by the leading ones."""
+
+
+class OneRow(NamedTuple):
+    """`Groups` for a single row, of a criterion whose statistics form one group."""
+
+    row: Rows
+
+    def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
+        return (function(node, self.row),) * 2
+
+    def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
+        return function(node, self.row)[1][None]
 
 
 class Sums(NamedTuple):
@@ -78,10 +93,13 @@ def summarise(groups: Groups, size: Array, criterion: Criterion, layout: Layout)
     def in_fixed_point(
         node: tuple[tuple[Array, Array, Array], Array], row: Rows
     ) -> tuple[Array, Array]:
-        fixed = (amounts(node[0], row) * node[1]).astype(jnp.int64)
+        scaled = amounts(node[0], row) * node[1]
         # However light a row is beside the others, it keeps some weight.
-        fixed = jnp.where(jnp.arange(fixed.size) == 0, jnp.maximum(fixed, 1), fixed)
-        return row.target if layout.one_hot else jnp.int32(0), fixed
+        weight = jnp.maximum(to_integer(scaled[:1]), 1)
+        if layout.one_hot:
+            return row.target, weight
+        size = to_integer(scaled[1:])
+        return jnp.int32(0), jnp.concatenate([weight, jnp.where(scaled[1:] < 0, -size, size)])
 
     if layout.one_hot:
         peak = (heaviest * frame[2])[..., None]

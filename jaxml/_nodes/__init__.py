@@ -1,16 +1,18 @@
 """The node table, its compact form on the host, and walking it."""
 
 from jaxml._nodes.compact import (
-    HeldTrees,
     capacity_for,
     cut_at_depth,
     decision_path,
+    keep_nodes,
     pad,
     stack,
     trim,
     unstack,
 )
+from jaxml._nodes.held import HeldTrees
 from jaxml._nodes.importances import SLACK, costs, gains, importances_of, normalised, split_costs
+from jaxml._nodes.sparse import SparseTable, expanded
 from jaxml._nodes.table import (
     NODE_FIELDS,
     SPLIT_FIELDS,
@@ -24,8 +26,7 @@ from jaxml._nodes.table import (
     with_unseen_as_missing,
     zero_unless,
 )
-from jaxml._nodes.visit import sum_in_order
-from jaxml._nodes.walk import Routes, advance_in, as_stack, leaf_values, leaves_of, mean_of
+from jaxml._nodes.walk import advance_in, as_stack, leaf_values, leaves_of, sum_in_order
 
 __all__ = [
     "NODE_FIELDS",
@@ -33,7 +34,7 @@ __all__ = [
     "SPLIT_FIELDS",
     "Categories",
     "HeldTrees",
-    "Routes",
+    "SparseTable",
     "Tree",
     "advance_in",
     "as_stack",
@@ -42,13 +43,14 @@ __all__ = [
     "costs",
     "cut_at_depth",
     "decision_path",
+    "expanded",
     "gains",
     "importances_of",
+    "keep_nodes",
     "leaf_values",
     "leaves_of",
     "level_counts",
     "map_nodes",
-    "mean_of",
     "node_arrays",
     "normalised",
     "number_children",

@@ -1,7 +1,6 @@
 """Node tables that are held as NumPy arrays."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,12 +8,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxml._nodes.table import SPLIT_FIELDS, Tree, map_nodes, node_arrays
-from jaxml._nodes.walk import Routes, routes_of
-from jaxml._numerics import x64
-from jaxml._runtime import aligned_zeros, in_threads, round_up
-
-_BYTES_AT_ONCE = 2**24
+from jaxml._nodes.sparse import SparseTable, expanded
+from jaxml._nodes.table import SPLIT_FIELDS, Tree, map_nodes, node_arrays, number_children
+from jaxml._runtime import aligned_zeros, round_up
 
 
 def trim(tree: Tree) -> Tree:
@@ -31,26 +27,17 @@ def capacity_for(n_nodes: Any) -> int:
     return round_up(n_nodes, 256, steps=1 if n_nodes <= 2**11 else 4)
 
 
-def stack(
-    trees: Sequence[Tree],
-    capacity: int | None = None,
-    map_parts: Callable[..., Iterable[Any]] = map,
-) -> Tree:
-    """Stack trees of any sizes, padding with zeros."""
+def stack(trees: Sequence[Tree], capacity: int | None = None) -> Tree:
+    """Stack compact trees of any sizes, padding with zeros."""
     sizes = np.array([int(tree.n_nodes) for tree in trees], np.int32)
     shape = len(trees), capacity or capacity_for(sizes.max())
     arrays = {
         name: aligned_zeros(shape + like.shape[1:], like.dtype)
-        for name, like in node_arrays(trees[0]).items()
+        for name, like in node_arrays(expanded(trees[0])).items()
     }
-
-    def copy(numbers: NDArray) -> None:
+    for i, tree in enumerate(map(expanded, trees)):
         for name, out in arrays.items():
-            for i in numbers:
-                out[i, : sizes[i]] = getattr(trees[i], name)[: sizes[i]]
-
-    n_parts = min(1 + sum(a.nbytes for a in arrays.values()) // _BYTES_AT_ONCE, len(trees))
-    list(map_parts(copy, np.array_split(np.arange(len(trees)), n_parts)))
+            out[i, : sizes[i]] = getattr(tree, name)[: sizes[i]]
     return trees[0].replace(**arrays, n_nodes=sizes)
 
 
@@ -59,16 +46,21 @@ def pad(tree: Tree, least: int = 1024) -> Tree:
     return unstack(stack([tree], max(least, 4 ** -(-int(tree.n_nodes).bit_length() // 2))), 0)
 
 
-def cut_at_depth(trees: Tree, max_depth: int) -> Tree:
-    """The stacked trees as if grown with this limit. The tables keep their size."""
-    used = (trees.depth <= max_depth) & (np.arange(trees.left.shape[1]) < trees.n_nodes[:, None])
-    split = trees.depth < max_depth
-    arrays = {}
-    for name, array in node_arrays(trees).items():
-        keep = split if name in SPLIT_FIELDS else used
-        arrays[name] = aligned_zeros(array.shape, array.dtype)
-        np.copyto(arrays[name], array, where=np.expand_dims(keep, tuple(range(2, array.ndim))))
-    return trees.replace(**arrays, n_nodes=used.sum(1, dtype=np.int32))
+def keep_nodes(tree: Tree, nodes: NDArray, is_split: NDArray) -> Tree:
+    """The compact tree of just these nodes, in ascending order, with the others' parents as leaves."""
+    value: Any = tree.value
+    kept = map_nodes(lambda array: array[nodes], tree.replace(value=None))
+    for name in SPLIT_FIELDS:
+        getattr(kept, name)[~is_split] = 0
+    value = value.take(nodes) if isinstance(value, SparseTable) else value[nodes]
+    n_nodes = np.asarray(len(nodes), np.int32)
+    return kept.replace(value=value, left=number_children(is_split), n_nodes=n_nodes)
+
+
+def cut_at_depth(tree: Tree, max_depth: int) -> Tree:
+    """A compact tree as if grown with this limit."""
+    nodes = np.flatnonzero(tree.depth <= max_depth)
+    return keep_nodes(tree, nodes, ((tree.left > 0) & (tree.depth < max_depth))[nodes])
 
 
 def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
@@ -82,40 +74,3 @@ def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
     return scipy.sparse.csr_matrix(
         (np.ones_like(nodes), nodes, starts), (len(leaves), len(tree.left))
     )
-
-
-class HeldTrees:
-    """Stacked trees in NumPy, which any device can use, and whatever is derived from them.
-
-    A single tree is a stack of one.
-    """
-
-    def __init__(self, arrays: Tree) -> None:
-        self.arrays = arrays
-        self.cache: dict[Any, Any] = {}
-
-    def on(self, device: jax.Device) -> Tree:
-        if device not in self.cache:
-            self.cache[device] = x64(jax.device_put)(self.arrays, device)
-        return self.cache[device]
-
-    def routes(self, device: jax.Device) -> Routes:
-        if ("routes", device) not in self.cache:
-            self.cache["routes", device] = x64(routes_of)(self.on(device))
-        return self.cache["routes", device]
-
-    def __len__(self) -> int:
-        return len(self.arrays.n_nodes)
-
-    def __iter__(self) -> Iterator[Tree]:
-        return (trim(unstack(self.arrays, number)) for number in range(len(self)))
-
-    @classmethod
-    def of(cls, trees: list[Tree], n_threads: int = 1) -> "HeldTrees":
-        return cls(stack(trees, map_parts=partial(in_threads, n_threads)))
-
-    def part(self, start: int, stop: int) -> "HeldTrees":
-        return HeldTrees(jax.tree.map(lambda array: array[start:stop], self.arrays))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (list(self),)

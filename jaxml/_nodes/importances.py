@@ -1,12 +1,10 @@
-"""What each split gains, and the importances that follow."""
+"""What each split gains, and the importances that follow. All take NumPy arrays too."""
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from jaxml._nodes.table import Tree
-from jaxml._numerics import divide, ordered_sum, product, segment_sum, take
+from jaxml._numerics import divide, namespace, ordered_sum, product, segment_sum
 
 SLACK = 1 + 2.0**-30
 """Gains are differences of rounded numbers. Those within this ratio count as equal."""
@@ -14,25 +12,24 @@ SLACK = 1 + 2.0**-30
 
 def costs(tree: Tree) -> Float[Array, " nodes"]:
     """Each node's impurity times its share of the weight."""
-    return product(divide(tree.weight, tree.weight[0]), tree.impurity.astype(jnp.float64))
+    return product(divide(tree.weight, tree.weight[0]), tree.impurity.astype("float64"))
 
 
 def split_costs(tree: Tree) -> Float[Array, " nodes"]:
     cost = costs(tree)
-    return take(cost, tree.left) + take(cost, tree.left + 1)
+    return cost.take(tree.left, mode="clip") + cost.take(tree.left + 1, mode="clip")
 
 
 def gains(tree: Tree) -> Float[Array, " nodes"]:
     """The weighted impurity decrease of each split. It is zero at leaves and if only rounding."""
     cost = costs(tree)
     gain = cost - split_costs(tree)
-    return jnp.where((tree.left > 0) & (gain > jnp.abs(cost) * 2.0**-46), gain, 0.0)
+    return namespace(gain).where((tree.left > 0) & (gain > abs(cost) * 2.0**-46), gain, 0.0)
 
 
 def normalised(x: Float[Array, " features"]) -> Float[Array, " features"]:
     return divide(x, ordered_sum(x))
 
 
-@jax.jit
 def importances_of(tree: Tree) -> Float[Array, " features"]:
     return normalised(segment_sum(gains(tree), tree.feature, tree.n_features))

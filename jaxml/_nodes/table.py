@@ -12,6 +12,8 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
+from jaxml._numerics import namespace
+
 Categories = tuple[tuple[int, int], ...]
 
 
@@ -120,5 +122,6 @@ def with_unseen_as_missing(X: Shaped[Array, "rows features"], categories: Catego
     if not categories:
         return X
     n_levels = level_counts(categories, X.shape[1])
-    known = (X >= 0) & (n_levels > X) & (jnp.floor(X) == X)
-    return jnp.where((n_levels == 0) | known, X, jnp.nan)
+    xp = namespace(X)
+    known = (X >= 0) & (n_levels > X) & (xp.floor(X) == X)
+    return xp.where((n_levels == 0) | known, X, np.nan)

@@ -18,10 +18,12 @@ from jaxml._numerics.exact import (
     segment_sum,
     signed_key,
     sum_tree,
+    to_float,
+    to_integer,
     widen,
 )
 from jaxml._numerics.hashing import Shuffle, as_key, derive, seed_of, uniform
-from jaxml._numerics.indexing import level_bit, take
+from jaxml._numerics.indexing import level_bit, scattered, take
 from jaxml._numerics.scope import callers_float, differentiable, is_traced, namespace, x64
 from jaxml._numerics.sorting import sort
 
@@ -48,12 +50,15 @@ __all__ = [
     "ordered_sum",
     "power_of_two",
     "product",
+    "scattered",
     "seed_of",
     "segment_sum",
     "signed_key",
     "sort",
     "sum_tree",
     "take",
+    "to_float",
+    "to_integer",
     "uniform",
     "widen",
     "x64",

@@ -2,11 +2,12 @@
 
 Compilers fuse `a * b + c`, merge `(a / b) / c`, turn a division by a broadcast value into a
 product, reorder reductions, flush subnormals on some devices and bring their own `log`. Each
-function here closes one of those gaps.
+function here closes one of those gaps. Those that the host needs take NumPy arrays too.
 """
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +16,22 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
+from jaxml._numerics.scope import namespace
+
 SMALLEST_NORMAL = 2.0**-1022
 MISSING_KEY = 2**63 - 1
 
 
+def _reinterpret(x: Any, dtype: type) -> Any:
+    return x.view(dtype) if isinstance(x, np.ndarray) else lax.bitcast_convert_type(x, dtype)
+
+
 def _bits(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
-    return lax.bitcast_convert_type(x, jnp.int64)
+    return _reinterpret(x, np.int64)
 
 
 def _from_bits(bits: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return lax.bitcast_convert_type(bits, jnp.float64)
+    return _reinterpret(bits, np.float64)
 
 
 def product(a: Array | float, b: Array) -> Array:
@@ -36,8 +43,9 @@ def divide(a: Array, b: Array) -> Array:
     """`a / b`, correctly rounded whatever surrounds it, and with 0 / 0 = 0."""
     # A divisor that depends on `a` cannot be replaced by its reciprocal, and a quotient behind a
     # selection cannot be merged with the next division.
-    keep = jnp.isnan(a) | ((a == 0) & (b == 0))
-    return jnp.where(keep, a, a / jnp.where(keep, 1.0, b))
+    xp = namespace(a, b)
+    keep = xp.isnan(a) | ((a == 0) & (b == 0))
+    return xp.where(keep, a, a / xp.where(keep, 1.0, b))
 
 
 def ordered_sum(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
@@ -79,11 +87,11 @@ def exponent(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
 
 def power_of_two(power: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
     """2 ** power, limited to the range in which its reciprocal is normal too."""
-    return _from_bits((lax.clamp(jnp.int64(-1022), power, jnp.int64(1022)) + 1023) << 52)
+    return _from_bits((namespace(power).clip(power, -1022, 1022) + 1023) << 52)
 
 
 def bit_length(n: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-    return 32 - lax.clz(n.astype(jnp.int32))
+    return np.frexp(n)[1] if isinstance(n, np.ndarray) else 32 - lax.clz(n.astype(jnp.int32))
 
 
 def fixed_point_power(peak: Float[Array, "*shape"], count: Int[Array, "..."]) -> Array:
@@ -95,11 +103,18 @@ def segment_sum(
     x: Float[Array, " n"], segment: Int[Array, " n"], n_segments: int
 ) -> Float[Array, " segments"]:
     """Sums that depend on neither the order of the terms nor on terms that are zero."""
-    peak = _from_bits(jax.ops.segment_max(_bits(jnp.abs(x)), segment, n_segments))
-    count = jax.ops.segment_sum((x != 0).astype(jnp.int32), segment, n_segments)
-    power = fixed_point_power(peak, count)
-    terms = (x * power_of_two(power)[segment]).astype(jnp.int64)
-    return jax.ops.segment_sum(terms, segment, n_segments) * power_of_two(-power)
+
+    def reduce(operation: np.ufunc, values: Any) -> Any:
+        if not isinstance(values, np.ndarray):
+            by_segment = jax.ops.segment_sum if operation is np.add else jax.ops.segment_max
+            return by_segment(values, segment, n_segments)
+        operation.at(result := np.zeros(n_segments, values.dtype), segment, values)
+        return result
+
+    peak = _from_bits(reduce(np.maximum, _bits(abs(x))))
+    power = fixed_point_power(peak, reduce(np.add, (x != 0).astype("int32")))
+    terms = (x * power_of_two(power)[segment]).astype("int64")
+    return reduce(np.add, terms) * power_of_two(-power)
 
 
 def atanh_tail(s: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -119,6 +134,17 @@ def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return product(math.log(2), power.astype(jnp.float64)) + 2 * (s + atanh_tail(s))
 
 
+def to_float(x: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """A non-negative int64 as a float64. With AVX2, only an unsigned conversion is vectorised."""
+    return x.astype(jnp.uint64).astype(jnp.float64)
+
+
+def to_integer(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The whole part of a float64's size, if under 2 ** 63, by instructions that AVX2 has for vectors."""
+    mantissa = _bits(x) << 11 | -(2**63)
+    return lax.shift_right_logical(mantissa, 63 - exponent(x))
+
+
 def widen(x: Array) -> Float[Array, "*shape"]:
     """Convert to float64, keeping the float32 subnormals that XLA:CPU would flush."""
     if x.dtype != jnp.float32:
@@ -132,7 +158,7 @@ def widen(x: Array) -> Float[Array, "*shape"]:
 def signed_key(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
     """An integer that orders as the float64 `x` does, subnormals included, with -0.0 as 0.0."""
     bits = _bits(x)
-    return jnp.where(bits < 0, -(2**63) - bits, bits)
+    return namespace(bits).where(bits < 0, -(2**63) - bits, bits)
 
 
 def from_key(key: Int[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -20,9 +20,11 @@ def derive(seed: Array, counter: Array | int) -> UInt[Array, "*shape"]:
         h = seed + np.uint64((counter + 1) * int(_GOLDEN) % 2**64)
     else:
         h = seed + (counter + 1).astype("uint64") * _GOLDEN
-    h = (h ^ (h >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    h = (h ^ (h >> 27)) * np.uint64(0x94D049BB133111EB)
-    return h ^ (h >> 31)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        h ^= h >> shift
+        h *= np.uint64(factor)
+    h ^= h >> 31
+    return h
 
 
 def seed_of(key: Array) -> UInt[Array, ""]:

@@ -1,9 +1,10 @@
 """Indexing that several packages share."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Int, UInt
 
@@ -17,3 +18,12 @@ def take(arrays: T, index: Array) -> T:
 
 def level_bit(level: Int[Array, "*shape"]) -> UInt[Array, "*shape"]:
     return lax.shift_left(jnp.uint32(1), (level & 31).astype(jnp.uint32))
+
+
+def scattered(shape: int | tuple[int, ...], index: Any, values: Any) -> Any:
+    """Zeros, with these values at distinct places. Under a trace a zero may be at any place."""
+    if isinstance(values, np.ndarray):
+        table = np.zeros(shape, values.dtype)
+        table[index] = values
+        return table
+    return jnp.zeros(shape, values.dtype).at[index].add(values)

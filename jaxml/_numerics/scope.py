@@ -63,4 +63,6 @@ def is_traced(*arrays: Any) -> bool:
 
 def namespace(*arrays: Any) -> ModuleType:
     """`jax.numpy` if any of these is a JAX array, and otherwise NumPy, which compiles nothing."""
+    if len(arrays) == 1 and isinstance(arrays[0], np.ndarray):
+        return np
     return jnp if any(isinstance(array, jax.Array) for array in jax.tree.leaves(arrays)) else np

@@ -1,6 +1,6 @@
 """Running programs: backends, native CPU kernels, devices, threads and padding."""
 
-from jaxml._runtime.backend import Form, form_for, form_of, in_form, program_for
+from jaxml._runtime.backend import Form, form_for, form_of, in_form
 from jaxml._runtime.blocks import by_blocks
 from jaxml._runtime.devices import (
     Devices,
@@ -15,17 +15,21 @@ from jaxml._runtime.devices import (
 from jaxml._runtime.kernels import (
     Buffer,
     Variable,
+    as_bits,
+    for_bits,
     for_vectors,
     kernel,
     load,
     loop,
     repeat_while,
     store,
+    vectorised,
     when,
     while_loop,
 )
-from jaxml._runtime.loops import add, native, read_in_chain, repeat, write
-from jaxml._runtime.padding import aligned_zeros, capacity, pad_rows, round_up
+from jaxml._runtime.padding import aligned_zeros, capacity, pad_rows, round_up, with_room
+from jaxml._runtime.pools import first_rows, pool_of
+from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
 from jaxml._runtime.steering import VECTOR, can_be_native, one_by_one
 from jaxml._runtime.threads import count_cores, in_threads
@@ -36,15 +40,18 @@ __all__ = [
     "Buffer",
     "Devices",
     "Form",
+    "Program",
     "Variable",
-    "add",
     "aligned_zeros",
+    "as_bits",
     "as_result",
     "by_blocks",
     "can_be_native",
     "capacity",
     "count_cores",
     "device_of",
+    "first_rows",
+    "for_bits",
     "for_vectors",
     "form_for",
     "form_of",
@@ -57,20 +64,19 @@ __all__ = [
     "memory_errors",
     "mesh_of",
     "name_of",
-    "native",
+    "on_host",
     "one_by_one",
     "pad_rows",
     "place",
-    "program_for",
-    "read_in_chain",
-    "repeat",
+    "pool_of",
     "repeat_while",
     "resolve_devices",
     "round_up",
     "store",
     "to_host",
     "usable_bytes",
+    "vectorised",
     "when",
     "while_loop",
-    "write",
+    "with_room",
 ]

@@ -1,6 +1,5 @@
 """Choosing between the CPU form and the GPU form of a computation."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +8,6 @@ import numpy as np
 from jax import lax
 
 from jaxml._numerics import is_traced
-from jaxml._runtime.steering import COMPILER_OPTIONS
 
 R = TypeVar("R")
 
@@ -18,14 +16,6 @@ Form = Literal["cpu", "gpu", "either"]
 
 
 FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "cpu"}
-
-
-@functools.cache
-def program_for(function: Callable[..., R], form: Form, **jit_options: Any) -> Callable[..., R]:
-    """`jax.jit`. A program of the CPU form alone must not be called under a trace."""
-    return jax.jit(
-        function, compiler_options=COMPILER_OPTIONS if form == "cpu" else None, **jit_options
-    )
 
 
 def form_for(device: jax.Device) -> Form:

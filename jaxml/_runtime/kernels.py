@@ -23,10 +23,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
+from jaxtyping import Bool, Int
 
 from jaxml._runtime import steering
 
 M = TypeVar("M")
+R = TypeVar("R")
 
 _UNROLLED = 4
 
@@ -44,6 +46,8 @@ class _Trace:
         self.time, self.n_loops, self.end = 0, 0, len(self.accesses)
         self.before_loop: list[Array] = []
         """What the next loop must follow. Two loops that could overlap are not kept native."""
+        self.fusing: list[_Cell] | None = None
+        """Inside a vector statement, the buffers that it reads and that are written later."""
 
     def note(self, cell: "_Cell", write: bool) -> None:
         if self.rehearsing:
@@ -84,7 +88,7 @@ class _Trace:
                 cell.readers = []
             body(enter(state))
             del self.cells[n_cells:]
-            return state[0] + 1, [cell.array for cell in written]
+            return steering.plus_one(state[0]), [cell.array for cell in written]
 
         state = first, [cell.array for cell in written]
         count = enter(lax.while_loop(lambda state: condition(enter(state)), step, state))
@@ -125,7 +129,7 @@ class Variable(_Cell):
 
 
 def _corner(array: Array, index: Array, size: int) -> list[Any]:
-    start = steering.cheapest_index(index, len(array)) if size == 1 else index.astype(np.uint32)
+    start = steering.cheapest_index(index, len(array)) if size == 1 else index
     return [start] + [np.uint32(0)] * (array.ndim - 1)
 
 
@@ -136,6 +140,10 @@ def _reader(size: int) -> Callable[[Array, Array], Array]:
         return lax.dynamic_slice(array, corner, shape, allow_negative_indices=False)
 
     return read
+
+
+def _gather(array: Array, index: Int[Array, " n"]) -> Array:
+    return jax.vmap(lambda i: _reader(1)(array, i)[0])(index)
 
 
 def _write(array: Array, index: Array, block: Array) -> Array:
@@ -170,6 +178,9 @@ class Buffer(_Cell):
         return self.array.dtype
 
     def __getitem__(self, index: Any) -> Array:
+        """One element, or for a vector of indices the vector of their elements."""
+        if np.ndim(index):
+            return self._read(_gather, index, len(index))
         return lax.reshape(self.block(index, 1), self.shape[1:])
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -180,19 +191,53 @@ class Buffer(_Cell):
 
     def block(self, start: Any, size: int = steering.VECTOR) -> Array:
         """`self[start : start + size]`, which must lie inside the buffer."""
+        return self._read(_reader(size), start, size)
+
+    def set_block(self, start: Any, values: Any, size: int = steering.VECTOR) -> None:
+        """`values` may be a function that computes them, as for `vectorised`."""
+
+        def write(zero: Array) -> None:
+            block = values() if callable(values) else values
+            self._update(_write, start + zero, self._like(block, (size, *self.shape[1:])))
+
+        self._in_one_call(write)
+
+    def set_each(
+        self, size: int, item: Callable[[int], tuple[Any, Any]], add: bool = False
+    ) -> None:
+        """Set, or add to, the element of each (index, value) that `item(i)` gives for `range(size)`.
+
+        This takes fewer instructions than a loop does. `item` may read other buffers.
+        """
+
+        def write(zero: Array) -> None:
+            for index, value in map(item, range(size)):
+                self._update(_add if add else _write, index + zero, self._as_block(value))
+
+        self._in_one_call(write)
+
+    def _in_one_call(self, write: Callable[[Any], None]) -> None:
+        zero, self.readers = steering.zero_after(self.readers), []
+
+        def written() -> Array:
+            write(zero)
+            return self.array
+
+        self.array = vectorised(written, self)
+
+    def _read(self, function: Callable[[Array, Array], Array], index: Any, size: int) -> Array:
         trace = _trace.get()
         trace.note(self, write=False)
         if trace.rehearsing:
             return lax.full((size, *self.shape[1:]), 0, self.dtype)
-        start, overwritten = lax.convert_element_type(start, np.int32), trace.is_written_later(self)
-        if not overwritten and not steering.looks_worth_a_thread(self.array):
-            return _reader(size)(self.array, start)
-        block = steering.unfused(_reader(size), self.array, start)
-        self.readers = [*self.readers, block] if overwritten else self.readers
-        return block
-
-    def set_block(self, start: Any, values: Any, size: int = steering.VECTOR) -> None:
-        self._update(_write, start, self._like(values, (size, *self.shape[1:])))
+        index, overwritten = steering.as_index(index), trace.is_written_later(self)
+        if trace.fusing is not None:
+            trace.fusing += [self] * overwritten
+        elif overwritten or steering.looks_worth_a_thread(self.array):
+            block = steering.unfused(function, self.array, index)
+            self.readers = [*self.readers, block] if overwritten else self.readers
+            return block
+        return function(self.array, index)
 
     def _as_block(self, value: Any) -> Array:
         return lax.reshape(self._like(value, self.shape[1:]), (1, *self.shape[1:]))
@@ -202,12 +247,28 @@ class Buffer(_Cell):
         trace.note(self, write=True)
         if trace.rehearsing:
             return
-        start = lax.convert_element_type(start, np.int32)
         if self.readers:
-            start, self.readers = lax.add(start, steering.zero_after(self.readers)), []
-        if steering.looks_worth_a_thread(self.array):
+            start, self.readers = start + steering.zero_after(self.readers), []
+        if trace.fusing is None and steering.looks_worth_a_thread(self.array):
             function = functools.partial(steering.unfused, function)
-        self.array = function(self.array, start, block)
+        self.array = function(self.array, steering.as_index(start), block)
+
+
+def vectorised(statement: Callable[[], R], target: Buffer | None = None) -> R:
+    """The value of an expression in blocks of buffers, computed in one loop of SIMD instructions.
+
+    Outside such a statement a block is first copied out of its buffer, element by element.
+    """
+    trace = _trace.get()
+    if trace.rehearsing:
+        return statement()
+    trace.fusing = read = []
+    result = steering.unfused(statement)
+    trace.fusing = None
+    for buffer in read:
+        if buffer is not target:
+            buffer.readers = [*buffer.readers, *jax.tree.leaves(result)]
+    return result
 
 
 def load(buffers: M, index: Any) -> M:
@@ -238,9 +299,8 @@ def when(condition: Any) -> Callable[[Callable[[], None]], None]:
     return lambda body: loop(condition)(lambda _: body())
 
 
-def for_vectors(n: Any) -> Callable[[Callable[[Array], None]], None]:
-    """`@for_vectors(n)` runs the function below it for each `at` in `range(0, n, VECTOR)`."""
-    size = steering.VECTOR
+def for_vectors(n: Any, size: int = steering.VECTOR) -> Callable[[Callable[[Array], None]], None]:
+    """`@for_vectors(n)` runs the function below it for each `at` in `range(0, n, size)`."""
     return lambda body: loop((n + size - 1) >> size.bit_length() - 1)(lambda i: body(i * size))
 
 
@@ -248,6 +308,25 @@ def repeat_while(condition: Callable[[], Array]) -> Callable[[Callable[[], None]
     """`@repeat_while(condition)` is a `while` loop. The condition may read only variables."""
     # Testing the count keeps XLA from dropping it, and with it the order of the loops.
     return lambda body: _trace.get().loop(lambda i: condition() & (i != -1), lambda _: body())
+
+
+def as_bits(flags: Bool[Array, " n"]) -> Int[Array, ""]:
+    """Up to 31 flags as one integer, the first in its lowest bit."""
+    return (flags.astype(np.int32) << lax.iota(np.int32, len(flags))).sum(dtype=np.int32)
+
+
+def for_bits(bits: Int[Array, ""]) -> Callable[[Callable[[Array], None]], None]:
+    """`@for_bits(bits)` runs the function below it for the place of each set bit, lowest first."""
+
+    def run(body: Callable[[Array], None]) -> None:
+        rest = Variable(bits, bits.dtype)
+
+        @repeat_while(lambda: rest.value != 0)
+        def _() -> None:
+            body(lax.population_count(~rest.value & (rest.value - 1)).astype(np.int32))
+            rest.value &= rest.value - 1
+
+    return run
 
 
 def while_loop(condition: Callable[[M], Array], body: Callable[[M], M], state: M) -> M:
@@ -293,4 +372,4 @@ def kernel(function: Callable[..., None]) -> Callable[..., Any]:
         memory = jax.tree.map(steering.unshared, memory)
         return steering.as_native_call(traced_twice, memory, inputs)
 
-    return call
+    return functools.update_wrapper(call, function)

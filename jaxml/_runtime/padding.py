@@ -1,7 +1,12 @@
 """Rounding sizes up, so that similar problems share a compiled program."""
 
+import math
+import mmap
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+_HUGE_PAGE = 2**21
 
 
 def round_up(n: int, least: int, steps: int = 1) -> int:
@@ -15,12 +20,21 @@ def capacity(n: int, least: int) -> int:
     return least if n <= least else round_up(n, 8 * least)
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray:
+def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike, cleared: bool = True) -> NDArray:
     """Zeros that JAX can use on the CPU without a copy. Pages never written cost no memory."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    raw = (np.zeros if cleared else np.empty)(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def with_room(n: int, least: int, dtype: DTypeLike) -> NDArray:
+    """Zeros of the `capacity` for `n`, which cost time and memory only for those `n`."""
+    size, itemsize = capacity(n, least), np.dtype(dtype).itemsize
+    if n * itemsize >= _HUGE_PAGE:
+        return aligned_zeros(size, dtype)
+    # NumPy asks for huge pages, and the first write would then clear a whole one.
+    return np.frombuffer(mmap.mmap(-1, size * itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
 def pad_rows(array: NDArray, n_rows: int, dtype: DTypeLike | None = None) -> NDArray:

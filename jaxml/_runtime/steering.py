@@ -6,6 +6,7 @@ things spoil that: a copy of a buffer, which XLA makes whenever it cannot prove 
 before the next write, and a fall back to the interpreter. Each function here prevents one of them.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -24,14 +25,37 @@ R = TypeVar("R")
 MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
 
 # Loops inside a native call need no call of their own, and the highest optimisation level does
-# not speed them up. Together these options halve the time to compile.
+# not speed them up. Code motion would lift the body of a `when` out, to run on every pass.
 COMPILER_OPTIONS = {
-    "xla_disable_hlo_passes": "small-while-loop-hoisting",
+    "xla_disable_hlo_passes": "small-while-loop-hoisting,while-loop-invariant-code-motion",
     "xla_backend_optimization_level": 2,
 }
 
-VECTOR = 32
-"""LLVM unrolls shorter elementwise operations into scalars before it would vectorise them."""
+VECTOR = 16
+"""How many elements a vector statement takes: enough to hide its overhead, few for tiny nodes."""
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    tag = number << 3 | 2
+    return (
+        bytes([tag] if tag < 128 else [tag & 127 | 128, tag >> 7]) + bytes([len(payload)]) + payload
+    )
+
+
+def without_unrolling(options: R) -> R:
+    """LLVM would unroll a vector statement into scalars before it could vectorise it.
+
+    The switch is an entry of a map, which `compiler_options` cannot set. Protobuf merges it in
+    if it is appended: build options, debug options, the backend's extra options, the key.
+    """
+    entry = _field(3, _field(3, _field(500, _field(1, b"xla_cpu_disable_loop_unrolling"))))
+    return type(options).ParseFromString(options.SerializeAsString() + entry)  # type: ignore[attr-defined]
+
+
+def is_native(executable: bytes) -> bool:
+    """Whether a serialised program holds a marked call as one function of machine code."""
+    return re.search(rb"call[.\w]*_kernel\0", executable) is not None
+
 
 # What the native emitter is known to handle. It cannot sort, scatter or call a library.
 _NATIVE_PRIMITIVES = """
@@ -44,20 +68,20 @@ _NATIVE_PRIMITIVES = """
 """.split()  # noqa: SIM905
 
 
-def _is_long_reduction(equation: JaxprEqn) -> bool:
+def _is_long_reduction(equation: JaxprEqn, batch: int) -> bool:
     """One that XLA may hand to a library."""
     arrays: list[Any] = [variable.aval for variable in equation.invars]
     return equation.primitive.name.startswith("reduce_") and any(
-        a.size >= 4096 and jnp.issubdtype(a.dtype, jnp.floating) for a in arrays
+        batch * a.size >= 4096 and jnp.issubdtype(a.dtype, jnp.floating) for a in arrays
     )
 
 
-def can_be_native(jaxpr: Jaxpr) -> bool:
-    """Whether a user's function may be called inside a kernel."""
+def can_be_native(jaxpr: Jaxpr, batch: int = 1) -> bool:
+    """Whether a user's function may be called inside a kernel, under a `vmap` of this size."""
     return all(
         equation.primitive.name in _NATIVE_PRIMITIVES
-        and not _is_long_reduction(equation)
-        and all(map(can_be_native, jaxprs_in_params(equation.params)))
+        and not _is_long_reduction(equation, batch)
+        and all(can_be_native(inner, batch) for inner in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
 
@@ -114,9 +138,18 @@ def unshared(array: Array) -> Array:
     return lax.dynamic_update_slice(array, lax.optimization_barrier(_first(array)), corner)
 
 
+def plus_one(count: Array) -> Array:
+    """A lone operation reads its constant from memory, which hides a loop's step from LLVM."""
+    return lax.neg(lax.bitwise_not(count))
+
+
+def as_index(index: Any) -> Array:
+    """An unsigned index needs one bounds check, where a signed one needs two."""
+    return lax.convert_element_type(index, np.uint32)
+
+
 def cheapest_index(index: Any, size: int) -> Array:
-    """An unsigned index needs one bounds check, and a mask replaces that on a power of two."""
-    index = lax.convert_element_type(index, np.uint32)
+    """On a power of two, a mask replaces the bounds check."""
     return index if size & (size - 1) else lax.bitwise_and(index, np.uint32(size - 1))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxml import criteria, estimators
 from jaxml._data import Columns
-from jaxml._nodes import HeldTrees, Tree
+from jaxml._nodes import HeldTrees, Tree, stack, trim, unstack
 from jaxml._numerics import x64
 from jaxml._storage import trees, values
 from jaxml._storage.trees import require
@@ -52,7 +52,7 @@ def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
         return (
             ("Tree", trees.pack(value))
             if isinstance(value, Tree)
-            else ("Trees", trees.pack(value.arrays))
+            else ("Trees", trees.pack(stack(value.compact)))
         )
     if tag := _TAGS.get(type(value)):
         names = getattr(value, "_fields", None) or [
@@ -69,6 +69,12 @@ def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
+def _held_trees(**fields: Any) -> HeldTrees:
+    stacked = trees.unpack(**fields)
+    require(stacked.n_nodes.ndim == 1, "bad trees")
+    return HeldTrees([trim(unstack(stacked, number)) for number in range(len(stacked.n_nodes))])
+
+
 def _estimator(
     kind: type[Estimator], parameters: dict[str, Any], attributes: dict[str, Any], **state: Any
 ) -> Estimator:
@@ -80,10 +86,8 @@ def _estimator(
     model: Any = kind(**parameters)
     vars(model).update(attributes | {f"_{part}": value for part, value in state.items()})
     if isinstance(model, TreeBased):
-        table = model._model.arrays
-        require(
-            table.n_nodes.ndim == 1 and table.categories == model._columns.categories, "bad trees"
-        )
+        table = model._model.compact[0]
+        require(table.categories == model._columns.categories, "bad trees")
         width, n_features = table.value.shape[-1], table.n_features
     else:
         width, n_features = model._softmax().coef.shape
@@ -108,7 +112,7 @@ def from_description(description: Any, tensors: dict[str, NDArray]) -> Any:
         **_RECORDS,
         **{name: partial(_estimator, kind) for name, kind in _ESTIMATORS.items()},
         "Tree": trees.unpack,
-        "Trees": lambda **fields: HeldTrees(trees.unpack(**fields)),
+        "Trees": _held_trees,
     }
     model = values.read(description, tensors, builders)
     require(isinstance(model, Estimator | Tree | Forest | Softmax), "no model")

@@ -56,13 +56,7 @@ SkipRows = Annotated[int, typer.Option(min=0, help="Lines to skip above the head
 
 
 def _started() -> Any:
-    """Start JAX with its compilation cache in the user's cache folder."""
-    import jax
-    import platformdirs
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxml"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    """The commands, imported late so that the help does not wait for JAX."""
     from jaxml.cli import _commands
 
     return _commands

@@ -169,9 +169,9 @@ def show(path: Path) -> None:
             ([name, *(f"{w:.4g}" for w in row)] for name, row in zip(names, weights, strict=True)),
         )
         return
-    trees = model._model.arrays
-    n_leaves = (trees.n_nodes // 2 + 1).sum()
-    print(f"trees: {len(trees.n_nodes)}, leaves: {n_leaves:,}, depth: {trees.depth.max()}\n")
+    trees = model._model.compact
+    n_leaves, depth = sum(t.n_nodes // 2 + 1 for t in trees), max(t.depth.max() for t in trees)
+    print(f"trees: {len(trees)}, leaves: {n_leaves:,}, depth: {depth}\n")
     print_importances(model)
     if not hasattr(model, "n_estimators"):
         print(f"\n{jaxml.display.format_tree(model)}")

@@ -19,4 +19,5 @@ __all__ = [
 # For jaxml's other packages; not public.
 from jaxml.criteria._checks import Layout as Layout
 from jaxml.criteria._checks import check_criterion as check_criterion
+from jaxml.criteria._checks import is_built_in as is_built_in
 from jaxml.criteria._checks import layout_of as layout_of

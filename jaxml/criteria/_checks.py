@@ -11,16 +11,22 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxml._numerics import is_traced, x64
-from jaxml._runtime import can_be_native
+from jaxml._runtime import VECTOR, can_be_native
 from jaxml.criteria._classification import Entropy, Gini
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
-from jaxml.criteria._regression import Poisson, SquaredError, deviance_explained, variance_explained
+from jaxml.criteria._regression import (
+    Poisson,
+    SquaredError,
+    deviance_explained,
+    has_positive_mean,
+    variance_explained,
+)
 from jaxml.criteria._terms import ClassTerms, EntropyTerms, GiniTerms
 
 _TERMS: dict[type, ClassTerms] = {Gini: GiniTerms(), Entropy: EntropyTerms()}
-_GAINS: dict[type, Callable[[Summary], Array]] = {
-    SquaredError: variance_explained,
-    Poisson: deviance_explained,
+_GAINS: dict[type, dict[str, Any]] = {
+    SquaredError: {"gain": variance_explained},
+    Poisson: {"gain": deviance_explained, "permits": has_positive_mean},
 }
 
 
@@ -45,6 +51,8 @@ class Layout(NamedTuple):
     """The criterion class by class, if it is a sum over the classes."""
     gain: Callable[[Summary], Array] | None = None
     """One side's part of the score, if that of two sets of rows together never exceeds theirs."""
+    permits: Callable[[Summary], Array] | None = None
+    """With `gain`, the test that each side of a cut must pass, if there is one."""
 
     @property
     def totals(self) -> tuple[int, int]:
@@ -130,7 +138,7 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
         return Layout(n, n, True, True, n, symmetric=True, terms=terms)
     if gain := _GAINS.get(type(criterion)):
         (n,) = target_shape
-        return Layout(2 * n, n, False, True, n, symmetric=True, gain=gain)
+        return Layout(2 * n, n, False, True, n, symmetric=True, **gain)
     jaxprs = []
 
     def shape_of(method: Callable[..., Any], name: str, ndim: int, *args: Any) -> tuple[int, ...]:
@@ -161,5 +169,8 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
     shape_of(criterion.score, "score", 0, node, node)
     shape_of(criterion.order, "order", 0, node, node)
     one_hot = type(criterion).statistics is ClassCriterion.statistics
-    native = all(map(can_be_native, jaxprs))
+    # A kernel finds the statistics of a vector of rows at once.
+    native = can_be_native(jaxprs[0], 1 if one_hot else VECTOR) and all(
+        map(can_be_native, jaxprs[1:])
+    )
     return Layout(n_statistics, n_values, one_hot, native, n_statistics, symmetric=False)

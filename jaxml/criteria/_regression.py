@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxml._numerics import exact, ordered_sum, product
 from jaxml.criteria._interface import Criterion, Summary
@@ -73,6 +73,10 @@ def deviance_explained(side: Summary) -> Float[Array, ""]:
     return product(side.weight, ordered_sum(_deviance(_excess(side), side.low, side.high)))
 
 
+def has_positive_mean(side: Summary) -> Bool[Array, ""]:
+    return jnp.all((side.low + _excess(side) > 0) | (side.high == 0))
+
+
 @dataclass(frozen=True)
 class Poisson(_MeanCriterion):
     """Half the Poisson deviance, averaged over the outputs. No cut may leave a mean of zero."""
@@ -90,7 +94,6 @@ class Poisson(_MeanCriterion):
 
     def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
         def explained(side: Summary) -> Array:
-            positive = jnp.all((self.value(side) > 0) | (side.high == 0))
-            return jnp.where(positive, deviance_explained(side), -jnp.inf)
+            return jnp.where(has_positive_mean(side), deviance_explained(side), -jnp.inf)
 
         return explained(left) + explained(right)

@@ -117,7 +117,7 @@ class BaseForest(TreeBased):
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return [], [], []
         width = data.y.shape[1] if data.classes is None else len(data.classes)
-        if width != self._model.arrays.value.shape[2] or (
+        if width != self._model.n_values or (
             data.classes is not None and data.classes.tolist() != self.classes_.tolist()
         ):
             raise ValueError(
@@ -131,7 +131,7 @@ class BaseForest(TreeBased):
         if n_trees == len(self._model):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, UserWarning, stacklevel=2)
-        return list(self._model), vars(self)["_bags"], vars(self)["estimators_features_"]
+        return list(self._model.compact), vars(self)["_bags"], vars(self)["estimators_features_"]
 
     def _new_samples(self, weight: NDArray, first: int, n_trees: int, indices: Any) -> Samples:
         seed, n_rows = self._seed(resolve_devices(self.device)), len(weight)
@@ -193,7 +193,7 @@ class BaseForest(TreeBased):
     def estimator_(self) -> DecisionTree:
         """An unfitted tree with this forest's rules."""
         self._require_fitted()
-        kind = DecisionTreeClassifier if self._model.arrays.classifier else DecisionTreeRegressor
+        kind = DecisionTreeClassifier if self._model.classifier else DecisionTreeRegressor
         names = set(kind().get_params()) - {"class_weight", "random_state"}
         return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
@@ -235,12 +235,14 @@ class BaseForest(TreeBased):
     def decision_path(self, X: Any) -> tuple[scipy.sparse.csr_matrix, NDArray]:
         """Which nodes each row passes, and where each tree's nodes start among the columns."""
         leaves = self.apply(X).T
-        paths = [decision_path(*pair) for pair in zip(self._model, leaves, strict=True)]
-        return scipy.sparse.hstack(paths).tocsr(), np.cumsum([0, *self._model.arrays.n_nodes])
+        paths = [decision_path(*pair) for pair in zip(self._model.compact, leaves, strict=True)]
+        return scipy.sparse.hstack(paths).tocsr(), np.cumsum(
+            [0, *(path.shape[1] for path in paths)]
+        )
 
     def _tree_values(self, X: Any) -> NDArray:
         leaves = self._leaves(self._encode(X))
-        return np.asarray(self._model.arrays.value[np.arange(len(leaves))[:, None], leaves])
+        return np.array([tree.value[at] for tree, at in zip(self._model, leaves, strict=True)])
 
     def oob_permutation_importance(self, X: Any, y: Any, *, random_state: Any = 0) -> NDArray:
         """How much each tree's out-of-bag score falls, on average, when a column is shuffled.

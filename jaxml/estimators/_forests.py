@@ -53,9 +53,8 @@ class ForestClassifier(ClassifierMixin, BaseForest):
             tied = shares == shares.max(1, keepdims=True)
             rows = np.flatnonzero(tied.sum(1) > 1)
             if len(rows):
-                votes = np.take_along_axis(
-                    np.asarray(self._model.arrays.label), self._leaves(X[rows]), 1
-                )
+                pairs = zip(self._model.compact, self._leaves(X[rows]), strict=True)
+                votes = np.array([tree.label[leaves] for tree, leaves in pairs])
                 counted = tied[rows, votes]
                 earliest = votes[counted.argmax(0), np.arange(len(rows))]
                 best[rows] = np.where(counted.any(0), earliest, best[rows])

@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from jaxml._data import densify, place_labels, read_labels, read_targets
+from jaxml._nodes import HeldTrees
 from jaxml.estimators._tree_based import Data, as_predicted
 from jaxml.forest import running_out_of_bag
 
@@ -49,7 +50,7 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
 
 def permutation_importance(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
     X, random = np.asarray(densify(forest._encode(X))), check_random_state(random_state)
-    classifier, counts = forest._model.arrays.classifier, forest._counts(len(X))
+    classifier, counts = forest._model.classifier, forest._counts(len(X))
     y = (
         place_labels(read_labels(y, len(X)), forest.classes_)
         if classifier
@@ -59,23 +60,24 @@ def permutation_importance(forest: Any, X: Any, y: Any, random_state: Any) -> ND
     present = np.ones(len(X), bool) if weight is None else weight > 0
     variance = np.where(y[present].var(0) > 0, y[present].var(0), np.inf)
 
-    def error(number: int, rows: NDArray, y: NDArray) -> float:
-        leaves, trees = forest._leaves(rows, parts[number])[0], forest._model.arrays
+    def error(part: HeldTrees, rows: NDArray, y: NDArray) -> float:
+        (leaves,), (tree,) = forest._leaves(rows, part), part.compact
         if classifier:
-            return 1 - _accuracy(y, trees.label[number, leaves])
-        return float(np.mean((y - trees.value[number, leaves]) ** 2 / variance))
+            return 1 - _accuracy(y, tree.label[leaves])
+        return float(np.mean((y - tree.value[leaves]) ** 2 / variance))
 
-    parts, rises = [forest._model.part(i, i + 1) for i in range(len(forest._model))], []
-    for number, (tree, count) in enumerate(zip(forest._model, counts, strict=True)):
+    rises = []
+    for tree, count in zip(forest._model.compact, counts, strict=True):
         out = (count == 0) & present
         if not out.any():
             continue
         rows, rise = X[out], np.zeros(X.shape[1])
-        base = error(number, rows, y[out])
+        part = HeldTrees([tree])
+        base = error(part, rows, y[out])
         for column in np.unique(tree.feature[tree.left > 0]):
             kept = rows[:, column].copy()
             rows[:, column] = random.permutation(kept)
-            rise[column] = error(number, rows, y[out]) - base
+            rise[column] = error(part, rows, y[out]) - base
             rows[:, column] = kept
         rises.append(rise)
     if not rises:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin, is_classifier
 
-from jaxml import criteria, forest
+from jaxml import criteria
 from jaxml._data import (
     Columns,
     Table,
@@ -22,9 +21,8 @@ from jaxml._data import (
     refuse_values,
 )
 from jaxml._grower import Ranks, Settings, rank_for, resolve
-from jaxml._nodes import HeldTrees, Tree, leaves_of, mean_of
-from jaxml._numerics import x64
-from jaxml._runtime import by_blocks, form_for, local_device, program_for, resolve_devices
+from jaxml._nodes import HeldTrees, Tree
+from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
 from jaxml.criteria import check_criterion, layout_of
 from jaxml.estimators._base import Estimator, count_threads
@@ -176,33 +174,23 @@ class TreeBased(_Fitted):
         if data.classes is not None:
             attributes |= {"classes_": data.classes, "n_classes_": len(data.classes)}
         n_outputs = data.y.shape[1] if data.classes is None else 1
-        model = HeldTrees.of(trees, self._n_threads)
+        model = HeldTrees(trees)
         return self._set_fitted(data.columns, _model=model, n_outputs_=n_outputs, **attributes)
 
     def _encode(self, X: Any) -> Table:
         self._require_fitted()
         return self._columns.encode(X, type(self).__name__)
 
-    def _run(
-        self, function: Any, X: Table, axis: int, model: HeldTrees | None = None, **static: Any
-    ) -> NDArray:
-        device = local_device(self.device)
-        model = model or self._model
-        form = form_for(device)
-        program = program_for(function, form, static_argnames=("form", *static))
-        program = partial(program, model.on(device), model.routes(device), form=form, **static)
-        return by_blocks(program, X, device, self._n_threads, axis)
-
     def _leaves(self, X: Table, model: HeldTrees | None = None) -> NDArray:
         """Shape (trees, rows)."""
-        return self._run(leaves_of, X, 1, model)
+        return (model or self._model).leaves(X, local_device(self.device), self._n_threads)
 
     def _votes_hard(self) -> bool:
         return False
 
     def _mean(self, X: Table) -> NDArray:
         """Shape (rows, classes or outputs)."""
-        return self._run(mean_of, X, 0, votes=self._votes_hard())
+        return self._model.mean(X, local_device(self.device), self._n_threads, self._votes_hard())
 
     def _as_averaged(self) -> Iterator[Tree]:
         """The trees, with the values that the model averages: under hard voting, their votes."""
@@ -222,10 +210,7 @@ class TreeBased(_Fitted):
     def feature_importances_(self) -> NDArray:
         """Each column's share of the impurity removed."""
         self._require_fitted()
-        if "importances" not in self._model.cache:
-            trees = self._model.on(local_device(self.device))
-            self._model.cache["importances"] = x64(forest.feature_importances)(forest.Forest(trees))
-        return np.array(self._model.cache["importances"])
+        return self._model.importances()
 
 
 def log_of(probabilities: NDArray) -> NDArray:

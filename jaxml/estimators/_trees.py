@@ -14,18 +14,9 @@ from sklearn.utils import Bunch
 from jaxml import tree as core
 from jaxml._data import densify, hold_out, place_labels, read_labels, read_targets, read_weights
 from jaxml._grower import count_features
-from jaxml._nodes import (
-    HeldTrees,
-    Routes,
-    Tree,
-    decision_path,
-    leaf_values,
-    leaves_of,
-    pad,
-    unstack,
-)
+from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, pad, stack, unstack
 from jaxml._numerics import x64
-from jaxml._runtime import Form, local_device, resolve_devices
+from jaxml._runtime import local_device, resolve_devices
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
 from jaxml.estimators._tree_based import Data, TreeBased, as_predicted, log_of
@@ -33,12 +24,6 @@ from jaxml.estimators._tree_pruning import Pruner, pruning_rules, sample_of
 from jaxml.estimators._tree_view import TreeView
 from jaxml.forest import Samples
 from jaxml.tree import Sample
-
-
-def _linear_values(
-    trees: Tree, routes: Routes, X: jax.Array, n_live: jax.Array, form: Form
-) -> jax.Array:
-    return leaf_values(unstack(trees, 0), leaves_of(trees, routes, X, n_live, form)[0], X)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -73,6 +58,7 @@ class DecisionTree(TreeBased):
         settings = self._settings(data, weight, shuffle=shuffle)
         (tree,) = self._grow(data, Samples(seed, 0, 1, len(weight), weight=weight), settings)
         if rules or alpha:
+            tree = expanded(tree)
             with jax.default_device(local_device(self.device)):
                 pruner = self._pruner(sample_of(data.X, data.y, weight), data.classes)
                 for rule in rules:
@@ -132,7 +118,7 @@ class DecisionTree(TreeBased):
         pruner, pruned = self._pruner(training, vars(self).get("classes_")), copy.copy(self)
         with jax.default_device(local_device(self.device)):
             tree = pruner.reduced_error(self._tree.replace(centre=None, slope=None), rows)
-            pruned._model = HeldTrees.of([pruner.linear_leaves(tree, alpha) if alpha else tree])
+            pruned._model = HeldTrees([pruner.linear_leaves(tree, alpha) if alpha else tree])
         return pruned
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
@@ -150,7 +136,9 @@ class DecisionTree(TreeBased):
     def model_(self) -> Tree:
         """The tree for the functions of `jaxml.tree`."""
         self._require_fitted()
-        return x64(jax.device_put)(unstack(self._model.arrays, 0), local_device(self.device))
+        return x64(jax.device_put)(
+            unstack(stack(self._model.compact), 0), local_device(self.device)
+        )
 
     @property
     def tree_(self) -> TreeView:
@@ -206,12 +194,11 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The label of each row's leaf."""
         leaves = self.apply(X)
-        return self.classes_[self._model.arrays.label[0, leaves]]
+        return self.classes_[self._model.compact[0].label[leaves]]
 
     def predict_proba(self, X: Any, check_input: bool = True) -> NDArray:
         """The class shares of each row's leaf."""
-        leaves = self.apply(X)
-        return np.asarray(self._model.arrays.value[0, leaves])
+        return self._mean(self._encode(X))
 
     def predict_log_proba(self, X: Any) -> NDArray:
         """The logarithm of `predict_proba`."""
@@ -249,7 +236,6 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
 
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The value of each row's leaf."""
-        X = self._encode(X)
-        if self._model.arrays.slope is not None:
-            return as_predicted(self._run(_linear_values, X, 0))
-        return as_predicted(np.asarray(self._model.arrays.value[0, self._leaves(X)[0]]))
+        X, tree = self._encode(X), self._tree
+        rows: Any = None if tree.slope is None else np.asarray(densify(X))
+        return as_predicted(np.asarray(leaf_values(tree, self._leaves(X)[0], rows)))

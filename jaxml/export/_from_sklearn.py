@@ -88,7 +88,7 @@ def from_sklearn(model: Any) -> Any:
         trees = [
             _tree(one.tree_, is_classifier(model)) for one in getattr(model, "estimators_", [model])
         ]
-        attributes["_model"] = HeldTrees.of(trees)
+        attributes["_model"] = HeldTrees(trees)
         if hasattr(model, "estimators_"):
             attributes |= {
                 "_bags": [],

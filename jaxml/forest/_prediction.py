@@ -28,7 +28,7 @@ def apply(model: Forest, X: ArrayLike) -> Int[Array, "trees rows"]:
     """The leaf that each row reaches in each tree."""
     _check(model)
     X = as_table(X, model.trees.n_features)
-    return leaves_of(model.trees, None, X, len(X), form_of(model, X))
+    return leaves_of(model.trees, None, X, form_of(model, X))
 
 
 @partial(jax.jit, static_argnames=("dtype", "mean"))

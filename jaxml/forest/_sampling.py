@@ -27,13 +27,11 @@ from jaxml._numerics import (
     uniform,
     x64,
 )
-from jaxml._runtime import pad_rows, round_up
+from jaxml._runtime import Program, pad_rows, round_up
 from jaxml._validation import as_array, as_weights, check_number, is_count, plain
 
 MAX_DRAWS = 2**28
 MAX_TREES = 2**20
-
-
 _SEEDS_AT_ONCE = 256
 
 
@@ -121,7 +119,6 @@ def tree_seed(key: Array, number: Int[Array, ""]) -> UInt[Array, ""]:
     return seed_of(jax.random.fold_in(as_key(key), number))
 
 
-@jax.jit
 def _some_seeds(key: Array, first: Array) -> UInt[Array, " trees"]:
     return jax.vmap(partial(tree_seed, key))(first + jnp.arange(_SEEDS_AT_ONCE, dtype=jnp.int32))
 
@@ -129,7 +126,11 @@ def _some_seeds(key: Array, first: Array) -> UInt[Array, " trees"]:
 @x64
 def tree_seeds(key: Any, numbers: range) -> NDArray[np.uint64]:
     """Each `tree_seed`, on the host."""
-    blocks = [_some_seeds(key, np.int32(first)) for first in numbers[::_SEEDS_AT_ONCE]]
+    # Other kinds of key than the usual one are rare, and are left to `jit`.
+    usual = isinstance(key, np.ndarray) or str(jax.random.key_impl(key)) == "threefry2x32"
+    key = key if isinstance(key, np.ndarray) or not usual else np.asarray(jax.random.key_data(key))
+    program = Program(_some_seeds) if usual else jax.jit(_some_seeds)
+    blocks = [program(key, np.int32(first)) for first in numbers[::_SEEDS_AT_ONCE]]
     return np.concatenate(blocks)[: len(numbers)]
 
 

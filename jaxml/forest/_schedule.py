@@ -1,7 +1,7 @@
 """The one schedule of a forest: its trees are cut into batches, which workers grow.
 
-On a CPU a worker is a thread and a batch is one tree. Elsewhere a batch is a `vmap` over as many
-trees as fit the devices' memory. Under a caller's trace, all the trees are one batch.
+On a CPU a worker is a thread and a batch is one call of the kernel. Elsewhere a batch is a `vmap`
+over as many trees as fit the devices' memory. Under a caller's trace, all the trees are one batch.
 """
 
 import functools
@@ -117,17 +117,22 @@ def _threads(job: Job) -> _Workers:
         tree_seeds(bootstrap.key, job.numbers),
     )
 
-    def grow(places: range) -> list[Tree]:
-        (place,) = places
+    def sample(place: int) -> tuple[NDArray, NDArray]:
         counts = bootstrap.counts(seeds[place], None if job.indices is None else job.indices[place])
         rows = np.flatnonzero(counts > 0)
-        tree = grower(rows, bootstrap.weights(counts, job.y, rows), seeds[place])
-        return [cut_back_on_host(tree, pruning)]
+        return rows, bootstrap.weights(counts, job.y, rows)
+
+    def grow(places: range) -> list[Tree]:
+        trees = grower([*map(sample, places)], seeds[places.start : places.stop])
+        return [cut_back_on_host(tree, pruning) for tree in trees]
 
     # A thread has memory of its own, which a small forest would not repay.
-    worthwhile = 1 + len(job.numbers) * len(job.y) * int(params.n_drawn) // _CELLS_PER_THREAD
-    fit = _how_many_fit(grower.bytes_per_tree, job.devices)
-    return _Workers(grow, 1, min(job.n_threads, worthwhile, fit))
+    n_trees = len(job.numbers)
+    worthwhile = 1 + n_trees * len(job.y) * int(params.n_drawn) // _CELLS_PER_THREAD
+    n_threads = min(job.n_threads, worthwhile, _how_many_fit(grower.bytes_per_tree, job.devices))
+    # Every thread gets as many batches, and enough of them to even out their times.
+    n_batches = n_threads * max(-(-n_trees // (grower.batch_size * n_threads)), min(n_threads, 4))
+    return _Workers(grow, -(-n_trees // n_batches), n_threads)
 
 
 def batch_size(n_trees: int, n_devices: int, most: int, cells_per_tree: int) -> int:

@@ -5,9 +5,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxml._nodes import HeldTrees, cut_at_depth, pad, stack, trim
+import numpy as np
+
+from jaxml._grower import PruneParams
+from jaxml._nodes import HeldTrees, cut_at_depth
+from jaxml._numerics import x64
 from jaxml._validation import check_number
-from jaxml.tree import prune_cost_complexity
+from jaxml.tree import cut_back_on_host
 
 NESTED = ("max_depth", "n_estimators", "ccp_alpha")
 
@@ -45,9 +49,9 @@ def read_off(grown: Any, parameters: dict[str, Any]) -> Any:
         model.estimators_features_ = grown.estimators_features_[: model.n_estimators]
         model._bags = [dataclasses.replace(grown._bags[0], n_trees=model.n_estimators)]
     if model.max_depth != grown.max_depth:
-        trees = HeldTrees(cut_at_depth(trees.arrays, model.max_depth))
+        trees = HeldTrees([cut_at_depth(tree, model.max_depth) for tree in trees.compact])
     if model.ccp_alpha != grown.ccp_alpha:
-        pruned = [trim(prune_cost_complexity(pad(tree), model.ccp_alpha)) for tree in trees]
-        trees = HeldTrees(stack(pruned, trees.arrays.left.shape[1]))
+        rule = PruneParams(None, None, np.float64(model.ccp_alpha))
+        trees = HeldTrees([x64(cut_back_on_host)(tree, rule) for tree in trees.compact])
     model._model = trees
     return model

@@ -63,7 +63,9 @@ def _fit_on_host(problem: Problem, seed: Any, device: jax.Device) -> Tree:
     params, pruning, static = problem.settings
     table = rank_for(problem.X, problem.categories, (device,), 1)
     grower = cpu_grower(table, np.asarray(problem.y), params, static)
-    tree = grower(np.arange(len(problem.X)), np.asarray(problem.weight), np.uint64(seed))
+    (tree,) = grower(
+        [(np.arange(len(problem.X)), np.asarray(problem.weight))], np.asarray(seed)[None]
+    )
     trees = stack([cut_back_on_host(tree, pruning)], 2 * len(problem.X) - 1)
     return as_result(unstack(trees, 0), device)
 

@@ -1,5 +1,6 @@
 """A tree's feature importances."""
 
+import jax
 from jax import Array
 from jaxtyping import Float
 
@@ -7,9 +8,11 @@ from jaxml._nodes import Tree, importances_of
 from jaxml._numerics import callers_float, x64
 from jaxml.tree._prediction import check_tree
 
+_importances = jax.jit(importances_of)
+
 
 def feature_importances(model: Tree) -> Float[Array, " features"]:
     """Each feature's share of the impurity removed. All are zero if no split gains anything."""
     check_tree(model)
     dtype = callers_float()
-    return x64(lambda: importances_of(model).astype(dtype))()
+    return x64(lambda: _importances(model).astype(dtype))()

@@ -19,7 +19,7 @@ def fit_linear_leaves(tree: Tree, sample: Sample, alpha: Float[Array, ""]) -> Tr
     all rows and weights to a mean of 1. A missing value counts as its leaf's mean.
     """
     X, y, weight = sample
-    leaf = leaves_of(as_stack(tree), None, X, len(X), "gpu")[0]
+    leaf = leaves_of(as_stack(tree), None, X, "gpu")[0]
     by_leaf = partial(jax.ops.segment_sum, segment_ids=leaf, num_segments=len(tree.left))
     weight = weight / weight.max()
     weight = (weight * (weight > 0).sum() / weight.sum())[:, None]

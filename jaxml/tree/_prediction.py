@@ -1,5 +1,6 @@
 """A tree's predictions."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,6 +10,8 @@ from jaxml._nodes import Tree, as_stack, leaf_values, leaves_of
 from jaxml._numerics import callers_float, differentiable, x64
 from jaxml._runtime import form_of
 from jaxml._validation import as_table
+
+_leaf_values = jax.jit(leaf_values)
 
 
 def check_tree(model: Tree) -> None:
@@ -24,11 +27,11 @@ def apply(model: Tree, X: ArrayLike) -> Int[Array, " rows"]:
     """The leaf that each row reaches."""
     check_tree(model)
     X = as_table(X, model.n_features)
-    return leaves_of(as_stack(model), None, X, len(X), form_of(model, X))[0]
+    return leaves_of(as_stack(model), None, X, form_of(model, X))[0]
 
 
 def predict(model: Tree, X: ArrayLike) -> Float[Array, "rows outputs"]:
     """Class shares or target values, in the caller's precision. Differentiable in `model.value`."""
     dtype, leaves = callers_float(), apply(model, X)
-    values = differentiable(lambda *args: leaf_values(*args).astype(dtype))
+    values = differentiable(lambda *args: _leaf_values(*args).astype(dtype))
     return values(model, leaves, x64(jnp.asarray)(X))

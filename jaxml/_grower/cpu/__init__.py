@@ -3,6 +3,7 @@
 `depth_first.py` holds the loop over nodes, and `search.py` the search for one node's cut.
 """
 
-from jaxml._grower.cpu.calls import Grower, grow
+from jaxml._grower.cpu.host import Grower
+from jaxml._grower.cpu.traced import grow
 
 __all__ = ["Grower", "grow"]

@@ -1,116 +1,50 @@
 """Drawn features that are searched together, so that each one's best cut bounds the others'."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from jaxml._grower.cpu.cells import spare_start
-from jaxml._grower.cpu.memory import POSITIONS, Memory
+from jaxml._grower.cpu.memory import POSITIONS, Memory, count_planes
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import SummedNode
 from jaxml._numerics import bit_length
-from jaxml._runtime import VECTOR, Buffer, Variable, load, store
+from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, load, store
 
-MOST_LANES = 63
+MOST_LANES = 62
+COARSE = 1 << MOST_LANES
+SPARE_BINS = 4
 
 
 class Lane(NamedTuple):
     """One drawn feature in one node, with its missing values on one side.
 
-    Rows that lie left of every cut have no cell: those of rank zero, which fill a sparse column,
-    and the missing ones if they go left. A cut is known by the lowest rank on its right.
+    Its lowest rank has the first bin to itself, and lies left of every cut. A cut is known by the
+    lowest rank on its right.
     """
 
     draw: Int[Array, ""]
     missing_left: Int[Array, ""]
-    first_cell: Int[Array, ""]
-    n_cells: Int[Array, ""]
+    first_rank: Int[Array, ""]
+    """Where its ranks start in `memory.ranks`."""
     low: Int[Array, ""]
     high: Int[Array, ""]
-    no_cut: Int[Array, ""]
-    """`low` if no row with a value lies left of it, and otherwise a rank that no cell has."""
     shift: Int[Array, ""]
-    """A bin holds `2 ** shift` ranks."""
+    """Each later bin holds `2 ** shift` ranks."""
     first_bin: Int[Array, ""]
+    n_bins: Int[Array, ""]
 
-    @property
-    def n_bins(self) -> Int[Array, ""]:
-        return ((self.high - self.low) >> (self.shift & 31)) + 1
-
-    def bin_of(self, rank: Array) -> Int[Array, ""]:
-        return self.first_bin + ((rank - self.low) >> (self.shift & 31))
-
-
-class Batch:
-    """Lanes, with their cells and their bins end to end. An empty bin closes each lane."""
-
-    def __init__(self, rows: NodeRows, node: SummedNode, bins: "Bins") -> None:
-        self.rows, self.node, self.bins = rows, node, bins
-        self.memory, self.rules = rows.memory, rows.rules
-        self.n_lanes, self.n_cells, self.n_bins = Variable(0), Variable(0), Variable(0)
-        self.counts_rows = self.rules.params.min_samples_leaf > 1
-        """Whether the histogram has one more channel, for the number of rows."""
-        self.n_channels = rows.n_channels + self.counts_rows.astype(jnp.int32)
-        room = lax.div(jnp.int32(len(self.memory.histogram) - VECTOR), self.n_channels)
-        self.most_bins = jnp.minimum(room, len(bins.lane) - 2 * VECTOR)
-
-    def _bin_bits(self, n_cells: Array) -> Int[Array, ""]:
-        """A bin costs time for each channel, and a coarse one leaves more cells to sort."""
-        bits = (
-            bit_length(n_cells) - TUNE[0] - (bit_length(jnp.asarray(self.rows.n_channels) + 1) >> 1)
-        )
-        return jnp.clip(bits, TUNE[1], TUNE[2])
-
-    def _most_bits(self, n_cells: Array) -> Int[Array, ""]:
-        """Bins of one rank need no sort, which is worth having more of them."""
-        bits = jnp.maximum(self._bin_bits(n_cells) + TUNE[3], TUNE[4])
-        return jnp.minimum(bits, bit_length(self.most_bins - 1) - 1)
-
-    def room_left(self) -> Callable[[], Bool[Array, ""]]:
-        """A test of whether one more lane would fit."""
-        size = self.node.size
-        last_bin = self.most_bins - (1 << self._most_bits(size))
-        last_cell = spare_start(self.memory.cells, size) - 2 * size - 1
-        return lambda: (
-            (self.n_lanes.value < MOST_LANES)
-            & (self.n_bins.value < last_bin)
-            & (self.n_cells.value < last_cell)
-        )
-
-    def add(self, lane: Lane) -> None:
-        """Take a lane whose cells lie after the earlier ones', and give it bins."""
-        bits, most = bit_length(lane.high - lane.low), self._most_bits(lane.n_cells)
-        shift = jnp.where(bits <= most, 0, bits - jnp.minimum(self._bin_bits(lane.n_cells), most))
-        lane = lane._replace(shift=shift, first_bin=self.n_bins.value)
-        store(self.bins.lanes, self.n_lanes.value, lane)
-        self.n_lanes.value += 1
-        self.n_cells.value += lane.n_cells + 1
-        self.n_bins.value += lane.n_bins + 1
-
-    def lane(self, number: Array) -> Lane:
-        return load(self.bins.lanes, number)
-
-    def right_of(self, channel: Any, first_bin: Array) -> Int[Array, ""]:
-        """Where the histogram holds a channel's total over a lane's bins from this one on."""
-        return channel * self.n_bins.value + first_bin
-
-
-import os
-
-TUNE = [int(x) for x in os.environ.get("TUNE", "1,3,9,1,4").split(",")]
+    def bin_of(self, rank: Array) -> Array:
+        return ((rank - (self.low + 1)) >> (self.shift & 31)) + (self.first_bin + 1)
 
 
 class Bins(NamedTuple):
     """Scratch for one batch at a time. A bin's edge is the cut just below it."""
 
     lanes: Lane
-    lane: Buffer
-    """The lane's bit, and the sign bit if its bins hold several ranks. Zero in a closing bin."""
-    own_gain: Buffer
-    """The sum of its rows' own gains. Zero between batches."""
+    tag: Buffer
+    """Zero in a first bin. Otherwise the sign bit, the lane's bit, and `COARSE` if it has a shift."""
     right_weight: Buffer
     left_gain: Buffer
     right_gain: Buffer
@@ -121,6 +55,63 @@ class Bins(NamedTuple):
     @classmethod
     def new(cls, memory: Memory) -> "Bins":
         size = min(POSITIONS, len(memory.histogram) // 4)
-        lanes = Lane(*(Buffer.zeros(MOST_LANES + 1) for _ in Lane._fields))
-        kinds = "int64", "float64", "int64", "float64", "float64", "float64", "int64"
+        lanes = Lane(*(Buffer.zeros(64) for _ in Lane._fields))
+        kinds = "int64", "int64", "float64", "float64", "float64", "int64"
         return cls(lanes, *(Buffer.zeros(size, kind) for kind in kinds))
+
+
+class Batch:
+    """Lanes, with their ranks and their bins end to end."""
+
+    def __init__(self, rows: NodeRows, node: SummedNode, bins: Bins) -> None:
+        self.rows, self.node, self.bins = rows, node, bins
+        self.memory, self.rules = rows.memory, rows.rules
+        self.n_lanes, self.n_ranks, self.n_bins = Variable(0), Variable(0), Variable(SPARE_BINS)
+        self.compares = node.size <= VECTOR
+        """In so small a node each row has a bin of its own, whose totals come from comparisons."""
+        self.counts_rows = self.rules.params.min_samples_leaf > 1
+        self.n_channels = rows.n_channels + count_planes(self.rules.layout) - rows.width
+        """The histogram has the node's channels, and then one for each further plane."""
+        room = lax.div(jnp.int32(len(self.memory.histogram)), jnp.int32(self.n_channels))
+        self.most_bins = (jnp.minimum(room, len(bins.tag) - VECTOR) & -VECTOR) - 1
+
+        # A bin costs time for each channel, and a coarse one leaves more cells to sort. Bins of one
+        # rank need no sort, which is worth having more of them.
+        bits = jnp.clip(bit_length(node.size) - bit_length(jnp.int32(rows.n_channels) + 1), 3, 9)
+        fit = bit_length(self.most_bins - SPARE_BINS - 2) - 1
+        self.coarse_bits, self.fine_bits = jnp.minimum(bits, fit), jnp.minimum(bits + 1, fit)
+
+    def has_room(self) -> Bool[Array, ""]:
+        """Whether one more lane would fit."""
+        return (
+            (self.n_lanes.value < MOST_LANES)
+            & (self.n_bins.value + jnp.maximum(1 << self.fine_bits, VECTOR) < self.most_bins)
+            & (self.n_ranks.value + self.node.size + VECTOR <= len(self.memory.ranks))
+        )
+
+    def add(self, lane: Lane) -> None:
+        """Take a lane whose ranks lie after the earlier ones', and give it bins."""
+        bits = bit_length(lane.high - lane.low - 1)
+        shift = jnp.where((bits <= self.fine_bits) | self.compares, 0, bits - self.coarse_bits)
+        n_bins = ((lane.high - lane.low - 1) >> (shift & 31)) + 2
+        n_bins = jnp.where(self.compares, self.node.size, n_bins)
+        lane = lane._replace(shift=shift, first_bin=self.n_bins.value, n_bins=n_bins)
+        store(self.bins.lanes, self.n_lanes.value, lane)
+        tag = jnp.int64(1) << (self.n_lanes.value & 63) | (shift > 0) * COARSE | -(2**63)
+        for_vectors(lane.n_bins)(lambda at: self.bins.tag.set_block(lane.first_bin + at, tag))
+        self.bins.tag[lane.first_bin] = tag * self.compares
+        self.n_lanes.value += 1
+        self.n_ranks.value += (self.node.size + VECTOR - 1) & -VECTOR
+        self.n_bins.value += lane.n_bins
+
+    def lane(self, number: Array) -> Lane:
+        return load(self.bins.lanes, number)
+
+    @property
+    def pitch(self) -> Int[Array, ""]:
+        """The bins of one channel: whole vectors, with at least one empty bin after the lanes'."""
+        return (self.n_bins.value + VECTOR) & -VECTOR
+
+    def right_of(self, channel: Any, first_bin: Any) -> Int[Array, ""]:
+        """Where the histogram holds a channel's total over a lane's bins from this one on."""
+        return channel * self.pitch + first_bin

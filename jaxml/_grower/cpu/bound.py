@@ -13,13 +13,13 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from jaxml._grower.cpu.batch import Batch
+from jaxml._grower.cpu.batch import COARSE, Batch
+from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import SummedNode
-from jaxml._numerics import from_key, signed_key
-from jaxml._runtime import VECTOR, Variable, for_vectors, loop
+from jaxml._runtime import VECTOR, Variable, for_vectors, loop, vectorised
 
 _MARGIN = 2.0**-36
 """Relative to the scale of the gains, this covers both their rounding and the tie rule."""
@@ -30,46 +30,49 @@ class Floor:
 
     def __init__(self, rows: NodeRows, node: SummedNode) -> None:
         self.margin = _MARGIN * rows.prepare_gains(node)
-        self.key = Variable(signed_key(jnp.float64(-jnp.inf)), jnp.int64)
+        self.scores = Extreme(1, jnp.float64)
 
-    def raise_to(self, scores: Float[Array, " cuts"]) -> None:
-        self.key.value = jnp.maximum(self.key.value, signed_key(scores).max())
-
-    def is_reached_by(self, scores: Float[Array, " cuts"]) -> Bool[Array, " cuts"]:
-        return (scores >= from_key(self.key.value) - self.margin) & (scores > -jnp.inf)
+    def lowest_live(self) -> Float[Array, ""]:
+        """Finite, so that a cut which is not allowed never reaches it."""
+        return jnp.maximum(self.scores.result() - self.margin, -1e308)
 
 
 def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
     """Fill `bins.live`, and return the lanes that have a live bin, as bits."""
-    bins, lanes = batch.bins, Variable(0, jnp.int64)
+    bins, lanes = batch.bins, Variable(0, jnp.int64, (VECTOR,))
     if floor is None:
-        for_vectors(batch.n_bins.value)(partial(_weigh_edges, batch))
+        for_vectors(batch.pitch)(partial(_weigh_edges, batch))
     else:
-        for_vectors(batch.n_bins.value)(partial(_score_edges, batch, floor))
+        for_vectors(batch.pitch)(partial(_score_edges, batch, floor))
+        lowest = floor.lowest_live()
 
-    @for_vectors(batch.n_bins.value)
-    def _(at: Array) -> None:
-        tag = bins.lane.block(at)
-        weight = bins.right_weight.block(at) - bins.right_weight.block(at + 1)
+    following = jnp.where(batch.compares, jnp.int64(0), -1)
+
+    def live_tags(at: Array) -> Int[Array, " bins"]:
+        tag = bins.tag.block(at)
+        weight = bins.right_weight.block(at) - (bins.right_weight.block(at + 1) & following)
         live = weight > 0
         if floor is not None:
-            terms = batch.rules.layout.terms
-            own = terms.pure_gain(1.0 * weight) if terms else bins.own_gain.block(at)
+            own = batch.rows.own_gains(weight, partial(_noted_gains, batch, at))
             bound = bins.left_gain.block(at) + own + bins.right_gain.block(at + 1)
-            live &= floor.is_reached_by(jnp.where(tag < 0, bound, bins.score.block(at)))
-        bins.live.set_block(at, jnp.where(live, tag, 0))
-        lanes.value |= jnp.bitwise_or.reduce(bins.live.block(at))
+            live &= jnp.where(tag & COARSE != 0, bound, bins.score.block(at)) >= lowest
+        return jnp.where(live, tag, 0)
 
-    return lanes.value & (2**63 - 1)
+    @for_vectors(batch.pitch)
+    def _(at: Array) -> None:
+        bins.live.set_block(at, partial(live_tags, at))
+        lanes.value = vectorised(lambda: lanes.value | bins.live.block(at))
+
+    return jnp.bitwise_or.reduce(lanes.value) & (COARSE - 1)
 
 
 def _right_totals(batch: Batch, at: Array, channel: Any) -> Int[Array, " cuts"]:
     return batch.memory.histogram.block(batch.right_of(channel, at))
 
 
-def _in_use(batch: Batch, at: Array, weight: Int[Array, " cuts"]) -> Int[Array, " cuts"]:
-    """The last vector runs past the last bin."""
-    return jnp.where(at + jnp.arange(VECTOR, dtype=jnp.int32) < batch.n_bins.value, weight, 0)
+def _noted_gains(batch: Batch, at: Array) -> Int[Array, " bins"]:
+    channel = batch.rows.n_channels + 1
+    return _right_totals(batch, at, channel) - _right_totals(batch, at + 1, channel)
 
 
 def _weigh_edges(batch: Batch, at: Array) -> None:
@@ -79,18 +82,21 @@ def _weigh_edges(batch: Batch, at: Array) -> None:
     def _(group: Any) -> None:
         weight.value += _right_totals(batch, at, group)
 
-    batch.bins.right_weight.set_block(at, _in_use(batch, at, weight.value))
+    batch.bins.right_weight.set_block(at, weight.value)
 
 
 def _score_edges(batch: Batch, floor: Floor, at: Array) -> None:
     bins, node = batch.bins, batch.node
     edges = batch.rows.edges(node, partial(_right_totals, batch, at))
-    weight = _in_use(batch, at, edges.right_weight)
-    n_right = jnp.where(batch.counts_rows, _right_totals(batch, at, batch.rows.n_channels), 1)
-    allowed = batch.rules.allows(node, n_right, weight) & edges.possible
-    allowed &= (weight > 0) & (weight < node.sums.weight)
-    bins.right_weight.set_block(at, weight)
+    bins.right_weight.set_block(at, edges.right_weight)
     bins.left_gain.set_block(at, edges.left_gain)
     bins.right_gain.set_block(at, edges.right_gain)
-    bins.score.set_block(at, jnp.where(allowed, edges.left_gain + edges.right_gain, -jnp.inf))
-    floor.raise_to(bins.score.block(at))
+
+    def scores() -> Float[Array, " cuts"]:
+        n_right = jnp.where(batch.counts_rows, _right_totals(batch, at, batch.rows.n_channels), 1)
+        allowed = batch.rules.allows(node, n_right, edges.right_weight) & edges.possible
+        score = edges.left_gain + edges.right_gain
+        return jnp.where(allowed & (edges.right_weight > 0), score, -jnp.inf)
+
+    bins.score.set_block(at, scores)
+    floor.scores.offer(lambda: bins.score.block(at))

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
-from jaxml._runtime import VECTOR, Buffer, Variable, loop, when
+from jaxml._runtime import Buffer, Variable, loop, when
 
 _DIGIT_BITS = 8
+_FEW = 32
 
 
 def make_cell(rank: Array, row: Any) -> Int[Array, ""]:
@@ -23,40 +24,35 @@ def row_of(cell: Array) -> Int[Array, ""]:
     return cell.astype(jnp.int32)
 
 
-def spare_start(cells: Buffer, n: Array) -> Int[Array, ""]:
-    """Where the room begins that a sort of up to `n` cells needs."""
-    return len(cells) - VECTOR - n
-
-
-def sort_cells(cells: Buffer, first: Array, n: Array, low: Any, high: Any, shift: int) -> Array:
-    """Order `n` distinct cells by `cell >> shift`, which lies from `low` to `high`.
+def sort_cells(cells: Buffer, n: Array, low: Any, high: Any, shift: int) -> Int[Array, ""]:
+    """Order the first `n` cells, which are distinct, by `cell >> shift`, which lies from `low` to `high`.
 
     Returns where they then start.
     """
-    spare, few = spare_start(cells, n), n <= VECTOR
+    spare, few = len(cells) // 2, n <= _FEW
 
     @when(few & (n > 1))
     def by_comparison() -> None:
         # A cell's place is the number of smaller ones: quadratic, but with no branch.
-        window, smaller = cells.block(first), Variable(0, jnp.int64, (VECTOR,))
+        window, smaller = cells.block(0, _FEW), Variable(0, jnp.int64, (_FEW,))
 
         @loop(n)
         def _(i: Array) -> None:
-            smaller.value += cells[first + i] < window
+            smaller.value += cells[i] < window
 
         places = Buffer(smaller.value)
 
         @loop(n)
         def _(i: Array) -> None:
-            cells[spare + places[i]] = cells[first + i]
+            cells[spare + places[i]] = cells[i]
 
     n_bits = 64 - lax.clz(jnp.asarray(high - low, jnp.int64)).astype(jnp.int32)
     n_passes = jnp.where(few, 0, (n_bits + _DIGIT_BITS - 1) // _DIGIT_BITS)
 
     @loop(n_passes)
     def by_digit(turn: Array) -> None:
-        source = jnp.where(turn & 1, spare, first)
-        target, width = first + spare - source, lax.div(n_bits - 1, n_passes | few) + 1
+        source = (turn & 1) * spare
+        target, width = spare - source, lax.div(n_bits - 1, n_passes | few) + 1
         starts, total = Buffer.zeros(2**_DIGIT_BITS), Variable(0)
 
         def digit(cell: Array) -> Array:
@@ -79,4 +75,4 @@ def sort_cells(cells: Buffer, first: Array, n: Array, low: Any, high: Any, shift
             place = starts[digit(cell)]
             starts[digit(cell)], cells[target + place] = place + 1, cell
 
-    return jnp.where(jnp.where(few, n > 1, n_passes & 1), spare, first)
+    return jnp.where(few, n > 1, n_passes & 1) * spare

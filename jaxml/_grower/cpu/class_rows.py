@@ -11,8 +11,17 @@ from jaxml._grower.cpu.memory import ClassSlots, Status, append, node_number
 from jaxml._grower.cpu.rows import Edges, NodeRows
 from jaxml._grower.frontier import SummedNode
 from jaxml._grower.statistics import Description, Sums, summarise, with_first_seen_label
-from jaxml._numerics import divide
-from jaxml._runtime import VECTOR, Buffer, Variable, loop, repeat_while, when
+from jaxml._numerics import divide, to_float
+from jaxml._runtime import (
+    VECTOR,
+    Buffer,
+    Variable,
+    for_vectors,
+    loop,
+    repeat_while,
+    vectorised,
+    when,
+)
 
 
 class ClassRows(NodeRows):
@@ -29,10 +38,8 @@ class ClassRows(NodeRows):
         memory, classes = self.memory, self.classes
         n_channels, weight = Variable(0), Variable(0, jnp.int64)
 
-        @loop(self.size)
-        def _(i: Array) -> None:
-            row = self._row(i)
-            label, (amount,) = function(node, row)
+        def number(i: Array) -> None:
+            label = memory.rows.target[i]
 
             @when(classes.channels[label] == 0)
             def _() -> None:
@@ -40,10 +47,20 @@ class ClassRows(NodeRows):
                 n_channels.value += 1
                 classes.channels[label] = n_channels.value
 
-            channel = classes.channels[label] - 1
-            memory.numbers[i], memory.groups[i], memory.amounts[i] = row.number, channel, amount
-            memory.whole.add(channel, amount)
-            weight.value += amount
+            memory.groups[i] = classes.channels[label] - 1
+
+        @for_vectors(self.size)
+        def _(at: Array) -> None:
+            self.note_amounts(at, self._apply(function, node, at)[1])
+            memory.groups.set_block(at, lambda: classes.channels[memory.rows.target.block(at)] - 1)
+            some_new = vectorised(lambda: memory.groups.block(at).min() < 0)
+            loop(jnp.minimum(self.size - at, VECTOR) * some_new)(lambda i: number(at + i))
+
+        self.add_up(0, memory.groups, memory.whole, self.size)
+
+        @loop(n_channels.value)
+        def _(channel: Array) -> None:
+            weight.value += memory.whole[channel]
 
         self.n_channels = n_channels.value
         return weight.value.reshape(1, 1)
@@ -92,19 +109,22 @@ class ClassRows(NodeRows):
     def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
         return node.sums.weight.astype(jnp.float64)
 
+    def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
+        return self.terms.pure_gain(to_float(weight))
+
     def edges(self, node: SummedNode, right: Callable[[Any], Int[Array, " cuts"]]) -> Edges:
         lefts, rights = (Variable(0, jnp.float64, (VECTOR,)) for _ in range(2))
         weight = Variable(0, jnp.int64, (VECTOR,))
 
         @loop(self.n_channels)
         def _(channel: Array) -> None:
-            own = right(channel)
-            lefts.value += self.terms.gain_term(1.0 * (self.memory.whole[channel] - own))
-            rights.value += self.terms.gain_term(1.0 * own)
-            weight.value += own
+            own = vectorised(lambda: to_float(right(channel)))
+            lefts.value += self.terms.gain_term(self.memory.whole[channel] - own)
+            rights.value += self.terms.gain_term(own)
+            weight.value = vectorised(lambda: weight.value + right(channel))
 
-        left_gain = self.terms.gain(lefts.value, 1.0 * (node.sums.weight - weight.value))
-        right_gain = self.terms.gain(rights.value, 1.0 * weight.value)
+        left_gain = self.terms.gain(lefts.value, to_float(node.sums.weight - weight.value))
+        right_gain = self.terms.gain(rights.value, to_float(weight.value))
         return Edges(weight.value, left_gain, right_gain, True)
 
     def _score_class(self, node: SummedNode, channel: Array, weights: tuple[Any, Any]) -> None:

@@ -1,6 +1,8 @@
 """The CPU form's frontier: a stack of nodes, which keeps a subtree's rows in the cache."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,15 +12,15 @@ from jaxml._grower.cpu.batch import Bins
 from jaxml._grower.cpu.class_rows import ClassRows
 from jaxml._grower.cpu.memory import NODE_FLOATS, NODE_INTEGERS, ClassSlots, Input, Memory, Status
 from jaxml._grower.cpu.partition import partition
-from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.rows import NodeRows, Source, run_start
 from jaxml._grower.cpu.search import choose_cut
 from jaxml._grower.cpu.statistic_rows import StatisticRows
 from jaxml._grower.frontier import Cut, Frontier, Node, SummedNode
 from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.rules import Rules, column_at, is_present, root_of
-from jaxml._grower.statistics import Description, Sums
-from jaxml._runtime import Variable, load, loop, repeat_while, store, when
+from jaxml._grower.statistics import Description, OneRow, Rows, Sums, describe, summarise
+from jaxml._runtime import Buffer, Variable, kernel, load, loop, repeat_while, store, when
 from jaxml.criteria import layout_of
 
 Step = Callable[[Frontier, Rules], None]
@@ -58,19 +60,10 @@ class DepthFirst:
         return Cut._make([*(field.value for field in fields), None])
 
     def record(self, described: Description, cut: Cut, threshold: Float[Array, ""]) -> None:
-        node, output, at = self.nodes, self.memory.output, self.status.n_nodes.value
-        ordinal = self.memory.level_sizes[node.depth]
-        self.memory.level_sizes[node.depth] = ordinal + 1
-        fields = cut._asdict() | described._asdict()
-        fields |= {"is_split": cut.found, "n_rows": node.size, "depth": node.depth}
-        fields |= {"ordinal": ordinal, "threshold": jnp.where(cut.found, threshold, 0.0)}
-        output.integers[at] = jnp.stack([fields[name].astype(jnp.int32) for name in NODE_INTEGERS])
-        floats = jnp.stack([fields[name] for name in NODE_FLOATS])
-        output.floats[at] = floats if output.shares else jnp.append(floats, described.value)
-        self.status.n_nodes.value += 1
+        _record(self.memory, self.status, self.nodes, described, cut, threshold)
 
     def open(self, left: Node, right: Node, where: Bool[Array, ""]) -> None:
-        height, deepest = self.status.height, self.status.deepest
+        height, n_levels = self.status.height, self.status.n_levels
 
         @when(where)
         def _() -> None:
@@ -78,61 +71,123 @@ class DepthFirst:
             store(self.memory.stack, height.value, right)
             store(self.memory.stack, height.value + 1, left)
             height.value += 2
-            self.memory.level_sizes[deepest.value + 1] = 0
-            deepest.value = jnp.maximum(deepest.value, left.depth)
+            self.memory.level_sizes[n_levels.value] = 0
+            n_levels.value += self.status.first_level.value + left.depth == n_levels.value
 
 
-def _begin(memory: Memory, tree: Input, table: Ranks, params: Params, status: Status) -> None:
-    """Open the root, with the rows of positive weight."""
-    size = Variable(0)
+def _record(
+    memory: Memory, status: Status, node: Node, described: Description, cut: Cut, threshold: Any
+) -> None:
+    output, at = memory.output, status.n_nodes.value
+    level = status.first_level.value + node.depth
+    ordinal = memory.level_sizes[level]
+    memory.level_sizes[level] = ordinal + 1
+    fields = cut._asdict() | described._asdict()
+    fields |= {"is_split": cut.found, "n_rows": node.size, "depth": node.depth}
+    fields |= {
+        "level": level,
+        "ordinal": ordinal,
+        "threshold": jnp.where(cut.found, threshold, 0.0),
+    }
+    output.integers[at] = jnp.stack([fields[name].astype(jnp.int32) for name in NODE_INTEGERS])
+    floats = jnp.stack([fields[name] for name in NODE_FLOATS])
+    output.floats[at] = floats if output.shares else jnp.append(floats, described.value)
+    status.n_nodes.value += 1
 
-    @loop(tree.size)
+
+def _record_lone_row(
+    memory: Memory, source: Source, node: Node, rules: Rules, status: Status
+) -> None:
+    number, criterion = memory.order[run_start(memory, node)], rules.static.criterion
+    row = OneRow(Rows(number, source.y[number], source.weight[source.first + number]))
+    described = describe(row, summarise(row, node.size, criterion, rules.layout), criterion, False)
+    no_cut = Cut._make(jnp.zeros(len(Cut._fields), jnp.int32))
+    _record(memory, status, node, described, no_cut, 0.0)
+
+
+def _begin(memory: Memory, trees: Input, table: Ranks, params: Params, status: Status) -> None:
+    """Open the next tree's root, with the rows of positive weight."""
+    number, size = status.n_begun.value, Variable(0)
+    start, seed = trees.starts[number], trees.seeds[number]
+
+    @loop(trees.starts[number + 1] - start)
     def _(i: Array) -> None:
-        memory.order[size.value] = i
-        size.value += is_present(tree.rows.weight[i])
+        place = trees.places[start + i]
+        memory.order[size.value] = place - number * table.n_rows
+        size.value += is_present(trees.weight[place])
 
     @loop(params.n_pool)
     def _(place: Array) -> None:
-        column = memory.columns[place] = column_at(tree.seed, params, place)
+        column = memory.columns[place] = column_at(seed, params, place)
         store(memory.constant, column, (0, 0))
 
-    store(memory.stack, 0, root_of(tree.seed, size.value))
-    memory.level_sizes[0] = status.deepest.value = status.n_earlier.value = 0
+    store(memory.stack, 0, root_of(seed, size.value))
+    status.first_level.value = status.n_levels.value
+    memory.level_sizes[status.first_level.value] = 0
+    status.n_levels.value += 1
+    status.n_begun.value += 1
     status.height.value = size.value > 0
 
 
-def take_nodes(
+def grow_nodes(step: Step, static: StaticParams, memory: Memory, *inputs: Any) -> Memory:
+    """The kernel."""
+    return kernel(partial(_take_nodes, step, static))(memory, *inputs)
+
+
+def _take_nodes(
     step: Step,
     static: StaticParams,
     memory: Memory,
-    tree: Input,
+    trees: Input,
+    y: Buffer,
     table: Ranks,
     params: Params,
     slots: ClassSlots | None,
+    resume: Bool[Array, ""],
 ) -> None:
-    """Take steps until the tree is complete or the output could overflow."""
-    layout = layout_of(static.criterion, tree.rows.target.shape[1:])
-    rules, output = Rules(table, memory.columns, params, static, layout), memory.output
-    height, deepest, n_earlier, n_nodes, *_ = (memory.status[i] for i in range(len(memory.status)))
-    status = Status(*map(Variable, (height, deepest, n_earlier + n_nodes, 0, 0, 0)))
-    bins = Bins.new(memory)
-    when(~tree.resume)(lambda: _begin(memory, tree, table, params, status))
+    """Take steps until the trees are complete or the output could overflow."""
+    layout, output = layout_of(static.criterion, y.shape[1:]), memory.output
+    rules, bins = Rules(table, memory.columns, params, static, layout), Bins.new(memory)
+    last = Status(*(memory.status[i] * resume for i in range(len(memory.status))))
+    emptied = last._replace(
+        n_earlier=last.n_earlier + last.n_nodes, n_nodes=0, n_shares=0, n_words=0
+    )
+    status = Status(*map(Variable, emptied))
 
-    def goes_on() -> Array:
+    def has_room() -> Array:
         room = status.n_nodes.value < len(output.integers)
         if slots and output.shares:
             room &= status.n_shares.value + slots.n_classes < len(output.shares.values)
         if output.levels:
-            room &= status.n_levels.value + table.level_words < len(output.levels.values)
-        return room & (status.height.value > 0)
+            room &= status.n_words.value + table.level_words < len(output.levels.values)
+        return room
 
-    @repeat_while(goes_on)
-    def _() -> None:
-        status.height.value -= 1
-        node = load(memory.stack, status.height.value)
-        about = memory, tree.rows, node, rules
-        rows = ClassRows(slots, *about) if slots else StatisticRows(*about)
-        step(DepthFirst(rows, node, status, bins), rules)
-        rows.close()
+    @repeat_while(lambda: has_room() & ~is_finished(Status(*(f.value for f in status)), trees))
+    def each_tree() -> None:
+        when(status.height.value == 0)(lambda: _begin(memory, trees, table, params, status))
+        source = Source(
+            y, trees.weight, (status.n_begun.value - 1) * table.n_rows.astype(jnp.int32)
+        )
 
-    memory.status.set_block(0, jnp.stack([field.value for field in status]), len(status))
+        @repeat_while(lambda: has_room() & (status.height.value > 0))
+        def each_node() -> None:
+            status.height.value -= 1
+            node = load(memory.stack, status.height.value)
+            # Half of a regression tree's nodes are single rows, which need no loop at all.
+            alone, others = (node.size == 1, node.size > 1) if layout.gain else (False, True)
+
+            @when(others)
+            def _() -> None:
+                about = memory, source, node, rules
+                rows = ClassRows(slots, *about) if slots else StatisticRows(*about)
+                step(DepthFirst(rows, node, status, bins), rules)
+                rows.close()
+
+            when(alone)(lambda: _record_lone_row(memory, source, node, rules, status))
+
+    for i, field in enumerate(status):
+        memory.status[i] = field.value
+
+
+def is_finished(status: Status, trees: Input) -> Any:
+    return (status.height == 0) & (status.n_begun == trees.n_trees)

@@ -1,19 +1,21 @@
-"""Drawing a node's features, and listing their cells."""
+"""Drawing a node's features, and listing their ranks."""
 
 from collections.abc import Callable
 from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Bool
+from jax import Array, lax
+from jaxtyping import Bool, Int
 
-from jaxml._grower.cpu.batch import MOST_LANES, Batch, Lane
-from jaxml._grower.cpu.cells import make_cell, rank_of, row_of
+from jaxml._grower.cpu.batch import Batch, Lane
+from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.levels import line_up_levels
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import Variable, loop, repeat_while, store, when
+from jaxml._runtime import Variable, for_vectors, repeat_while, store, when
+
+_DRAWS_AT_ONCE = 8
 
 
 class Draws:
@@ -24,10 +26,10 @@ class Draws:
         # Two rows part in one way only, so the first feature that varies is as good as any.
         pair = self.rules.layout.symmetric & (node.size == 2)
         self.n_drawn = jnp.where(pair, 1, self.rules.params.n_drawn)
-        self.draw, self.varied = Variable(0), Variable(False, bool)
+        self.draw, self.n_shuffled, self.varied = Variable(0), Variable(0), Variable(False, bool)
         self.missing_left = Variable(False, bool)
         """Whether the current draw is being listed again, with its missing values on the left."""
-        self.has_zeros, self.n_lined_up = Variable(False, bool), Variable(0)
+        self.low, self.n_lined_up = Variable(0), Variable(0)
 
     def remain(self) -> Bool[Array, ""]:
         last = jnp.where(self.varied.value, self.n_drawn, self.rules.params.n_pool)
@@ -35,16 +37,17 @@ class Draws:
 
     def fill(self, batch: Batch) -> None:
         """Add lanes to an empty batch."""
-        first, shuffle, has_room = self.draw.value, self.rules.shuffle(self.node), batch.room_left()
-        end = first + jnp.minimum(self.n_drawn, 2 * MOST_LANES)
-        end = jnp.minimum(end, self.rules.params.n_pool)
+        shuffle = self.rules.shuffle(self.node)
 
-        @loop(end - first)
-        def _(i: Array) -> None:
-            self.memory.drawn[first + i] = self.rules.feature(shuffle, first + i)
-
-        @repeat_while(lambda: self.remain() & (self.draw.value < end) & has_room())
+        @repeat_while(lambda: self.remain() & batch.has_room())
         def _() -> None:
+            @when(self.draw.value == self.n_shuffled.value)
+            def _() -> None:
+                draws = self.draw.value + lax.iota(jnp.int32, _DRAWS_AT_ONCE)
+                features = self.rules.feature(shuffle, draws)
+                self.memory.drawn.set_block(self.draw.value, features, _DRAWS_AT_ONCE)
+                self.n_shuffled.value += _DRAWS_AT_ONCE
+
             feature, (starts, ends) = self.memory.drawn[self.draw.value], self.memory.constant
 
             @when((self.start < starts[feature]) | (ends[feature] < self.start + self.node.size))
@@ -57,84 +60,72 @@ class Draws:
         table, size, again = self.rules.table, self.node.size, self.missing_left.value
         missing = table.n_values[feature]
         categorical = table.categorical[feature] if table.max_levels else np.False_
-        least = jnp.where(categorical, jnp.int32(0), 1)
-        lane = self._gather(batch, feature, least, jnp.where(again, missing - 1, missing))
+        # Missing values that go left are counted with the lowest rank.
+        lane = self._gather(batch, feature, missing, jnp.where(again, self.low.value, missing))
 
-        varies = (lane.n_cells > 0) & ((lane.n_cells < size) | (lane.low < lane.high))
-        has_missing = (lane.high == missing) & ~categorical
-        self.has_zeros.value = jnp.where(again, self.has_zeros.value, lane.n_cells < size)
-        self.memory.notes[lane.draw] = has_missing
-        self.missing_left.value = varies & has_missing & ~again
+        varies, has_missing = lane.low < lane.high, (lane.high == missing) & ~categorical
+        self.memory.notes[lane.draw] = has_missing | again
+        self.low.value, self.missing_left.value = lane.low, varies & has_missing
         self.varied.value |= varies
 
         @when(~varies & ~again)
         def _() -> None:
             store(self.memory.constant, feature, (self.start, self.start + size))
 
-        lane = lane._replace(
-            high=jnp.minimum(lane.high, missing - again),
-            no_cut=jnp.where(self.has_zeros.value, 0, lane.low),
-        )
         if self.rules.static.random_cuts:
             lane = _changed_if(varies & ~categorical, partial(self._coarsen, feature), lane)
         if table.max_levels:
             line_up = partial(line_up_levels, batch, feature, self.n_lined_up)
             lane = _changed_if(varies & categorical, line_up, lane)
-        when(varies & (lane.n_cells > 0))(lambda: batch.add(lane))
+        when(varies)(lambda: batch.add(lane))
 
-    def _gather(self, batch: Batch, feature: Array, least: Array, most: Array) -> Lane:
-        """List the cells whose ranks lie from `least` to `most`. `high` is of all the rows."""
-        memory, table, size = self.memory, self.rules.table, self.node.size
-        first_bit, stride = table.first_bit(feature, size), table.row_stride(size)
-        first, n_ranks = batch.n_cells.value, (most - least + 1).astype(jnp.uint32)
-        end, low, high = Variable(first), Variable(n_ranks, jnp.uint32), Variable(0)
+    def _gather(self, batch: Batch, feature: Array, missing: Array, stand_in: Array) -> Lane:
+        """List the rows' ranks, with `stand_in` for that of a missing value."""
+        memory, first = self.memory, batch.n_ranks.value
+        read, low, high = batch.rows.reader(feature), Extreme(-1), Extreme(1)
 
-        @loop(size)
-        def _(i: Array) -> None:
-            rank = table.rank_at(first_bit + memory.numbers[i] * stride)
-            memory.cells[end.value] = make_cell(rank, i)
-            offset = (rank - least).astype(jnp.uint32)  # a lower rank wraps round to the top
-            end.value += offset < n_ranks
-            low.value, high.value = jnp.minimum(low.value, offset), jnp.maximum(high.value, rank)
+        def standing_in(rank: Array) -> Int[Array, " rows"]:
+            return jnp.where(rank == missing, stand_in, rank)
+
+        @for_vectors(self.node.size)
+        def _(at: Array) -> None:
+            ranks = read(at)
+            memory.ranks.set_block(first + at, lambda: standing_in(ranks()))
+            low.offer(lambda: memory.ranks.block(first + at))
+            high.offer(lambda: memory.ranks.block(first + at))
 
         zero, side = jnp.int32(0), self.missing_left.value.astype(jnp.int32)
-        ranks = low.value.astype(jnp.int32) + least, high.value
-        return Lane(self.draw.value, side, first, end.value - first, *ranks, zero, zero, zero)
+        return Lane(self.draw.value, side, first, low.result(), high.result(), zero, zero, zero)
 
     def _coarsen(self, feature: Array, lane: Lane) -> Lane:
         """Draw the one cut that is allowed, and merge the ranks on each side of it."""
-        cells, missing = self.memory.cells, self.rules.table.n_values[feature]
-        some_missing = self.memory.notes[lane.draw] != 0
-        top, end = Variable(jnp.where(some_missing, 0, lane.high)), Variable(lane.first_cell)
+        ranks, missing = self.memory.ranks, self.rules.table.n_values[feature]
+        some_missing, top = lane.high == missing, Extreme(1)
 
-        @loop(jnp.where(some_missing, lane.n_cells, 0))
-        def highest_known(i: Array) -> None:
-            rank = rank_of(cells[lane.first_cell + i])
-            top.value = jnp.where(rank == missing, top.value, jnp.maximum(top.value, rank))
+        @for_vectors(self.node.size * some_missing)
+        def highest_known(at: Array) -> None:
+            rank = ranks.block(lane.first_rank + at)
+            top.offer(jnp.where(rank == missing, 0, rank))
 
-        cut = self.rules.random_cut(self.node, feature, lane.no_cut, top.value)
+        high = jnp.where(some_missing, top.result(), lane.high)
+        cut = self.rules.random_cut(self.node, feature, lane.low, high)
 
-        @loop(lane.n_cells)
-        def merge(i: Array) -> None:
-            cell = cells[lane.first_cell + i]
-            rank = jnp.where(rank_of(cell) == missing, missing, cut + 1)
-            cells[end.value] = make_cell(rank, row_of(cell))
-            end.value += rank_of(cell) > cut
+        @for_vectors(self.node.size)
+        def merge(at: Array) -> None:
+            rank = ranks.block(lane.first_rank + at)
+            merged = jnp.where(rank == missing, missing, jnp.clip(rank, cut, cut + 1))
+            ranks.set_block(lane.first_rank + at, merged)
 
-        return lane._replace(
-            n_cells=end.value - lane.first_cell,
-            low=cut + 1,
-            high=jnp.where(lane.high == missing, missing, cut + 1),
-            no_cut=jnp.int32(0),
-        )
+        return lane._replace(low=cut, high=jnp.where(some_missing, missing, cut + 1))
 
 
 def _changed_if(condition: Array, change: Callable[[Lane], Lane], lane: Lane) -> Lane:
-    fields = [Variable(field) for field in lane]
+    """The lane with the range of ranks that `change` gives it, if the condition holds."""
+    low, high = Variable(lane.low), Variable(lane.high)
 
     @when(condition)
     def _() -> None:
-        for field, new in zip(fields, change(lane), strict=True):
-            field.value = new
+        changed = change(lane)
+        low.value, high.value = changed.low, changed.high
 
-    return Lane(*(field.value for field in fields))
+    return lane._replace(low=low.value, high=high.value)

@@ -4,26 +4,30 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxml._grower.cpu.batch import Batch, Lane
-from jaxml._grower.cpu.cells import make_cell, rank_of, sort_cells
+from jaxml._grower.cpu.cells import sort_cells
 from jaxml._grower.cpu.memory import LevelMemory, Memory, Status, append, node_number
 from jaxml._grower.frontier import Cut
 from jaxml._numerics import level_bit
-from jaxml._runtime import Variable, loop
+from jaxml._runtime import Variable, for_vectors, loop
 
 _LEVEL_BITS = 15
 
 
 def line_up_levels(batch: Batch, feature: Array, n_lined_up: Variable, lane: Lane) -> Lane:
-    """Replace each cell's level by its place, from 1, in the order of `Rules.level_key`."""
-    rows, cells, memory = batch.rows, batch.memory.cells, batch.memory.levels
+    """Replace each row's level by its place, from 1, in the order of `Rules.level_key`."""
+    rows, cells, ranks, memory = (
+        batch.rows,
+        batch.memory.cells,
+        batch.memory.ranks,
+        batch.memory.levels,
+    )
     assert memory
-    listed, n_present, width = lane.first_cell + lane.n_cells, Variable(0), rows.level_channels
+    n_present, width = Variable(0), rows.level_channels
 
-    @loop(lane.n_cells)
+    @loop(rows.size)
     def count(i: Array) -> None:
-        level = rank_of(cells[lane.first_cell + i])
+        level = cells[n_present.value] = ranks[lane.first_rank + i]
         rows.add_to_level(i, memory.totals, level * width)
-        cells[listed + n_present.value] = level
         n_present.value += memory.places[level] == 0
         memory.places[level] = 1
 
@@ -31,12 +35,12 @@ def line_up_levels(batch: Batch, feature: Array, n_lined_up: Variable, lane: Lan
 
     @loop(n)
     def find_key(i: Array) -> None:
-        level = cells[listed + i].astype(jnp.int32)
+        level = cells[i].astype(jnp.int32)
         key = rows.level_key(batch.node, feature, level, memory.totals.block(level * width, width))
-        cells[listed + i] = key.astype(jnp.int64) << _LEVEL_BITS | level
+        cells[i] = key.astype(jnp.int64) << _LEVEL_BITS | level
         memory.totals.set_block(level * width, 0, width)
 
-    first = sort_cells(cells, listed, n, 0, 2 ** (32 + _LEVEL_BITS) - 1, 0)
+    first = sort_cells(cells, n, 0, 2 ** (32 + _LEVEL_BITS) - 1, 0)
     start = batch.memory.notes[lane.draw] = n_lined_up.value
     memory.lined_up[start] = n
     n_lined_up.value += 1 + n
@@ -46,16 +50,15 @@ def line_up_levels(batch: Batch, feature: Array, n_lined_up: Variable, lane: Lan
         level = memory.lined_up[start + 1 + i] = cells[first + i] & (2**_LEVEL_BITS - 1)
         memory.places[level] = i + 1
 
-    @loop(lane.n_cells)
-    def replace(i: Array) -> None:
-        level = rank_of(cells[lane.first_cell + i])
-        cells[lane.first_cell + i] = make_cell(memory.places[level], i)
+    @for_vectors(rows.size)
+    def replace(at: Array) -> None:
+        ranks.set_block(lane.first_rank + at, memory.places[ranks.block(lane.first_rank + at)])
 
     @loop(n)
     def forget(i: Array) -> None:
         memory.places[memory.lined_up[start + 1 + i]] = 0
 
-    return lane._replace(low=jnp.int32(1), high=n, no_cut=jnp.int32(1))
+    return lane._replace(low=jnp.int32(1), high=n)
 
 
 def mark_sides(memory: LevelMemory, start: Array, cut: Cut, missing: Array) -> tuple[Array, Array]:
@@ -81,5 +84,5 @@ def record_sides(memory: Memory, status: Status, cut: Cut, n_levels: Array) -> N
     @loop((n_levels + 31) >> 5)
     def _(word: Array) -> None:
         against = jnp.where(cut.missing_left, right[word], left[word])
-        append(entries, status.n_levels, node_number(status), word, against)
+        append(entries, status.n_words, node_number(status), word, against)
         left[word] = right[word] = 0

@@ -1,24 +1,41 @@
 """The kernel's buffers. Their sizes are capacities: what a fit really uses is a run-time value."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int, Shaped, UInt
+from jaxtyping import Float, Int, Shaped, UInt
+from numpy.typing import DTypeLike
 
 from jaxml._grower.frontier import Node
 from jaxml._grower.statistics import Rows
-from jaxml._runtime import Variable, round_up
+from jaxml._numerics import sum_tree
+from jaxml._runtime import VECTOR, Variable, pad_rows, round_up
 from jaxml.criteria import Layout
 
 POSITIONS = 2**13
 """The bins of one batch of features."""
 
-NODE_INTEGERS = ("feature", "missing_left", "is_split", "label", "n_rows", "depth", "ordinal")
+NODE_INTEGERS = (
+    "feature",
+    "missing_left",
+    "is_split",
+    "label",
+    "n_rows",
+    "depth",
+    "level",
+    "ordinal",
+)
 NODE_FLOATS = ("threshold", "impurity", "weight")
 
 
 class Capacity(NamedTuple):
+    levels: int
+    """Of one feature. Zero if none is categorical."""
+    total_levels: int
     rows: int
     features: int
     classes: int
@@ -28,13 +45,16 @@ class Capacity(NamedTuple):
 
 
 class Input(NamedTuple):
-    """What is particular to one tree."""
+    """The samples of some trees. Row `i` of tree `t` has the place `t * n_rows + i`."""
 
-    rows: Rows
-    """The first `size` count, unless their weight is zero."""
-    size: Int[Array, ""]
-    seed: UInt[Array, ""]
-    resume: Bool[Array, ""]
+    places: Int[Any, " rows"]
+    """Those of the rows drawn, tree after tree. A row of weight zero is absent."""
+    weight: Float[Any, " rows"]
+    """By place. Only the entries of the rows drawn are read."""
+    starts: Int[Any, " trees+1"]
+    """Where each tree's places start."""
+    seeds: UInt[Any, " trees"]
+    n_trees: Int[Any, ""]
 
 
 class ClassSlots(NamedTuple):
@@ -53,7 +73,8 @@ class Entries(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Nodes in the order in which they were taken. A node's ordinal is its place in its level."""
+    """Nodes in the order in which they were taken. Levels are numbered through all the trees,
+    and a node's ordinal is its place in its level."""
 
     integers: Int[Any, "nodes fields"]
     floats: Float[Any, "nodes fields"]
@@ -65,13 +86,16 @@ class Output(NamedTuple):
 
 class Status(NamedTuple):
     height: Any
-    """Of the stack. Zero when the tree is complete."""
-    deepest: Any
+    """Of the stack. Zero when a tree is complete."""
+    n_begun: Any
+    """Of the input's trees."""
+    first_level: Any
+    n_levels: Any
     n_earlier: Any
     """The nodes of earlier calls. The counts below are of this call's output."""
     n_nodes: Any
     n_shares: Any
-    n_levels: Any
+    n_words: Any
 
 
 class ClassMemory(NamedTuple):
@@ -102,9 +126,10 @@ class Memory(NamedTuple):
     level_sizes: Any
     order: Any
     """Two permutations of the rows. A node's run lies in the one of its depth's parity."""
-    numbers: Any
-    """This and the next three describe the current node's rows, in the order of its run."""
+    rows: Rows
+    """The current node's, in the order of its run. The first is repeated to fill a vector."""
     amounts: Any
+    """What each of them adds to the totals, in a plane for each of `count_planes`."""
     groups: Any
     gains: Any
     whole: Any
@@ -118,6 +143,10 @@ class Memory(NamedTuple):
     """The feature of each draw."""
     notes: Any
     """For each draw, whether it has missing values, or where its levels are lined up."""
+    ranks: Any
+    """The rows' ranks in each feature of the batch."""
+    slots: Any
+    """Where each row is counted in the histogram."""
     cells: Any
     histogram: Any
     """Totals by channel, then by bin. Zero between batches."""
@@ -126,9 +155,18 @@ class Memory(NamedTuple):
     output: Output
 
 
-def new_memory(room: Capacity, layout: Layout, max_levels: int, total_levels: int) -> Memory:
-    def zeros(size: Any, dtype: str = "int32") -> Array:
-        return jnp.zeros(size, dtype)
+def count_planes(layout: Layout) -> int:
+    """A row's statistics, then 1 to count it, then its own gain if bounds need that."""
+    return layout.scored[1] + 1 + (is_bounded(layout) and not layout.terms)
+
+
+def new_memory(
+    make: Callable[..., Any], room: Capacity, layout: Layout, target: jax.ShapeDtypeStruct
+) -> Memory:
+    """`make(shape, dtype)` gives zeros. `target` is like one row's."""
+
+    def zeros(size: Any, dtype: DTypeLike = "int32") -> Array:
+        return make(size, dtype)
 
     def entries(dtype: str) -> Entries:
         return Entries(zeros((room.entries, 2)), zeros(room.entries, dtype))
@@ -141,13 +179,13 @@ def new_memory(room: Capacity, layout: Layout, max_levels: int, total_levels: in
     if layout.terms:
         by_class = zeros(channels), zeros(channels), zeros(channels, "float64")
         classes = ClassMemory(*by_class, pair(2 * channels, "float64"))
-    if max_levels:
-        n_levels = round_up(max_levels + 1, 1)
+    if room.levels:
+        n_levels = round_up(room.levels + 1, 1)
         levels = LevelMemory(
             totals=zeros(n_levels * (2 if layout.terms else channels), "int64"),
             places=zeros(n_levels),
-            lined_up=zeros(round_up(2 * total_levels, 1)),
-            sides=pair(round_up(max_levels // 32 + 1, 1), "uint32"),
+            lined_up=zeros(round_up(2 * room.total_levels, 1)),
+            sides=pair(round_up(room.levels // 32 + 1, 1), "uint32"),
         )
     n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
     return Memory(
@@ -156,25 +194,27 @@ def new_memory(room: Capacity, layout: Layout, max_levels: int, total_levels: in
         stack=Node(zeros(rows), zeros(rows), zeros(rows), zeros(rows, "uint64")),
         level_sizes=zeros(rows),
         order=zeros(2 * rows),
-        numbers=zeros(rows),
-        amounts=zeros(round_up(rows * width, 1), "int64"),
+        rows=Rows(zeros(rows), zeros((rows, *target.shape), target.dtype), zeros(rows, "float64")),
+        amounts=zeros(rows * round_up(count_planes(layout), 1), "int64"),
         groups=zeros(rows) if layout.one_hot else None,
         gains=zeros(rows, "float64") if is_bounded(layout) and not layout.terms else None,
         whole=zeros(round_up(channels, 2), "int64"),
         right=zeros(round_up(channels, 2), "int64"),
         columns=zeros(room.features),
         constant=pair(room.features),
-        drawn=zeros(room.features),
+        drawn=zeros(2 * max(room.features, VECTOR)),
         notes=zeros(room.features),
-        cells=zeros(round_up(max(4 * rows, min(8 * rows, 2**20)), 256), "int64"),
-        histogram=zeros(round_up(16 * channels, min(2**17, max(2**10, 8 * rows))), "int64"),
+        ranks=zeros(max(4 * rows, min(8 * rows, 2**20))),
+        slots=zeros(rows),
+        cells=zeros(2 * rows, "int64"),
+        histogram=zeros(round_up(2 * VECTOR * (channels + 2), min(2**17, 16 * rows)), "int64"),
         classes=classes,
         levels=levels,
         output=Output(
             zeros((room.nodes, len(NODE_INTEGERS))),
             zeros((room.nodes, n_floats), "float64"),
             entries("float64") if layout.terms else None,
-            entries("uint32") if max_levels else None,
+            entries("uint32") if room.levels else None,
         ),
     )
 
@@ -193,3 +233,11 @@ def append(entries: Entries, count: Variable, node: Array, column: Array, value:
 
 def node_number(status: Status) -> Int[Array, ""]:
     return status.n_earlier.value + status.n_nodes.value
+
+
+def class_slots(layout: Layout, room: int) -> ClassSlots | None:
+    if not layout.terms:
+        return None
+    leaves, parents = sum_tree(layout.n_values)
+    arrays: Any = np.int32(layout.n_values), pad_rows(leaves, room), pad_rows(parents, 2 * room)
+    return ClassSlots(*arrays)

@@ -3,15 +3,17 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jaxtyping import Int
 
+from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.levels import mark_sides, record_sides
 from jaxml._grower.cpu.memory import Status
 from jaxml._grower.cpu.refine import Choice
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import Cut
 from jaxml._grower.rules import missing_go_left
-from jaxml._runtime import Variable, loop, when
+from jaxml._runtime import VECTOR, Variable, as_bits, for_vectors, vectorised, when
 
 
 def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
@@ -29,21 +31,27 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
             seen.value, went_left.value = mark_sides(levels, note, cut, missing)
 
     cut = cut._replace(missing_left=went_left.value)
-    first_bit, stride = table.first_bit(feature, size), table.row_stride(size)
-    target, n_left, below = rows.first ^ (len(memory.order) // 2), Variable(0), Variable(0)
+    read, below, n_left = rows.reader(feature), Extreme(1), Variable(0)
+    target = rows.first ^ (len(memory.order) // 2)
 
-    @loop(size)
-    def _(i: Array) -> None:
-        rank = table.rank_at(first_bit + memory.numbers[i] * stride)
-        left = rows.rules.goes_left(cut, rank)
-        # Right rows fill the run from its end, so each child's rows stay in a monotonic order.
-        place = n_left.value + ((size - 1 - i) & (left.astype(jnp.int32) - 1))
-        memory.order[target + place] = memory.order[rows.first + i]
-        n_left.value += left
-        below.value = jnp.maximum(below.value, jnp.where(rank < cut.above, rank, 0))
+    @for_vectors(size)
+    def _(at: Array) -> None:
+        rank, offset = vectorised(read(at)), lax.iota(jnp.int32, VECTOR)
+        left = vectorised(lambda: as_bits(rows.rules.goes_left(cut, rank) & rows.inside(at)))
+        below.offer(jnp.where(rank < cut.above, rank, 0))
+
+        def places() -> Int[Array, " rows"]:
+            # Right rows fill the run from its end, so each child's rows stay in a monotonic order.
+            earlier = n_left.value + lax.population_count(left & ((1 << offset) - 1))
+            place = target + earlier + jnp.where(left >> offset & 1, 0, size - 1 - at - offset)
+            return jnp.where(rows.inside(at), place, len(memory.order) - 1)
+
+        place, number = vectorised(places), memory.rows.number.block(at)
+        memory.order.set_each(VECTOR, lambda i: (place[i], number[i]))
+        n_left.value += lax.population_count(left)
 
     missing_left = missing_go_left(seen.value, went_left.value, n_left.value, size)
-    cut = cut._replace(below=below.value, n_left=n_left.value, missing_left=missing_left)
+    cut = cut._replace(below=below.result(), n_left=n_left.value, missing_left=missing_left)
     if memory.levels:
         record_sides(memory, status, cut, jnp.where(table.categorical[feature], missing, 0))
     return cut

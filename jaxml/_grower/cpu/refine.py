@@ -10,7 +10,7 @@ from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.cells import make_cell, rank_of, row_of, sort_cells
 from jaxml._grower.rules import lowest_tie
 from jaxml._numerics import signed_key
-from jaxml._runtime import VECTOR, Buffer, Variable, loop, when
+from jaxml._runtime import Buffer, Variable, as_bits, for_bits, for_vectors, loop, vectorised, when
 
 _SLOTS = 64
 _RANK_BITS = 28
@@ -44,11 +44,11 @@ class Contenders:
             self.top.value = jnp.where(score > self.top.value, score, self.top.value)
 
     def winner(self) -> Choice:
-        def tied(at: int) -> Array:
-            ties = self.scores.block(at) >= lowest_tie(self.top.value)
-            return jnp.where(ties, self.cuts.block(at), 2**62)
+        def first_tied() -> Array:
+            ties = self.scores.block(0, _SLOTS) >= lowest_tie(self.top.value)
+            return jnp.where(ties, self.cuts.block(0, _SLOTS), 2**62).min()
 
-        cut = jnp.minimum(tied(0), tied(VECTOR)).min()
+        cut = vectorised(first_tied)
         draw, above = cut >> (_RANK_BITS + 1), cut >> 1 & (2**_RANK_BITS - 1)
         found = self.top.value > -jnp.inf
         return Choice(found, draw.astype(jnp.int32), above.astype(jnp.int32), cut & 1 == 1)
@@ -64,7 +64,8 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
     @loop(n)
     def from_the_top(i: Array) -> None:
         cell, below = memory.cells[first + n - 1 - i], memory.cells[first + n - 2 - i]
-        rank, at = rank_of(cell), lane.bin_of(rank_of(cell))
+        rank = rank_of(cell)
+        at = jnp.where(coarse, lane.bin_of(rank), lane.first_bin + row_of(cell))
 
         @when(at != current.value)
         def enter_bin() -> None:
@@ -75,10 +76,10 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
             right_weight.value = rows.start_cut(node, right)
 
         rows.move_right(node, row_of(cell), coarse)
-        right_weight.value += memory.amounts[row_of(cell) * rows.width] * coarse
+        right_weight.value += memory.amounts[row_of(cell)] * coarse
         n_right.value += coarse
         counted = jnp.where(batch.counts_rows, n_right.value, 1)
-        is_cut = ((i == n - 1) | (rank_of(below) != rank)) & (rank != lane.no_cut)
+        is_cut = (i == n - 1) | (rank_of(below) != rank)
 
         @when(is_cut & batch.rules.allows(node, counted, right_weight.value))
         def _() -> None:
@@ -86,19 +87,25 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
 
 
 def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    """The start and number of the live bins' cells, in order. A bin of one rank gives one cell."""
-    cells, live, end = batch.memory.cells, batch.bins.live, Variable(lane.first_cell)
+    """The start and number of the live bins' cells, in order. A bin of one rank gives one cell, which holds its place."""
+    memory, cells, live, end = batch.memory, batch.memory.cells, batch.bins.live, Variable(0)
 
-    @loop(jnp.where(lane.shift > 0, lane.n_cells, 0))
-    def pick(i: Array) -> None:
-        cell = cells[end.value] = cells[lane.first_cell + i]
-        end.value += live[lane.bin_of(rank_of(cell))] != 0
+    @for_vectors(jnp.where(lane.shift > 0, batch.node.size, 0))
+    def pick(at: Array) -> None:
+        def flags() -> Array:
+            bins = lane.bin_of(memory.ranks.block(lane.first_rank + at))
+            return as_bits((live[bins] != 0) & batch.rows.inside(at))
+
+        @for_bits(vectorised(flags))
+        def _(i: Array) -> None:
+            cells[end.value] = make_cell(memory.ranks[lane.first_rank + at + i], at + i)
+            end.value += 1
 
     @loop(jnp.where(lane.shift > 0, 0, lane.n_bins))
     def list_edges(i: Array) -> None:
-        cells[end.value] = make_cell(lane.low + i, 0)
+        rank = jnp.where(batch.compares, memory.ranks[lane.first_rank + i], lane.low + i)
+        cells[end.value] = make_cell(rank, i)
         end.value += live[lane.first_bin + i] != 0
 
-    n = end.value - lane.first_cell
-    n_unsorted = jnp.where(lane.shift > 0, n, 0)
-    return sort_cells(cells, lane.first_cell, n_unsorted, lane.low, lane.high, 32), n
+    n_unsorted = jnp.where(lane.shift > 0, end.value, 0)
+    return sort_cells(cells, n_unsorted, lane.low, lane.high, 32), end.value

@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
+from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.memory import Memory, Status
 from jaxml._grower.frontier import Node, SummedNode
 from jaxml._grower.rules import Rules
 from jaxml._grower.statistics import Description, Rows, Sums
-from jaxml._runtime import Buffer, Variable, load, loop
+from jaxml._runtime import VECTOR, Buffer, for_vectors, loop, vectorised, when
+
+AT_ONCE = 8
+"""Scalar loops take this many elements in a step, which shares out the step's own cost."""
 
 
 class Edges(NamedTuple):
@@ -30,6 +34,19 @@ class Edges(NamedTuple):
     """Whether the criterion permits the cut."""
 
 
+class Source(NamedTuple):
+    """The table's targets, and the current tree's weights from `first` on."""
+
+    y: Buffer
+    weight: Buffer
+    first: Int[Array, ""]
+
+
+def run_start(memory: Memory, node: Node) -> Int[Array, ""]:
+    """Where `memory.order` holds the node's rows."""
+    return node.start + (node.depth & 1) * (len(memory.order) // 2)
+
+
 class NodeRows(ABC):
     """`Groups` for one node. Row `i` is the `i`th of its run."""
 
@@ -38,49 +55,97 @@ class NodeRows(ABC):
     """How many channels a row adds to. The first of them is its weight."""
     level_channels: int
 
-    def __init__(self, memory: Memory, sample: Rows, node: Node, rules: Rules) -> None:
-        self.memory, self.sample, self.size, self.rules = memory, sample, node.size, rules
-        self.first = node.start + (node.depth & 1) * (len(memory.order) // 2)
+    def __init__(self, memory: Memory, source: Source, node: Node, rules: Rules) -> None:
+        self.memory, self.size, self.rules = memory, node.size, rules
+        self.first = run_start(memory, node)
         self.width = rules.layout.scored[1]
+        rows, filler = memory.rows, memory.order[self.first]
+
+        @for_vectors(self.size)
+        def _(at: Array) -> None:
+            rows.number.set_block(
+                at, lambda: jnp.where(self.inside(at), memory.order.block(self.first + at), filler)
+            )
+            rows.target.set_block(at, lambda: source.y[rows.number.block(at)])
+            rows.weight.set_block(at, lambda: source.weight[source.first + rows.number.block(at)])
+
+    def inside(self, at: Array) -> Bool[Array, " rows"]:
+        """Which places of a vector hold a row of the node."""
+        return lax.iota(jnp.int32, VECTOR) < self.size - at
+
+    def reader(self, feature: Array) -> Callable[[Array], Callable[[], Int[Array, " rows"]]]:
+        """A function from the start of a vector of rows to the statement that reads their ranks."""
+        table, numbers = self.rules.table, self.memory.rows.number
+        places = table.places(feature, self.size)
+
+        def read(at: Array) -> Callable[[], Int[Array, " rows"]]:
+            # In one statement with the loads, the addresses would be computed as scalars.
+            place = vectorised(lambda: places(numbers.block(at)))
+            word = vectorised(lambda: table.word_of(place))
+            return lambda: table.rank_in(table.words[word], place)
+
+        return read
 
     def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
-    def _row(self, i: Array) -> Rows:
-        return load(self.sample, self.memory.order[self.first + i])
-
-    def _result_like(self, function: Callable[[Any, Rows], Any], node: Any) -> Any:
-        row = jax.tree.map(lambda b: jax.ShapeDtypeStruct(b.shape[1:], b.dtype), self.sample)
-        return jax.eval_shape(partial(function, node), row)
+    def _apply(self, function: Callable[[Any, Rows], Any], node: Any, at: Array) -> Any:
+        """`function` of a vector of rows, along the last axis of its results."""
+        rows = Rows(*(field.block(at) for field in self.memory.rows))
+        return jax.vmap(lambda row: jax.tree.map(_apart, function(node, row)), out_axes=-1)(rows)
 
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
-        def limit(sign: int, like: Any) -> Variable:
-            top = jnp.inf if like.dtype == jnp.float64 else jnp.iinfo(like.dtype).max
-            return Variable(sign * top, like.dtype, like.shape)
+        row = Rows(*(jax.ShapeDtypeStruct(b.shape[1:], b.dtype) for b in self.memory.rows))
+        like = jax.eval_shape(partial(function, node), row)
+        parts = jax.eval_shape(partial(jax.tree.map, _apart), like)
+        ends = [jax.tree.map(partial(Extreme.like, sign), parts) for sign in (-1, 1)]
 
-        def widen(low: Variable, high: Variable, new: Array) -> None:
-            # A comparison is cheaper than `minimum`, which has to propagate NaN.
-            low.value = jnp.where(new < low.value, new, low.value)
-            high.value = jnp.where(new > high.value, new, high.value)
+        @for_vectors(self.size)
+        def _(at: Array) -> None:
+            results = self._apply(function, node, at)
+            for end in ends:
+                jax.tree.map(Extreme.offer, end, results)
 
-        like = self._result_like(function, node)
-        ends = tuple(jax.tree.map(partial(limit, sign), like) for sign in (1, -1))
+        low, high = jax.tree.map(Extreme.result, ends)
+        return jax.tree.map(lambda _, found: jnp.asarray(found), (like, like), (low, high))
 
-        @loop(self.size)
-        def _(i: Array) -> None:
-            jax.tree.map(widen, *ends, function(node, self._row(i)))
+    def place(self, plane: Any, i: Any) -> Int[Array, ""]:
+        """Where `memory.amounts` holds one of a row's amounts."""
+        return plane * len(self.memory.slots) + i
 
-        return jax.tree.map(lambda end: end.value, ends)
-
-    def add_row(self, i: Array, totals: Buffer, at: Any, pitch: Any) -> None:
-        """Add a row to totals whose channels start at `at` and lie `pitch` apart."""
-        memory = self.memory
-        if memory.groups is not None:
-            at += memory.groups[i] * pitch
+    def note_amounts(self, at: Array, amounts: Any) -> None:
+        """Keep what a vector of rows adds, plane by plane. The filler adds nothing."""
+        inside = self.inside(at)
 
         @loop(self.width)
-        def _(k: Any) -> None:
-            totals.add(at + k * pitch, memory.amounts[i * self.width + k])
+        def _(plane: Any) -> None:
+            own = jnp.where(inside, amounts[plane], 0)
+            self.memory.amounts.set_block(self.place(plane, at), own)
+
+        @when(self.rules.params.min_samples_leaf > 1)
+        def _() -> None:
+            self.memory.amounts.set_block(self.place(self.width, at), inside)
+
+    def add_up(self, plane: Any, slots: Buffer, totals: Buffer, n_rows: Array) -> None:
+        """Add each row's amount to the total at its slot."""
+
+        @for_vectors(n_rows, AT_ONCE)
+        def _(at: Array) -> None:
+            own = (
+                slots.block(at, AT_ONCE),
+                self.memory.amounts.block(self.place(plane, at), AT_ONCE),
+            )
+            totals.set_each(AT_ONCE, lambda i: (own[0][i], own[1][i]), add=True)
+
+    def add_row(self, i: Array, totals: Buffer, at: Any) -> None:
+        """Add a row to totals whose channels start at `at`."""
+        memory = self.memory
+        if memory.groups is not None:
+            at += memory.groups[i]
+
+        @loop(self.width)
+        def _(plane: Any) -> None:
+            totals.add(at + plane, memory.amounts[self.place(plane, i)])
 
     @abstractmethod
     def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
@@ -98,6 +163,10 @@ class NodeRows(ABC):
     @abstractmethod
     def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
         """Return the scale of the node's gains, to which their rounding errors are relative."""
+
+    @abstractmethod
+    def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
+        """The sum of the rows' own gains in bins of this weight, and this total of `noted` gains."""
 
     @abstractmethod
     def edges(self, node: SummedNode, right: Callable[[Any], Int[Array, " cuts"]]) -> Edges:
@@ -124,3 +193,8 @@ class NodeRows(ABC):
 
     @abstractmethod
     def level_key(self, node: SummedNode, feature: Array, level: Array, totals: Array) -> Array: ...
+
+
+def _apart(result: Array) -> Array | list[Array]:
+    """A short vector as its elements, each of which then vectorises over the rows."""
+    return list(result) if result.ndim == 1 and len(result) <= 4 else result

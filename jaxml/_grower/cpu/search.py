@@ -1,7 +1,6 @@
 """One node's best cut, found exactly while sorting only the cells that could hold it."""
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxml._grower.cpu.batch import Batch, Bins
 from jaxml._grower.cpu.bound import Floor, mark_live_bins
@@ -11,7 +10,7 @@ from jaxml._grower.cpu.memory import is_bounded
 from jaxml._grower.cpu.refine import Choice, Contenders, refine
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import Variable, repeat_while, when
+from jaxml._runtime import for_bits, repeat_while, when
 
 
 def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Choice:
@@ -27,13 +26,10 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
         @when(batch.n_lanes.value > 0)
         def _() -> None:
             count_bins(batch)
-            lanes = Variable(mark_live_bins(batch, floor), jnp.int64)
 
-            @repeat_while(lambda: lanes.value != 0)
-            def _() -> None:
-                lowest = lax.population_count(~lanes.value & (lanes.value - 1))
-                refine(batch, batch.lane(lowest), contenders)
-                lanes.value &= lanes.value - 1
+            @for_bits(mark_live_bins(batch, floor))
+            def _(number: Array) -> None:
+                refine(batch, batch.lane(number), contenders)
 
             clear_bins(batch)
 

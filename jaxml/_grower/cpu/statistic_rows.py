@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +13,8 @@ from jaxml._grower.cpu.memory import Status
 from jaxml._grower.cpu.rows import Edges, NodeRows
 from jaxml._grower.frontier import SummedNode
 from jaxml._grower.statistics import Description, Sums, describe, summarise
-from jaxml._runtime import Buffer, Variable, loop, when
+from jaxml._numerics import exponent, power_of_two, to_float, to_integer
+from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, loop, when
 
 
 class StatisticRows(NodeRows):
@@ -25,19 +25,31 @@ class StatisticRows(NodeRows):
 
     def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
         memory = self.memory
-        totals = Buffer.zeros(self.rules.layout.totals, jnp.int64)
 
-        @loop(self.size)
-        def _(i: Array) -> None:
-            row = self._row(i)
-            group, amounts = function(node, row)
-            memory.numbers[i] = row.number
-            memory.amounts.set_block(i * self.width, amounts[: self.width], self.width)
-            if memory.groups is not None:
-                memory.groups[i] = group
-            totals.add(group, amounts)
+        if memory.groups is None:
+            width = self.rules.layout.totals[1]
+            shapes = [(VECTOR,)] * width if width <= 4 else [(width, VECTOR)]
+            lanes = [Variable(0, jnp.int64, shape) for shape in shapes]
 
-        whole = totals.block(0, n_groups)
+            @for_vectors(self.size)
+            def _(at: Array) -> None:
+                _, amounts = self._apply(function, node, at)
+                self.note_amounts(at, amounts)
+                for total, part in zip(lanes, jax.tree.leaves(amounts), strict=True):
+                    total.value += jnp.where(self.inside(at), part, 0)
+
+            whole = jnp.hstack([total.value.sum(-1) for total in lanes])[None]
+        else:
+            totals = Buffer.zeros(n_groups, jnp.int64)
+
+            @for_vectors(self.size)
+            def _(at: Array) -> None:
+                groups, amounts = self._apply(function, node, at)
+                self.note_amounts(at, amounts)
+                memory.groups.set_block(at, groups)
+
+            self.add_up(0, memory.groups, totals, self.size)
+            whole = totals.block(0, n_groups)[:, None]
         memory.whole.set_block(0, whole[:, : self.width].ravel(), self.n_channels)
         return whole
 
@@ -49,27 +61,51 @@ class StatisticRows(NodeRows):
     def close(self) -> None:
         pass
 
-    def _gain(self, node: SummedNode, totals: Int[Array, " width"]) -> Float[Array, ""]:
-        assert self.rules.layout.gain
-        gain = self.rules.layout.gain(node.sums.summary(totals[None]))
-        return jnp.where(totals[0] > 0, gain, 0.0)
+    def _for_sides(self, function: Any, node: SummedNode, totals: list[Array]) -> Array:
+        """`function` of each side in a vector, given its totals by channel."""
+        floats = [jnp.where(own < 0, -1.0, 1.0) * to_float(jnp.abs(own)) for own in totals[1:]]
+
+        def one(*own: Array) -> Array:
+            return function(node.sums.summary(jnp.stack(own)[None]))
+
+        return jax.vmap(one)(to_float(totals[0]), *floats)
+
+    def _gains(self, node: SummedNode, totals: list[Array]) -> Float[Array, " sides"]:
+        return jnp.where(totals[0] > 0, self._for_sides(self.rules.layout.gain, node, totals), 0.0)
 
     def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
-        total = Variable(0, jnp.float64)
+        memory, lanes = self.memory, Variable(0, jnp.float64, (VECTOR,))
 
-        @loop(self.size)
-        def _(i: Array) -> None:
-            gain = self._gain(node, self.memory.amounts.block(i * self.width, self.width))
-            self.memory.gains[i] = gain
-            total.value += gain
+        @for_vectors(self.size)
+        def _(at: Array) -> None:
+            amounts = [memory.amounts.block(self.place(plane, at)) for plane in range(self.width)]
+            gains = jnp.abs(self._gains(node, amounts))
+            memory.gains.set_block(at, gains)
+            lanes.value += gains
 
-        return total.value
+        total = lanes.value.sum()
+        power = 60 - exponent(total)
+        self.gain_unit, scale = power_of_two(-power), power_of_two(power)
+
+        @for_vectors(self.size)
+        def rounded_up(at: Array) -> None:
+            place = self.place(self.width + 1, at)
+            memory.amounts.set_block(place, lambda: to_integer(memory.gains.block(at) * scale) + 1)
+
+        return total
+
+    def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
+        return to_float(noted()) * self.gain_unit
 
     def edges(self, node: SummedNode, right: Callable[[Any], Int[Array, " cuts"]]) -> Edges:
-        rights = jnp.stack([right(channel) for channel in range(self.width)])
-        gain = jax.vmap(partial(self._gain, node), 1)
-        score = jax.vmap(lambda totals: self.rules.score(node, totals[None]), 1)(rights)
-        return Edges(rights[0], gain(node.sums.totals.T - rights), gain(rights), score > -jnp.inf)
+        rights = [right(channel) for channel in range(self.width)]
+        lefts = [node.sums.totals[0, channel] - own for channel, own in enumerate(rights)]
+        possible: Any = True
+        if permits := self.rules.layout.permits:
+            possible = self._for_sides(permits, node, lefts) & self._for_sides(
+                permits, node, rights
+            )
+        return Edges(rights[0], self._gains(node, lefts), self._gains(node, rights), possible)
 
     def _right(self) -> Int[Array, "groups width"]:
         return self.memory.right.block(0, self.n_channels).reshape(self.shape)
@@ -84,13 +120,13 @@ class StatisticRows(NodeRows):
     def move_right(self, node: SummedNode, i: Array, times: Array) -> None:
         @when(times)
         def _() -> None:
-            self.add_row(i, self.memory.right, 0, 1)
+            self.add_row(i, self.memory.right, 0)
 
     def score(self, node: SummedNode, right_weight: Array) -> Float[Array, ""]:
         return self.rules.score(node, self._right())
 
     def add_to_level(self, i: Array, totals: Buffer, at: Array) -> None:
-        self.add_row(i, totals, at, 1)
+        self.add_row(i, totals, at)
 
     def level_key(self, node: SummedNode, feature: Array, level: Array, totals: Array) -> Array:
         return self.rules.level_key(node, feature, level, totals.reshape(self.shape))

@@ -2,12 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxml._grower import PruneParams
-from jaxml._nodes import SLACK, Tree, gains, pad, trim
+from jaxml._nodes import SLACK, Tree, blank_tree, gains, keep_nodes, pad, trim
 from jaxml._numerics import divide, product, segment_sum, signed_key, take
+from jaxml._runtime import Program
 from jaxml.tree._pruning.passes import downward, nodes_of, parents, rebuild, upward
 
 
@@ -23,9 +25,22 @@ def cut_back(tree: Tree, pruning: PruneParams) -> Tree:
     return tree
 
 
+_CUT_BACK = Program(cut_back, about="pruning")
+
+
 def cut_back_on_host(tree: Tree, pruning: PruneParams) -> Tree:
-    """`cut_back` for NumPy arrays of just the nodes in use."""
-    return trim(cut_back(pad(tree), pruning)) if jax.tree.leaves(pruning) else tree
+    """`cut_back` for a compact tree, by a program that knows nothing of its width."""
+    if not jax.tree.leaves(pruning):
+        return tree
+    # Only the shape and the costs go in, and each node's label is its number.
+    bare = blank_tree(len(tree.left), 0, 0, np.zeros).replace(
+        **{
+            name: getattr(tree, name) for name in ("left", "depth", "weight", "impurity", "n_nodes")
+        },
+        label=np.arange(len(tree.left), dtype=np.int32),
+    )
+    kept = trim(_CUT_BACK(pad(bare), pruning))
+    return keep_nodes(tree, kept.label, kept.left > 0)
 
 
 def _best_first(tree: Tree, n_splits: Array) -> Bool[Array, " nodes"]:

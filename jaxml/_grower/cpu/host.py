@@ -1,0 +1,147 @@
+"""Calling the kernel from the host, through one program that serves tables of many sizes."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxml._grower.cpu.assemble import assemble, divide_trees
+from jaxml._grower.cpu.depth_first import Step, grow_nodes, is_finished
+from jaxml._grower.cpu.memory import (
+    Capacity,
+    Entries,
+    Input,
+    Output,
+    Status,
+    class_slots,
+    new_memory,
+)
+from jaxml._grower.params import Params, StaticParams
+from jaxml._grower.ranks import Ranks
+from jaxml._nodes import Tree
+from jaxml._runtime import (
+    VECTOR,
+    Program,
+    aligned_zeros,
+    capacity,
+    first_rows,
+    on_host,
+    pad_rows,
+    pool_of,
+    round_up,
+)
+from jaxml.criteria import Layout, is_built_in, layout_of
+
+_LEAST_AMOUNTS = 2**18
+_LEAST_CLASSES = 2**12
+_LEAST_LEVELS = 2**15
+_MOST_TREES = 64
+_ROWS_AT_ONCE = 2**17
+
+
+class Grower:
+    """Grows trees on one table from NumPy arrays. Several threads may share it.
+
+    The program depends on the criterion's kind and on capacities, never on sizes or stopping rules.
+    """
+
+    def __init__(
+        self, step: Step, table: Ranks, y: NDArray, params: Params, static: StaticParams
+    ) -> None:
+        self.layout = layout = layout_of(static.criterion, y.shape[1:])
+        self.room = room = _capacity_for(table, len(y), layout)
+        self.n_rows, self.n_words, self.own = len(y), table.level_words, threading.local()
+        self.batch_size = min(max(min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), 1), _MOST_TREES)
+        """A call costs as much as a small tree does, so it takes several."""
+        self.most_nodes = min(
+            2 * len(y) // int(params.min_samples_leaf), 2 << min(int(params.max_depth), 32)
+        )
+
+        # Whatever is static is replaced by a value that other tables share.
+        levels = {"max_levels": room.levels, "total_levels": room.total_levels}
+        table = dataclasses.replace(table, max_rank=0, may_miss=True, **levels)
+        params = params._replace(columns=pad_rows(np.asarray(params.columns), room.features))
+        criterion = type(static.criterion)(2) if layout.terms else static.criterion  # type: ignore[call-arg]
+        static = dataclasses.replace(static, criterion=criterion, max_drawn=0)
+        slots, target = (
+            class_slots(layout, room.classes),
+            jax.ShapeDtypeStruct(y.shape[1:], y.dtype),
+        )
+
+        self.shared = on_host((pad_rows(y, room.rows), table, params, slots))
+        self.pool = pool_of(new_memory, room, layout_of(criterion, y.shape[1:]), target)
+        self.program = Program(
+            grow_nodes, (step, static), "the tree grower", True, is_built_in(criterion)
+        )
+
+    @property
+    def bytes_per_tree(self) -> int:
+        """A thread's memory, and the largest tree that the stopping rules allow."""
+        value = 16 * min(self.layout.n_values, 8) if self.layout.terms else 8 * self.layout.n_values
+        return self.pool.bytes_each + self.most_nodes * (120 + value + 4 * self.n_words)
+
+    def _input(self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray) -> Input:
+        if not hasattr(self.own, "arrays"):
+            self.own.arrays = [
+                aligned_zeros(self.room.rows, kind, cleared=False) for kind in ("int32", "float64")
+            ]
+        starts = np.cumsum([0, *(len(rows) for rows, _ in samples)], dtype=np.int32)
+        places, weights = self.own.arrays
+        for number, (rows, weight) in enumerate(samples):
+            own = places[starts[number] : starts[number + 1]] = rows + number * self.n_rows
+            weights[own] = weight
+        about: Any = (
+            pad_rows(starts, _MOST_TREES + 1),
+            pad_rows(seeds, _MOST_TREES),
+            np.int32(len(seeds)),
+        )
+        return Input(places, weights, *about)
+
+    def __call__(self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray) -> list[Tree]:
+        """Up to `batch_size` compact trees, each from its rows in ascending order and their weights."""
+        trees, memory = self._input(samples, seeds), self.pool.take()
+        parts: list[Output] = []
+        while True:
+            memory = self.program(memory, trees, *self.shared, np.bool_(bool(parts)))
+            status = Status(*np.array(memory.status).tolist())
+            parts.append(_used_part(memory.output, status))
+            if is_finished(status, trees):
+                break
+        level_sizes = first_rows(memory.level_sizes, status.n_levels)
+        self.pool.give_back(memory)
+        output = parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)
+        sizes = status.n_earlier + status.n_nodes, self.layout.n_values, self.n_words
+        return list(divide_trees(assemble(output, level_sizes, *sizes)))
+
+
+def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
+    width = round_up(layout.scored[1], 2)
+    classes = capacity(layout.n_values, _LEAST_CLASSES) if layout.terms else 0
+    level_channels = round_up(2 if layout.terms else math.prod(layout.scored), 2)
+    least_levels = max(2**16 // level_channels, 32)
+    return Capacity(
+        levels=table.max_levels and capacity(table.max_levels + 1, least_levels) - 1,
+        total_levels=table.total_levels and capacity(table.total_levels, _LEAST_LEVELS),
+        rows=capacity(n_rows + VECTOR, max(_LEAST_AMOUNTS // width, 256)),
+        features=len(table.n_values),
+        classes=classes,
+        nodes=max(2**15 // round_up(2 if layout.terms else layout.n_values, 2), 64),
+        entries=max(2**16, 2 * classes),
+    )
+
+
+def _used_part(output: Output, status: Status) -> Output:
+    def used(entries: Entries | None, n: int) -> Entries | None:
+        return entries and Entries(*(first_rows(array, n) for array in entries))
+
+    return Output(
+        first_rows(output.integers, status.n_nodes),
+        first_rows(output.floats, status.n_nodes),
+        used(output.shares, status.n_shares),
+        used(output.levels, status.n_words),
+    )

@@ -1,0 +1,84 @@
+"""The trees of a fitted estimator."""
+
+import functools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from jaxml._nodes.compact import stack
+from jaxml._nodes.importances import importances_of, normalised
+from jaxml._nodes.routes import Routes, routes_of
+from jaxml._nodes.sparse import expanded
+from jaxml._nodes.table import Tree
+from jaxml._nodes.walk import leaves_of, total_of
+from jaxml._nodes.walk_host import host_routes, walk_on_host
+from jaxml._numerics import x64
+from jaxml._runtime import by_blocks, form_for
+
+
+class HeldTrees:
+    """Compact trees in NumPy, which any device can use, and whatever is derived from them."""
+
+    def __init__(self, trees: list[Tree]) -> None:
+        self.compact = trees
+        self.classifier, self.n_values = trees[0].classifier, trees[0].value.shape[1]
+        self.cache: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, trees: list[Tree]) -> "HeldTrees":
+        """Pickles call this."""
+        return cls(trees)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (list(self),)
+
+    def __len__(self) -> int:
+        return len(self.compact)
+
+    def __iter__(self) -> Iterator[Tree]:
+        return map(expanded, self.compact)
+
+    def part(self, start: int, stop: int) -> "HeldTrees":
+        return HeldTrees(self.compact[start:stop])
+
+    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self.cache:
+            self.cache[key] = x64(make)()
+        return self.cache[key]
+
+    def on(self, device: jax.Device) -> Tree:
+        """The trees, stacked."""
+        return self._cached(device, lambda: jax.device_put(stack(self.compact), device))
+
+    def importances(self) -> NDArray:
+        def add_up() -> NDArray:
+            return normalised(functools.reduce(np.add, map(importances_of, self.compact)))
+
+        return self._cached("importances", add_up).copy()
+
+    def leaves(self, X: Any, device: jax.Device, n_threads: int) -> NDArray:
+        """Shape (trees, rows)."""
+        if form_for(device) == "cpu":
+            return self._walk_on_host(X, 0, n_threads, votes=False)
+        return by_blocks(partial(leaves_of, *self._placed(device), form="gpu"), X, device, axis=1)
+
+    def mean(self, X: Any, device: jax.Device, n_threads: int, votes: bool) -> NDArray:
+        """Of the leaves' values or, with `votes`, of their labels. Shape (rows, outputs)."""
+        if form_for(device) == "cpu":
+            total = self._walk_on_host(X, self.n_values, n_threads, votes)
+        else:
+            total = by_blocks(partial(total_of, *self._placed(device), votes=votes), X, device)
+        return np.divide(total, len(self), out=total)
+
+    def _placed(self, device: jax.Device) -> tuple[Tree, Routes]:
+        return self.on(device), self._cached(("routes", device), lambda: routes_of(self.on(device)))
+
+    def _walk_on_host(self, X: Any, n_values: int, n_threads: int, votes: bool) -> NDArray:
+        routes = self._cached(("host", votes), lambda: host_routes(self.compact, votes))
+        X = X if scipy.sparse.issparse(X) else np.asarray(X)
+        return walk_on_host(routes, len(self), n_values, X, self.compact[0].categories, n_threads)

@@ -1,0 +1,102 @@
+"""The folder of compiled programs. It only ever saves time: any failure counts as a miss."""
+
+import functools
+import hashlib
+import os
+import platform
+import re
+import stat
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+import jaxlib
+import numpy as np
+import platformdirs
+
+_SUFFIX = ".program"
+MAX_BYTES = 2**28
+
+
+def _folder() -> Path | None:
+    named = os.environ.get("JAXML_CACHE_DIR")
+    if named is None:
+        return platformdirs.user_cache_path("jaxml", appauthor=False) / "programs"
+    return Path(os.path.expanduser(named)) if named else None
+
+
+def _processor() -> str:
+    """XLA compiles for the very processor that it runs on."""
+    try:
+        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        return platform.node()
+    return str(re.findall(r"(?m)^(?:model|cpu family|flags|Features|CPU \w+|isa)\b.*", first))
+
+
+@functools.cache
+def _environment() -> bytes:
+    """Everything besides its own arguments that decides a program's machine code."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    versions = jax.__version__, jaxlib.__version__, np.__version__, sys.version
+    about = versions, platform.machine(), _processor(), os.environ.get("XLA_FLAGS")
+    return hashlib.sha256(
+        b"\0".join([repr(about).encode(), *map(Path.read_bytes, sources)])
+    ).digest()
+
+
+def _name(key: str) -> str:
+    return hashlib.sha256(_environment() + key.encode()).hexdigest()[:40] + _SUFFIX
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(_name(key).encode() + payload).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """An entry is machine code, so nobody else may have been able to write it."""
+    if not hasattr(os, "getuid"):  # Windows keeps a user's cache folder private by other means.
+        return True
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def read_entry(key: str) -> bytes | None:
+    folder = _folder()
+    with suppress(OSError):
+        if folder and _is_private(folder.stat()):
+            with open(folder / _name(key), "rb") as file:
+                checksum, payload = file.read(32), file.read(MAX_BYTES)
+                if _is_private(os.fstat(file.fileno())) and checksum == _checksum(key, payload):
+                    with suppress(OSError):
+                        os.utime(file.name)
+                    return payload
+    return None
+
+
+def write_entry(key: str, payload: bytes) -> None:
+    """An entry appears whole or not at all, so processes may write it at the same time."""
+    folder = _folder()
+    if folder is None:
+        return
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not _is_private(folder.stat()):
+            return
+        handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", folder)
+        try:
+            with open(handle, "wb") as file:
+                file.write(_checksum(key, payload) + payload)
+            os.replace(draft, folder / _name(key))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _keep_the_last_used(folder)
+
+
+def _keep_the_last_used(folder: Path) -> None:
+    entries, total = [(path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")], 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)

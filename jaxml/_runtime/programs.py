@@ -1,0 +1,167 @@
+"""Programs that the host calls on the CPU: compiled once, kept in the store, loaded untraced.
+
+This is the one module that uses jaxlib's client. Plain `jit` stands behind it.
+"""
+
+import functools
+import pickle
+import re
+import sys
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.extend import backend
+
+from jaxml._numerics import x64
+from jaxml._runtime import steering
+from jaxml._runtime.program_store import read_entry, write_entry
+
+MAX_LOADED = 32
+_NUMPY = np.ndarray, np.generic
+
+_loaded: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+_lock = threading.RLock()
+
+
+def host_device() -> jax.Device:
+    """All of a process's CPU devices are the same processor, so the first serves for them."""
+    return jax.local_devices(backend="cpu")[0]
+
+
+def on_host(arrays: Any) -> Any:
+    """The arrays as a program takes them. Aligned NumPy arrays are shared, not copied."""
+    device = host_device()
+    return jax.tree.map(
+        lambda a: jax.device_put(a, device) if isinstance(a, Array) else _put(a, device), arrays
+    )
+
+
+def _put(array: Any, device: jax.Device) -> Array:
+    """`device_put`, in a tenth of its time."""
+    try:
+        from jaxlib.xla_client import batched_device_put
+
+        like = jax.core.ShapedArray(array.shape, array.dtype)
+        return batched_device_put(like, _sharding(device), [array], [device], enable_x64=True)
+    except (ImportError, TypeError):
+        return jax.device_put(array, device)
+
+
+_sharding = functools.cache(jax.sharding.SingleDeviceSharding)
+
+
+class Program(NamedTuple):
+    """A function of arrays, with whatever else shapes its code in `static`.
+
+    Call it in the 64-bit scope, with NumPy arrays or those of `on_host`.
+    """
+
+    function: Callable[..., Any]
+    static: tuple[Hashable, ...] = ()
+    """The function's first arguments."""
+    about: str = ""
+    """What the program does, for someone who waits for it to compile."""
+    is_kernel: bool = False
+    """A kernel is one native call, and takes over the memory that is its first argument."""
+    storable: bool = True
+    """False if `static` holds a user's code, which the store's key does not cover."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.loaded_for(*args)(*args)
+
+    def loaded_for(self, *args: Any) -> Callable[..., Any]:
+        """The program for arguments of these shapes."""
+        leaves, structure = jax.tree.flatten(args)
+        signature = structure, tuple((a.shape, a.dtype) for a in leaves)
+        with _lock:
+            loaded = _loaded.pop((self, signature), None) or _load(self, *signature)
+            _loaded[self, signature] = loaded
+            if len(_loaded) > MAX_LOADED:
+                _loaded.popitem(last=False)
+        return loaded
+
+
+@x64
+def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable[..., Any]:
+    device, donated = host_device(), (0,) * program.is_kernel
+    jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
+    name = f"{program.function.__module__}.{program.function.__qualname__}"
+    key = re.sub(" at 0x\\w+", "", repr((name, program.static, structure, shapes, device.id)))
+    if program.storable and (entry := read_entry(key)):
+        with suppress(Exception):  # Whatever is wrong with an entry, it is rebuilt.
+            code, results = pickle.loads(entry)
+            executable = device.client.deserialize_executable(code, *_target(program, device))
+            return _caller(executable, results, device)
+
+    like = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
+    with _announced(program.about), jax.default_device(device), jax.disable_jit(False):
+        lowered = jit(keep_unused=True).lower(*like)
+        try:
+            executable = _compile(lowered.as_text(), *_target(program, device))
+            code = device.client.serialize_executable(executable)
+        except (AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError):
+            _warn_once()
+            plain = jit()
+            return lambda *args: plain(*on_host(args))
+    if program.is_kernel and not steering.is_native(code):
+        _warn_once()
+    elif program.storable:
+        write_entry(key, pickle.dumps((code, lowered.out_tree)))
+    return _caller(executable, lowered.out_tree, device)
+
+
+def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:
+    """The devices and the options to compile with."""
+    from jaxlib.xla_client import DeviceList
+
+    overrides: Any = steering.COMPILER_OPTIONS if program.is_kernel else None
+    options = backend.get_compile_options(
+        1, 1, np.array([[device.id]]), env_options_overrides=overrides, backend=device.client
+    )
+    options = steering.without_unrolling(options) if program.is_kernel else options
+    return DeviceList((device,)), options
+
+
+def _compile(text: str, devices: Any, options: Any) -> Any:
+    return host_device().client.compile_and_load(text, devices, options)
+
+
+def _caller(executable: Any, results: Any, device: jax.Device) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        leaves = [_put(a, device) if isinstance(a, _NUMPY) else a for a in jax.tree.leaves(args)]
+        return results.unflatten(executable.execute(leaves))
+
+    return call
+
+
+@functools.cache
+def _warn_once() -> None:
+    warnings.warn(
+        f"jaxml cannot build its fast CPU code with JAX {jax.__version__} and these XLA flags. "
+        "Results are the same, but may take many times longer. Reinstall jaxml to get a JAX "
+        "that it supports, and unset XLA_FLAGS.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+@contextmanager
+def _announced(about: str) -> Iterator[None]:
+    """On a terminal, a line that says what the wait is for, and is wiped when it ends."""
+    line = f"jaxml: compiling {about} for this machine..."
+    if not (about and sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    print(line, end="", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        print("\r" + " " * len(line), end="\r", file=sys.stderr, flush=True)

@@ -31,7 +31,7 @@ from jaxml._runtime.padding import aligned_zeros, capacity, pad_rows, round_up, 
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
-from jaxml._runtime.steering import VECTOR, can_be_native, one_by_one
+from jaxml._runtime.steering import VECTOR, can_be_native, never_miscompiled, one_by_one
 from jaxml._runtime.threads import count_cores, in_threads
 
 __all__ = [
@@ -64,6 +64,7 @@ __all__ = [
     "memory_errors",
     "mesh_of",
     "name_of",
+    "never_miscompiled",
     "on_host",
     "one_by_one",
     "pad_rows",

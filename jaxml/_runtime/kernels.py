@@ -178,7 +178,11 @@ class Buffer(_Cell):
         return self.array.dtype
 
     def __getitem__(self, index: Any) -> Array:
-        """One element, or for a vector of indices the vector of their elements."""
+        """One element, or for a vector of indices the vector of their elements.
+
+        Read a vector from a large buffer only inside `set_block`. XLA would divide any other
+        such statement among threads, which a native call cannot do.
+        """
         if np.ndim(index):
             return self._read(_gather, index, len(index))
         return lax.reshape(self.block(index, 1), self.shape[1:])

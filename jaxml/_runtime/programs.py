@@ -55,7 +55,10 @@ def _put(array: Any, device: jax.Device) -> Array:
         return jax.device_put(array, device)
 
 
-_sharding = functools.cache(jax.sharding.SingleDeviceSharding)
+@functools.cache
+def _sharding(device: jax.Device) -> jax.sharding.Sharding:
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.int32(0), device).sharding
 
 
 class Program(NamedTuple):

@@ -8,6 +8,7 @@ before the next write, and a fall back to the interpreter. Each function here pr
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -98,6 +99,17 @@ def unfused(function: Callable[..., R], *args: Any) -> R:
     LLVM inlines the call afterwards, so it costs nothing.
     """
     return set_xla_metadata(jax.jit(function)(*args), inlineable="false")
+
+
+def never_miscompiled(product: Callable[..., R], *args: Any) -> R:
+    """A matrix product that is safe on every JAX version.
+
+    Before JAX 0.12.2, XLA:CPU may fuse a broadcast, a product and a reduction into a kernel that
+    gives wrong results. In 0.10 no barrier prevents that, so the product gets a call of its own.
+    """
+    if jax.__version_info__ >= (0, 12, 2):
+        return product(*args)
+    return lax.platform_dependent(*args, cpu=partial(unfused, product), default=product)
 
 
 def looks_worth_a_thread(array: Array) -> bool:

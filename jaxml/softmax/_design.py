@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Float, Int
 
-from jaxml._runtime import pad_rows, round_up
+from jaxml._runtime import never_miscompiled, pad_rows, round_up
 from jaxml._validation import as_table
 
 _CHUNK = 2**14
@@ -21,19 +20,9 @@ def _product(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
-def _unfused_product(a: Array, b: Array) -> Array:
-    return set_xla_metadata(jax.jit(_product)(a, b), inlineable="false")
-
-
 def matmul(a: Array, b: Array) -> Array:
-    """At full precision: GPUs default to a shorter format.
-
-    Before JAX 0.12.2, XLA:CPU may fuse a broadcast, a product and a reduction into a kernel that
-    gives wrong results. In 0.10 no barrier prevents that, so the product gets a call of its own.
-    """
-    if jax.__version_info__ >= (0, 12, 2):
-        return _product(a, b)
-    return lax.platform_dependent(a, b, cpu=_unfused_product, default=_product)
+    """At full precision: GPUs default to a shorter format."""
+    return never_miscompiled(_product, a, b)
 
 
 @jax.tree_util.register_dataclass

@@ -44,7 +44,7 @@ class Draws:
             @when(self.draw.value == self.n_shuffled.value)
             def _() -> None:
                 draws = self.draw.value + lax.iota(jnp.int32, _DRAWS_AT_ONCE)
-                features = self.rules.feature(shuffle, draws)
+                features = partial(self.rules.feature, shuffle, draws)
                 self.memory.drawn.set_block(self.draw.value, features, _DRAWS_AT_ONCE)
                 self.n_shuffled.value += _DRAWS_AT_ONCE
 

@@ -52,7 +52,9 @@ def line_up_levels(batch: Batch, feature: Array, n_lined_up: Variable, lane: Lan
 
     @for_vectors(rows.size)
     def replace(at: Array) -> None:
-        ranks.set_block(lane.first_rank + at, memory.places[ranks.block(lane.first_rank + at)])
+        ranks.set_block(
+            lane.first_rank + at, lambda: memory.places[ranks.block(lane.first_rank + at)]
+        )
 
     @loop(n)
     def forget(i: Array) -> None:

@@ -36,7 +36,8 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
 
     @for_vectors(size)
     def _(at: Array) -> None:
-        rank, offset = vectorised(read(at)), lax.iota(jnp.int32, VECTOR)
+        memory.ranks.set_block(0, read(at))
+        rank, offset = memory.ranks.block(0), lax.iota(jnp.int32, VECTOR)
         left = vectorised(lambda: as_bits(rows.rules.goes_left(cut, rank) & rows.inside(at)))
         below.offer(jnp.where(rank < cut.above, rank, 0))
 

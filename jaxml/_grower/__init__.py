@@ -19,7 +19,6 @@ from jaxml._grower.problem import (
     padded_rows,
     pose,
     rank_for,
-    runs_on_host,
 )
 from jaxml._grower.ranks import Ranks, rank
 from jaxml._grower.rules import Stream, column_at, is_present
@@ -50,6 +49,5 @@ __all__ = [
     "rank",
     "rank_for",
     "resolve",
-    "runs_on_host",
     "summarise",
 ]

@@ -14,7 +14,7 @@ from jaxml._grower.params import Settings, resolve
 from jaxml._grower.ranks import MAX_CELLS, Ranks, rank
 from jaxml._nodes import Categories, Tree
 from jaxml._numerics import is_traced
-from jaxml._runtime import Devices, form_for, form_of, memory_errors, on_host, place, round_up
+from jaxml._runtime import Devices, form_of, memory_errors, on_host, place, round_up, runs_on_host
 from jaxml._validation import as_labels, as_table, as_targets, as_weights, check_number
 from jaxml.criteria import ClassCriterion, Criterion, check_criterion, layout_of
 
@@ -102,10 +102,6 @@ def rank_for(X: Any, categories: Categories, devices: Devices, n_threads: int) -
         local = next(d for d in devices if d.process_index == jax.process_index())
         X = jnp.pad(jax.device_put(X, local), ((0, n_rows - len(X)), (0, 0)), mode="edge")
         return place(_rank(X, categories, bool(jnp.isnan(X).any())), devices)
-
-
-def runs_on_host(devices: Devices) -> bool:
-    return len(devices) == 1 and form_for(devices[0]) == "cpu"
 
 
 def padded_rows(n_rows: int) -> int:

@@ -1,6 +1,6 @@
 """Running programs: backends, native CPU kernels, devices, threads and padding."""
 
-from jaxml._runtime.backend import Form, form_for, form_of, in_form
+from jaxml._runtime.backend import Form, form_for, form_of, in_form, runs_on_host
 from jaxml._runtime.blocks import by_blocks
 from jaxml._runtime.devices import (
     Devices,
@@ -73,6 +73,7 @@ __all__ = [
     "repeat_while",
     "resolve_devices",
     "round_up",
+    "runs_on_host",
     "store",
     "to_host",
     "usable_bytes",

@@ -38,3 +38,8 @@ def in_form(form: Form, on_cpu: Callable[..., R], on_gpu: Callable[..., R], *arg
     if form == "either":
         return lax.platform_dependent(*args, cpu=on_cpu, default=on_gpu)
     return (on_cpu if form == "cpu" else on_gpu)(*args)
+
+
+def runs_on_host(devices: tuple[jax.Device, ...]) -> bool:
+    """Whether these devices are served by the programs that the host calls."""
+    return len(devices) == 1 and form_for(devices[0]) == "cpu"

@@ -101,6 +101,8 @@ def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable
     if program.storable and (entry := read_entry(key)):
         with suppress(Exception):  # Whatever is wrong with an entry, it is rebuilt.
             code, results = pickle.loads(entry)
+            if b"lapack" in code:
+                _link_lapack()
             executable = device.client.deserialize_executable(code, *_target(program, device))
             return _caller(executable, results, device)
 
@@ -119,6 +121,13 @@ def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable
     elif program.storable:
         write_entry(key, pickle.dumps((code, lowered.out_tree)))
     return _caller(executable, lowered.out_tree, device)
+
+
+@functools.cache
+def _link_lapack() -> None:
+    """JAX does that when it first lowers a factorisation. A program would crash without it."""
+    like = jax.ShapeDtypeStruct((1, 1), np.float32)
+    jax.jit(jax.lax.linalg.cholesky).trace(like).lower(lowering_platforms=("cpu",))
 
 
 def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:

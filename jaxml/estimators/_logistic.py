@@ -4,53 +4,32 @@ import math
 import sys
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import scipy.sparse
 import scipy.special
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxml._data import (
-    Table,
-    class_weights,
-    learn_columns,
-    learn_labels,
-    read_weights,
-    refuse_values,
-)
+from jaxml._data import class_weights, learn_columns, learn_labels, read_weights, refuse_values
 from jaxml._numerics import x64
-from jaxml._runtime import (
-    Devices,
-    by_blocks,
-    local_device,
-    memory_errors,
-    pad_rows,
-    place,
-    resolve_devices,
-    round_up,
-    to_host,
-)
+from jaxml._runtime import local_device, memory_errors, resolve_devices, round_up
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._base import Estimator, check_verbose
 from jaxml.softmax import (
     MAX_ITER,
-    Dense,
-    Design,
     Info,
     Inputs,
     Plan,
     Softmax,
-    as_design,
+    check_batch_size,
     check_optimizer,
-    outputs_of,
-    solve,
+    fit_padded,
+    is_optimizer,
+    scores_on,
 )
 
 _SAME_OBJECTIVE = (
@@ -66,28 +45,6 @@ _SAME_OBJECTIVE = (
 _FILL = (
     "LogisticRegression needs finite numbers: fill the gaps first, for example with SimpleImputer."
 )
-
-
-def _design(X: Table, devices: Devices) -> Design:
-    """The table on the devices, with absent rows added so that few programs serve all sizes."""
-    n_rows = round_up(X.shape[0], 512, steps=4 if X.shape[0] < 2**14 else 8)
-    n_rows += -n_rows % len(devices)
-    if scipy.sparse.issparse(X):
-        if len(devices) > 1:
-            raise ValueError(
-                "A sparse X is fitted on one device. Pass a single device, or a dense X."
-            )
-        return place(as_design(X, n_rows=n_rows), devices)
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
-    if isinstance(X, jax.Array):
-        return Dense(
-            place(jnp.pad(X.astype(dtype), ((0, n_rows - len(X)), (0, 0))), devices, split=True)
-        )
-    return Dense(place(pad_rows(X, n_rows, dtype), devices, split=True))  # type: ignore[arg-type]
-
-
-def _block_scores(model: Softmax, block: Any, n_rows: np.int32) -> jax.Array:
-    return outputs_of(model, Dense(block), jnp.float64, False)
 
 
 @dataclass(eq=False, repr=False)
@@ -168,13 +125,13 @@ class LogisticRegression(ClassifierMixin, Estimator):
                 1e-300,
                 1e300,
             )
-            return None, rate, check_optimizer(optax.identity(), self.batch_size, n_rows)
+            return None, rate, check_batch_size(self.batch_size, n_rows)
         if self.learning_rate is not None:
             raise ValueError(
                 "learning_rate is for solver='gd'. An optax optimiser carries its own."
             )
-        if isinstance(self.solver, optax.GradientTransformation):
-            return self.solver, None, check_optimizer(self.solver, self.batch_size, n_rows)
+        if not isinstance(self.solver, str) and is_optimizer(self.solver):
+            return self.solver, None, check_batch_size(self.batch_size, n_rows)
         if not isinstance(self.solver, str) or self.solver not in _SAME_OBJECTIVE:
             raise ValueError(
                 "solver must be 'auto', 'gd', an optax optimiser or one of "
@@ -213,21 +170,16 @@ class LogisticRegression(ClassifierMixin, Estimator):
         intercept = check_choice("fit_intercept", self.fit_intercept, True, False)
         plan = Plan(len(classes), intercept, round_up(max_iter, 8192), optimizer, batch_size)
 
+        arrays: Any = (
+            *(X, y, weight),
+            *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
+            np.int32(max_iter),
+            self._start(classes, X.shape[1]),
+            np.array([0, self._seed(devices)], np.uint32),
+            None if rate is None else np.float64(rate),
+        )
         with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
-            design = _design(X, devices)
-            rows: Any = place(
-                (pad_rows(y, design.shape[0]), pad_rows(weight, design.shape[0])),
-                devices,
-                split=True,
-            )
-            rest: Any = (
-                *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
-                np.int32(max_iter),
-                self._start(classes, X.shape[1]),
-                np.array([0, self._seed(devices)], np.uint32),
-                None if rate is None else np.float64(rate),
-            )
-            model, info = to_host(solve(plan, Inputs(design, *rows, *place(rest, devices))))
+            model, info = fit_padded(plan, Inputs(*arrays), devices)
         self._report(info)
         return self._set_model(
             columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
@@ -310,10 +262,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         """Each class's score in float64, and the type to return results in."""
         model, X = self._softmax(), self._columns.encode(X, type(self).__name__)
         refuse_values(X, self._columns, _FILL, allow_nan=False)
-        if scipy.sparse.issparse(X):
-            scores = X @ model.coef.T + model.intercept
-        else:
-            scores = by_blocks(partial(_block_scores, self.model_), X, local_device(self.device))
+        scores = x64(scores_on)(local_device(self.device), model, X)
         return scores, np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
 
     def decision_function(self, X: Any) -> NDArray:

@@ -27,7 +27,6 @@ from jaxml._grower import (
     gpu_bytes_per_tree,
     grow_tree,
     padded_rows,
-    runs_on_host,
 )
 from jaxml._nodes import Tree, capacity_for, map_nodes, trim, unstack
 from jaxml._runtime import (
@@ -39,6 +38,7 @@ from jaxml._runtime import (
     pad_rows,
     place,
     round_up,
+    runs_on_host,
     to_host,
     usable_bytes,
 )

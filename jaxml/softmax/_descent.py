@@ -20,6 +20,10 @@ class _State(NamedTuple):
     curve: Float[Array, " steps"]
 
 
+def plain_descent(learning_rate: Any) -> optax.GradientTransformation:
+    return optax.sgd(learning_rate)
+
+
 def descend(
     objective: Objective,
     theta: Theta,

@@ -96,27 +96,30 @@ class Sparse:
 Design = Dense | Sparse
 
 
-def as_design(X: Any, n_features: int | None = None, n_rows: int | None = None) -> Design:
-    """Wrap an array or a SciPy sparse matrix. The latter gets empty rows up to `n_rows`."""
+def as_design(X: Any, n_features: int | None = None) -> Design:
+    """Wrap an array or a SciPy sparse matrix."""
     if isinstance(X, Design):
         return X
-    if not scipy.sparse.issparse(X):
-        X = as_table(X, n_features)
-        return Dense(jnp.asarray(X if X.dtype in (np.float32, np.float64) else X.astype("float64")))
-    as_table(np.broadcast_to(np.zeros((), X.dtype), X.shape), n_features)
+    if scipy.sparse.issparse(X):
+        as_table(np.broadcast_to(np.zeros((), X.dtype), X.shape), n_features)
+        return jax.tree.map(jnp.asarray, sparse_design(X, X.shape))
+    X = as_table(X, n_features)
+    return Dense(jnp.asarray(X if X.dtype in (np.float32, np.float64) else X.astype("float64")))
+
+
+def sparse_design(X: Any, shape: tuple[int, int]) -> Sparse:
+    """A SciPy sparse matrix in NumPy arrays, with empty rows and columns up to `shape`."""
     X = scipy.sparse.csr_array(X)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
-    lengths, n_rows = np.diff(X.indptr), n_rows or X.shape[0]
-    size = round_up(X.nnz, 1024, steps=4 if X.nnz > 8 * _CHUNK else 1)
+    lengths, size = np.diff(X.indptr), round_up(X.nnz, _CHUNK, steps=4 if X.nnz > 8 * _CHUNK else 1)
     row = np.repeat(np.arange(X.shape[0], dtype=np.int32), lengths)
     # Sparse columns are not centred, so they need float64 to cancel their means.
-    arrays = (
+    arrays: Any = (
         pad_rows(X.data, size, np.float64),
         pad_rows(row, size),
         pad_rows(X.indices, size, np.int32),
+        np.pad(X.indptr.astype(np.int64), (0, shape[0] - X.shape[0]), mode="edge"),
     )
-    ends = np.pad(X.indptr.astype(np.int64), (0, n_rows - X.shape[0]), mode="edge")
-    values, rows, columns, starts = map(jnp.asarray, (*arrays, ends))
-    return Sparse(values, rows, columns, starts, (n_rows, X.shape[1]), round_up(lengths.max(), 16))
+    return Sparse(*arrays, shape=shape, longest_row=round_up(lengths.max(), 16))  # type: ignore[misc]

@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from jaxml._numerics import as_key, callers_float, is_traced, seed_of, x64
 from jaxml._validation import as_labels, as_weights, check_choice, check_number
-from jaxml.softmax._descent import descend
 from jaxml.softmax._design import Design, as_design
 from jaxml.softmax._implicit import pull_through_optimum
 from jaxml.softmax._lbfgs import class_shares, fix_gauge, minimise, start_from_shares
 from jaxml.softmax._model import Info, Softmax
 from jaxml.softmax._objective import Objective, Theta, pose, standardise
+
+if TYPE_CHECKING:
+    import optax
 
 MAX_ITER = 2**24
 
@@ -38,6 +39,8 @@ class Inputs(NamedTuple):
     key: Array | None = None
     learning_rate: Float[Array, ""] | None = None
     """If given, the optimiser is plain descent."""
+    n_classes: Int[Array, ""] | None = None
+    """If given, the plan's further classes are padding."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ class Plan:
     n_classes: int
     fit_intercept: bool
     curve_size: int
-    optimizer: optax.GradientTransformation | None = None
+    optimizer: "optax.GradientTransformation | None" = None
     batch_size: int | None = None
 
 
 def _objective(plan: Plan, inputs: Inputs) -> Objective:
-    return pose(*inputs[:5], plan.n_classes, plan.fit_intercept)  # type: ignore[call-arg]
+    n_real = plan.n_classes if inputs.n_classes is None else inputs.n_classes
+    real = jnp.arange(plan.n_classes) < n_real
+    return pose(*inputs[:5], real, plan.fit_intercept)  # type: ignore[call-arg]
 
 
 def _finish(objective: Objective, theta: Theta) -> Softmax:
@@ -71,8 +76,7 @@ def _rows_of_theta(plan: Plan) -> int:
 def solve(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
     objective, curve = _objective(plan, inputs), jnp.zeros(plan.curve_size)
     limits = inputs.tol, inputs.max_iter, curve
-    optimizer = plan.optimizer if inputs.learning_rate is None else optax.sgd(inputs.learning_rate)
-    if optimizer is None:
+    if plan.optimizer is None and inputs.learning_rate is None:
         objective, k = standardise(objective), _rows_of_theta(plan)
         theta = start_from_shares(objective, k)
         if inputs.init is not None:
@@ -82,6 +86,10 @@ def solve(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
         theta, info = minimise(objective, theta, *limits)
         model = _finish(objective, theta)
     else:
+        # optax takes long to import, and the default solver does without it.
+        from jaxml.softmax._descent import descend, plain_descent
+
+        optimizer = plan.optimizer or plain_descent(inputs.learning_rate)
         theta = jnp.zeros((plan.n_classes, inputs.X.shape[1] + 1))
         if inputs.init is not None:
             theta = objective.from_model(inputs.init, plan.n_classes)
@@ -144,9 +152,21 @@ def _backward(
 _solve.defvjp(_forward, _backward)
 
 
+def is_optimizer(thing: Any) -> bool:
+    import optax
+
+    return isinstance(thing, optax.GradientTransformation)
+
+
+def check_batch_size(batch_size: Any, n_rows: int) -> int | None:
+    if batch_size is None:
+        return None
+    return min(check_number("batch_size", batch_size, 1, whole=True), n_rows)
+
+
 def check_optimizer(optimizer: Any, batch_size: Any, n_rows: int) -> int | None:
     """The batch size to use."""
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+    if optimizer is not None and not is_optimizer(optimizer):
         raise ValueError(
             f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}."
         )
@@ -154,11 +174,7 @@ def check_optimizer(optimizer: Any, batch_size: Any, n_rows: int) -> int | None:
         raise ValueError(
             "batch_size needs an optax optimiser: the default solver uses all rows at each step."
         )
-    return (
-        None
-        if batch_size is None
-        else min(check_number("batch_size", batch_size, 1, whole=True), n_rows)
-    )
+    return check_batch_size(batch_size, n_rows)
 
 
 def fit(
@@ -173,7 +189,7 @@ def fit(
     tol: ArrayLike = 1e-4,
     max_iter: int = 100,
     init: Softmax | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     batch_size: int | None = None,
     key: Array | None = None,
 ) -> tuple[Softmax, Info]:

@@ -57,7 +57,7 @@ def start_from_shares(objective: Objective, k: int) -> Theta:
 
 def fix_gauge(objective: Objective, shares: Array, direction: Theta) -> Theta:
     """Drop what moves all classes' scores alike, and leave classes with no rows where they are."""
-    present = (shares > 0) | (not objective.fit_intercept)
+    present = shares > 0 if objective.fit_intercept else objective.real
     if len(direction) == 1:
         return direction * (present.sum() > 1)
     direction = direction * present[:, None]
@@ -135,7 +135,8 @@ def _step(
     changes = old.changes.at[slot].set(at.gradient - state.at.gradient)
     theta, at = jax.tree.map(partial(jnp.where, accepted), (theta, at), (state.theta, state.at))
     # A failed search starts afresh once. A loss of next to nothing shows separated classes.
-    stuck = (~accepted & (old.n == 0)) | (objective.unpenalised & (at.value < 1e-9 * shares.min()))
+    rarest = jnp.where(objective.real, shares, 1).min()
+    stuck = (~accepted & (old.n == 0)) | (objective.unpenalised & (at.value < 1e-9 * rarest))
     curve = state.curve.at[state.n_iter].set(state.at.value)
     history = _History(steps, changes, jnp.where(accepted, old.n + 1, 0))
     return _State(theta, at, history, state.n_iter + 1, converged, stuck & (tol > 0), curve)

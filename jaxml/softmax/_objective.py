@@ -34,8 +34,13 @@ class Objective:
     l1: Float[Array, " features+1"]
     centre: Float[Array, " features"]
     scale: Float[Array, " features"]
-    n_classes: int = field(metadata={"static": True})
+    real: Bool[Array, " classes"]
+    """False for a class that is padding, and has no chance."""
     fit_intercept: bool = field(metadata={"static": True})
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.real)
 
     @property
     def unpenalised(self) -> Bool[Array, ""]:
@@ -61,6 +66,7 @@ class Objective:
             sign = 1 - 2 * self.y.astype(scores.dtype)
             return jax.nn.softplus(sign * scores[0]), sign * jax.nn.sigmoid(sign * scores)
         own = self.y == jnp.arange(len(theta), dtype=jnp.int32)[:, None]
+        scores = jnp.where(self.real[:, None], scores, -1e30)
         shifted = scores - lax.stop_gradient(scores.max(0))
         odds, own_score = jnp.exp(shifted), jnp.where(own, shifted, 0).sum(0)
         # Summing the other classes apart keeps the small residuals of confident rows exact.
@@ -118,7 +124,7 @@ def pose(
     weight: Array,
     alpha: Array,
     l1_ratio: Array,
-    n_classes: int,
+    real: Bool[Array, " classes"],
     fit_intercept: bool,
 ) -> Objective:
     """The objective on the columns as they are."""
@@ -127,7 +133,7 @@ def pose(
     strength = jnp.ones(n_features + 1).at[-1].set(0) * alpha / total
     l2, l1 = strength * (1 - l1_ratio), strength * l1_ratio
     centre, scale = jnp.zeros(n_features), jnp.ones(n_features)
-    return Objective(X, y, weight / total, l2, l1, centre, scale, n_classes, fit_intercept)
+    return Objective(X, y, weight / total, l2, l1, centre, scale, real, fit_intercept)
 
 
 def standardise(objective: Objective) -> Objective:

@@ -1,0 +1,116 @@
+"""Fitting a table that is not traced, padded to one of a few sizes that share their programs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxml._runtime import (
+    Devices,
+    Program,
+    aligned_zeros,
+    by_blocks,
+    form_for,
+    pad_rows,
+    place,
+    round_up,
+    runs_on_host,
+    to_host,
+)
+from jaxml.softmax._design import Dense, Design, sparse_design
+from jaxml.softmax._fit import Inputs, Plan, solve
+from jaxml.softmax._model import Info, Softmax, outputs_of
+
+_SPARE_WORK = 2**21
+"""About a millisecond of each step, which padding may always waste."""
+_CELLS_AT_ONCE = 2**20
+
+
+class Sizes(NamedTuple):
+    rows: int
+    features: int
+    classes: int
+
+    @property
+    def work(self) -> int:
+        """Multiplications in a step, with its exponentials and its share of the preconditioner."""
+        per_class = self.rows * (self.features + 16) + min(self.rows, 2048) * self.features**2 // 32
+        return per_class * (1 if self.classes == 2 else self.classes)
+
+
+def _power_of_four(n: int, least: int) -> int:
+    return least if n <= least else _power_of_four(n, 4 * least)
+
+
+def padded_sizes(sizes: Sizes) -> Sizes:
+    """From the coarsest scale that wastes little. Two classes have a program of their own."""
+    scales: list[Any] = [(_power_of_four, (1024, 32, 4))]
+    scales += [(partial(round_up, steps=steps), (512, 8, 3)) for steps in (1, 2, 4, 8, 16)]
+    for scale, least in scales:
+        padded = Sizes(*map(scale, sizes, least))
+        padded = padded._replace(classes=2) if sizes.classes == 2 else padded
+        if padded.work - sizes.work <= max(_SPARE_WORK, sizes.work // 8):
+            break
+    return padded
+
+
+def _padded(array: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+    if isinstance(array, Array):
+        margins = [(0, room - used) for room, used in zip(shape, array.shape, strict=True)]
+        return jnp.pad(array.astype(dtype), margins)
+    padded = aligned_zeros(shape, dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def _design(X: Any, room: Sizes, in_batches: bool) -> Design:
+    if scipy.sparse.issparse(X):
+        design = sparse_design(X, room[:2])
+        return design if in_batches else replace(design, longest_row=0)
+    single = X.dtype == np.float32 and room.work > _SPARE_WORK
+    return Dense(_padded(X, room[:2], np.float32 if single else np.float64))
+
+
+def fit_padded(plan: Plan, inputs: Inputs, devices: Devices) -> tuple[Softmax, Info]:
+    """`solve`, from and to NumPy arrays. `inputs.X` is an array or a SciPy sparse matrix."""
+    X: Any = inputs.X
+    if scipy.sparse.issparse(X) and len(devices) > 1:
+        raise ValueError("A sparse X is fitted on one device. Pass a single device, or a dense X.")
+    sizes = Sizes(*X.shape, plan.n_classes)  # type: ignore[call-arg]
+    room, default = padded_sizes(sizes), plan.optimizer is None and inputs.learning_rate is None
+    # An optimiser may look at the shape of the coefficients.
+    room = room if default else sizes._replace(rows=room.rows)
+    room = room._replace(rows=room.rows + -room.rows % len(devices))
+    stored = default and runs_on_host(devices)
+    X = np.asarray(X) if stored and isinstance(X, Array) else X
+
+    rows = _design(X, room, bool(plan.batch_size)), *(pad_rows(a, room.rows) for a in inputs[1:3])
+    shape = room.classes, room.features
+    init = jax.tree.map(lambda array: _padded(array, shape[: array.ndim]), inputs.init)
+    rest = inputs._replace(init=init, n_classes=np.int32(sizes.classes))[3:]  # type: ignore[arg-type]
+    plan = replace(plan, n_classes=room.classes)
+    if stored:
+        result = Program(solve, (plan,), "softmax regression")(Inputs(*rows, *rest))
+    else:
+        result = solve(plan, Inputs(*place(rows, devices, split=True), *place(rest, devices)))
+    model, info = to_host(result)
+    used = slice(sizes.classes)
+    return Softmax(model.coef[used, : sizes.features], model.intercept[used]), info
+
+
+def scores_on(device: jax.Device, model: Softmax, X: Any) -> NDArray[np.float64]:
+    """Of a model in NumPy arrays. On a CPU so plain a product needs no program."""
+    if scipy.sparse.issparse(X):
+        return X @ model.coef.T + model.intercept
+    if form_for(device) == "gpu":
+        model = place(model, (device,))
+        return by_blocks(lambda rows: outputs_of(model, Dense(rows), "float64", False), X, device)
+    X, step = np.asarray(X), max(_CELLS_AT_ONCE // X.shape[1], 1)
+    blocks = [X[start : start + step] @ model.coef.T for start in range(0, len(X), step)]
+    return np.concatenate(blocks) + model.intercept

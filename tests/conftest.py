@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from jaxml._runtime import backend
+from jaxml._runtime import backend, programs
 
 
 def pytest_addoption(parser):
@@ -27,7 +27,8 @@ def _share_compiled_programs(config):
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder.name, "jax")
+        os.environ["JAXML_CACHE_DIR"] = os.path.join(folder.name, "jaxml")
     settings = {
         "jax_compilation_cache_dir": os.environ["JAX_COMPILATION_CACHE_DIR"],
         "jax_compilation_cache_max_size": 2**32,  # JAX locks the cache only if it has a limit
@@ -72,9 +73,10 @@ def gpu_form(monkeypatch):
 
 
 @pytest.fixture
-def compilations():
-    """The names of the programs compiled since the list was last cleared."""
-    names = []
+def compilations(monkeypatch):
+    """The names of the programs compiled or loaded since the list was last cleared."""
+    names, load = [], programs._load
+    monkeypatch.setattr(programs, "_load", lambda p, *a: names.append(p.about) or load(p, *a))
 
     def listen(event, duration, **details):
         if event.endswith("backend_compile_duration"):

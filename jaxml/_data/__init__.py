@@ -3,7 +3,6 @@
 from jaxml._data.columns import (
     Columns,
     Table,
-    densify,
     learn_columns,
     looks_like_free_text,
     refuse_values,
@@ -25,7 +24,6 @@ __all__ = [
     "Table",
     "Values",
     "class_weights",
-    "densify",
     "hold_out",
     "is_missing",
     "learn_columns",

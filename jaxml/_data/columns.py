@@ -222,18 +222,3 @@ def refuse_values(X: Table, columns: Columns, advice: str, allow_nan: bool) -> N
         column = X.indices[bad].min() if scipy.sparse.issparse(X) else bad.any(0).argmax()
         what = "infinity" if allow_nan else "NaN or infinity"
         raise ValueError(f"Column {columns.label(int(column))} of X contains {what}. {advice}")
-
-
-MAX_SPARSE_CELLS = 2**29
-
-
-def densify(X: Table) -> Table:
-    if not scipy.sparse.issparse(X):
-        return X
-    if X.shape[0] * X.shape[1] > MAX_SPARSE_CELLS:
-        raise ValueError(
-            f"X is sparse with shape {X.shape}. Trees make it dense, and the limit for that is "
-            f"{MAX_SPARSE_CELLS:,} cells. Select or compress columns first, or use "
-            "LogisticRegression."
-        )
-    return X.toarray()

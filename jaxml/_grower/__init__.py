@@ -2,7 +2,7 @@
 
 from jaxml._grower.gpu.breadth_first import gpu_bytes_per_tree
 from jaxml._grower.gpu.segments import Segments
-from jaxml._grower.grow import cpu_grower, grow_tree
+from jaxml._grower.grow import cpu_grower, describe_on_host, grow_tree
 from jaxml._grower.params import (
     Params,
     PruneParams,
@@ -13,16 +13,14 @@ from jaxml._grower.params import (
 )
 from jaxml._grower.problem import (
     MAX_LEVELS,
-    MEMORY_ADVICE,
     Problem,
     described,
-    padded_rows,
     pose,
-    rank_for,
 )
 from jaxml._grower.ranks import Ranks, rank
 from jaxml._grower.rules import Stream, column_at, is_present
 from jaxml._grower.statistics import Rows, describe, summarise
+from jaxml._grower.training_table import MEMORY_ADVICE, TrainingTable, densify, padded_rows
 
 __all__ = [
     "MAX_LEVELS",
@@ -36,10 +34,13 @@ __all__ = [
     "Settings",
     "StaticParams",
     "Stream",
+    "TrainingTable",
     "column_at",
     "count_features",
     "cpu_grower",
+    "densify",
     "describe",
+    "describe_on_host",
     "described",
     "gpu_bytes_per_tree",
     "grow_tree",
@@ -47,7 +48,6 @@ __all__ = [
     "padded_rows",
     "pose",
     "rank",
-    "rank_for",
     "resolve",
     "summarise",
 ]

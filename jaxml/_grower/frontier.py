@@ -5,12 +5,13 @@ rows. A step takes one node on a CPU and thousands on a GPU, where every array b
 leading axis of nodes.
 """
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower.statistics import Description, Groups, Sums
+from jaxml._grower.statistics import Description, Sums
 
 
 class Node(NamedTuple):
@@ -28,6 +29,8 @@ class SummedNode(NamedTuple):
     seed: UInt[Array, "*nodes"]
     min_weight: Int[Array, "*nodes"]
     """The least weight of a side, in the node's fixed point."""
+    min_gain: Float[Array, "*nodes"]
+    """A cut that removes less than this share of the impurity is sure to be cut back."""
 
 
 class Cut(NamedTuple):
@@ -35,20 +38,25 @@ class Cut(NamedTuple):
 
     found: Bool[Array, "*nodes"]
     feature: Int[Array, "*nodes"]
-    below: Int[Array, "*nodes"]
-    """The highest rank that goes left."""
     above: Int[Array, "*nodes"]
     """The lowest rank that goes right."""
+    low: Int[Array, "*nodes"]
+    """The threshold lies from this rank to the next field's. They are the ranks beside the cut,
+    or for a random cut the lowest and the highest in the node."""
+    high: Int[Array, "*nodes"]
     n_left: Int[Array, "*nodes"]
     missing_left: Bool[Array, "*nodes"]
     levels: UInt[Array, "*nodes words"]
     """At a categorical cut, the levels that go left, as bits."""
 
 
-class Frontier(Groups, Protocol):
-    """The nodes that one step takes. Its methods are called once each, in this order."""
+class Frontier(Protocol):
+    """The nodes that one step takes. Its other methods are called once each, in this order."""
 
     nodes: Node
+
+    def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Lift a function of one node to the nodes of this step."""
 
     def describe(self) -> tuple[Sums, Description]:
         """Add up each node's rows."""

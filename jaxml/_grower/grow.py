@@ -1,20 +1,24 @@
 """The algorithm: nodes are described and split until none is left."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, UInt
 from numpy.typing import NDArray
 
 from jaxml._grower import cpu, gpu
 from jaxml._grower.frontier import Frontier
-from jaxml._grower.params import Params, StaticParams
+from jaxml._grower.params import Params, StaticParams, resolve
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.rules import Rules, children_of
 from jaxml._grower.statistics import Rows
 from jaxml._nodes import Tree
 from jaxml._runtime import in_form
+from jaxml.criteria import Criterion, layout_of
 
 
 def split_nodes(frontier: Frontier, rules: Rules) -> None:
@@ -23,7 +27,7 @@ def split_nodes(frontier: Frontier, rules: Rules) -> None:
     admit = partial(rules.admit, frontier.root_weight(described.weight))
     node, wanted = frontier.each(admit)(frontier.nodes, sums, described)
     cut = frontier.split(node, wanted)
-    frontier.record(described, cut, rules.thresholds(frontier, node, cut))
+    frontier.record(described, cut, frontier.each(rules.threshold)(node, cut))
     frontier.open(*children_of(frontier.nodes, cut.n_left), cut.found)
 
 
@@ -46,3 +50,18 @@ def grow_tree(
 def cpu_grower(table: Ranks, y: NDArray, params: Params, static: StaticParams) -> cpu.Grower:
     """`grow_tree` for NumPy arrays, by a program that serves tables of many sizes."""
     return cpu.Grower(split_nodes, table, y, params, static)
+
+
+def describe_on_host(
+    groups: Sequence[NDArray], y: NDArray, weight: NDArray, criterion: Criterion, first_seen: bool
+) -> Tree:
+    """A table with a node for each group of rows, as the grower would describe it."""
+    layout, tie_break = (
+        layout_of(criterion, y.shape[1:]),
+        "first_seen" if first_seen else "class_order",
+    )
+    rules = {"shuffle": False, "max_depth": 0, "tie_break": tie_break}
+    params, _, static = resolve(criterion, "cpu", len(y), [0], layout, **rules)
+    # With no rows in the table, all the groups read one array of weights.
+    table = replace(cpu.rank_on_host(np.zeros((1, 1)), (), 1), n_rows=np.int64(0))
+    return cpu_grower(table, y, params, static).roots(groups, weight)

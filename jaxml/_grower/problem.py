@@ -3,26 +3,20 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxml._grower.cpu.ranking import rank_on_host
 from jaxml._grower.params import Settings, resolve
-from jaxml._grower.ranks import MAX_CELLS, Ranks, rank
+from jaxml._grower.training_table import check_size
 from jaxml._nodes import Categories, Tree
 from jaxml._numerics import is_traced
-from jaxml._runtime import Devices, form_of, memory_errors, on_host, place, round_up, runs_on_host
+from jaxml._runtime import form_of
 from jaxml._validation import as_labels, as_table, as_targets, as_weights, check_number
 from jaxml.criteria import ClassCriterion, Criterion, check_criterion, layout_of
 
 MAX_LEVELS = 2**14
-MAX_ROWS = 2**27
-MEMORY_ADVICE = "Use fewer rows, classes or category levels, a lower max_features, or device='cpu'."
-
-_rank = jax.jit(rank, static_argnums=(1, 2))
 
 
 class Problem(NamedTuple):
@@ -34,14 +28,6 @@ class Problem(NamedTuple):
     categories: Categories
     may_miss: bool
     settings: Settings
-
-
-def check_size(n_rows: int, n_features: int) -> None:
-    if n_rows > MAX_ROWS or n_rows * n_features > MAX_CELLS:
-        raise ValueError(
-            f"X has {n_rows:,} rows and {n_features:,} columns; trees take up to "
-            f"{MAX_ROWS:,} rows and {MAX_CELLS:,} cells. Sample the rows or drop columns."
-        )
 
 
 def targets_for(criterion: Criterion, y: Any, n_rows: int) -> Array:
@@ -88,21 +74,3 @@ def described(tree: Tree, problem: Problem) -> Tree:
     return tree.replace(
         n_features=problem.X.shape[1], categories=problem.categories, classifier=classifier
     )
-
-
-def rank_for(X: Any, categories: Categories, devices: Devices, n_threads: int) -> Ranks:
-    """Rank a table that is not traced, and place it on the devices."""
-    check_size(*X.shape)
-    if runs_on_host(devices):
-        return on_host(rank_on_host(np.asarray(X), categories, n_threads))
-    # Similar numbers of rows share a program. The rows that are added have no weight.
-    n_rows = padded_rows(len(X))
-    check_size(n_rows, X.shape[1])
-    with memory_errors(MEMORY_ADVICE):
-        local = next(d for d in devices if d.process_index == jax.process_index())
-        X = jnp.pad(jax.device_put(X, local), ((0, n_rows - len(X)), (0, 0)), mode="edge")
-        return place(_rank(X, categories, bool(jnp.isnan(X).any())), devices)
-
-
-def padded_rows(n_rows: int) -> int:
-    return round_up(n_rows, 512, steps=8)

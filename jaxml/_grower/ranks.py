@@ -1,8 +1,8 @@
-"""A table as dense ranks, which are found once, before any tree is grown."""
+"""A table as ranks, which are found once, before any tree is grown."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,15 @@ from jaxml._runtime import round_up
 
 MAX_CELLS = 2**31
 """Both copies of the ranks are addressed with 32 bits."""
+
+
+class SparseColumns(NamedTuple):
+    """Of a table whose `words` hold the row of each stored cell, and then the rank of each."""
+
+    first_cell: Int[Array, " features+1"]
+    """A column's cells lie together, in the order of their rows."""
+    n_cells: Int[Array, ""]
+    zero_rank: Int[Array, " features"]
 
 
 @jax.tree_util.register_dataclass
@@ -44,6 +53,8 @@ class Ranks:
     total_levels: int = field(metadata={"static": True})
     """Of all columns together, with each one's missing values as a level."""
     may_miss: bool = field(metadata={"static": True})
+    sparse: SparseColumns | None = None
+    """Only the CPU form takes a sparse table."""
 
     @property
     def level_words(self) -> int:

@@ -4,14 +4,13 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
 
 from jaxml._grower.frontier import Cut, Node, SummedNode
 from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
-from jaxml._grower.statistics import Description, Groups, Rows, Sums
+from jaxml._grower.statistics import Description, Sums
 from jaxml._numerics import SMALLEST_NORMAL, Shuffle, derive, exact, level_bit, namespace, uniform
 from jaxml._runtime import while_loop
 from jaxml.criteria import Layout
@@ -51,7 +50,7 @@ def children_of(node: Node, n_left: Array) -> tuple[Node, Node]:
     )
 
 
-def column_at(seed: UInt[Array, ""], params: Params, place: Int[Array, "*shape"]) -> Array:
+def column_at(seed: UInt[Any, ""], params: Params, place: Int[Any, "*shape"]) -> Any:
     """The column at this place of the order in which a tree draws them. It uses `n_pool`."""
     drawn = Shuffle.of(derive(seed, Stream.COLUMNS), params.n_columns).at(place)
     return params.columns[namespace(drawn).where(params.shuffle, drawn, place)]
@@ -65,14 +64,6 @@ def lowest_tie(top: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -> Array:
     """Where a node has seen no missing value, they follow the side with more rows."""
     return jnp.where(seen, went_left, 2 * n_left > size)
-
-
-def left_levels(against_missing: UInt[Any, "*nodes words"], missing_left: Any) -> Any:
-    """`Tree.levels`, from the levels that do not go the way that missing values go.
-
-    So a level that is absent from the node follows the missing values. Takes NumPy arrays too.
-    """
-    return against_missing ^ (missing_left[..., None] * np.uint32(2**32 - 1))
 
 
 class Rules(NamedTuple):
@@ -103,7 +94,8 @@ class Rules(NamedTuple):
             & ((params.min_impurity_decrease <= 0) | (most_gain >= params.min_impurity_decrease))
         )
         scored = sums.first(self.layout.scored[1])
-        return SummedNode(scored, node.size, node.seed, min_weight), wanted
+        min_gain = 0.99 * exact.divide(params.min_impurity_decrease, most_gain) - 2.0**-16
+        return SummedNode(scored, node.size, node.seed, min_weight, min_gain), wanted
 
     def shuffle(self, node: SummedNode) -> Shuffle:
         """The order in which a node draws its tree's columns.
@@ -166,23 +158,14 @@ class Rules(NamedTuple):
             left = jnp.where(self.table.categorical[cut.feature], listed, left)
         return jnp.where(rank == self.table.n_values[cut.feature], cut.missing_left, left)
 
-    def thresholds(self, groups: Groups, node: SummedNode, cut: Cut) -> Float[Array, "*nodes"]:
-        """Halfway between the ranks beside the cut, or for a random cut the point drawn."""
-        table = self.table
-
-        def known_rank(at: tuple[Array, Array], row: Rows) -> tuple[Array, Array]:
-            rank = table.rank(at[0], row.number, at[1])
-            return rank, jnp.where(rank == table.n_values[at[0]], 0, rank)
-
-        def threshold(node: SummedNode, feature: Array, above: Array, *ends: Array) -> Array:
-            if self.static.random_cuts:
-                point = self._random_point(node, feature, *ends)
-            else:
-                point = exact.between(*(table.value(feature, end) for end in ends), 0.5)
-            point = jnp.where(above == table.n_values[feature], jnp.inf, point)
-            return jnp.where(table.categorical[feature], -jnp.inf, point)
-
-        low, high = cut.below, cut.above
+    def threshold(self, node: SummedNode, cut: Cut) -> Float[Array, ""]:
+        """Halfway between the values beside the cut, or for a random cut the point drawn."""
+        table, feature = self.table, cut.feature
         if self.static.random_cuts:
-            (low, _), (_, high) = groups.extent(known_rank, (cut.feature, node.size))
-        return groups.each(threshold)(node, cut.feature, cut.above, low, high)
+            point = self._random_point(node, feature, cut.low, cut.high)
+        else:
+            point = exact.between(
+                table.value(feature, cut.low), table.value(feature, cut.high), 0.5
+            )
+        point = jnp.where(cut.above == table.n_values[feature], jnp.inf, point)
+        return jnp.where(table.categorical[feature], -jnp.inf, point)

@@ -29,7 +29,7 @@ class Groups(Protocol):
     def total(
         self, function: Callable[[Any, Rows], tuple[Array, Array]], node: Any, n_groups: int
     ) -> Int[Array, "*nodes groups width"]:
-        """Sums of each row's (group, int64 amounts). `best_cut` cuts by the leading ones."""
+        """Sums of each row's (group, int64 amounts)."""
 
 
 class OneRow(NamedTuple):

@@ -4,15 +4,16 @@ from jaxml._nodes.compact import (
     capacity_for,
     cut_at_depth,
     decision_path,
+    divide_trees,
     keep_nodes,
-    pad,
     stack,
     trim,
     unstack,
 )
 from jaxml._nodes.held import HeldTrees
 from jaxml._nodes.importances import SLACK, costs, gains, importances_of, normalised, split_costs
-from jaxml._nodes.sparse import SparseTable, expanded
+from jaxml._nodes.packed import pack_trees, unpack_trees
+from jaxml._nodes.sparse import SparseTable, dense, expanded, left_levels
 from jaxml._nodes.table import (
     NODE_FIELDS,
     SPLIT_FIELDS,
@@ -43,22 +44,26 @@ __all__ = [
     "costs",
     "cut_at_depth",
     "decision_path",
+    "dense",
+    "divide_trees",
     "expanded",
     "gains",
     "importances_of",
     "keep_nodes",
     "leaf_values",
     "leaves_of",
+    "left_levels",
     "level_counts",
     "map_nodes",
     "node_arrays",
     "normalised",
     "number_children",
-    "pad",
+    "pack_trees",
     "split_costs",
     "stack",
     "sum_in_order",
     "trim",
+    "unpack_trees",
     "unstack",
     "with_unseen_as_missing",
     "zero_unless",

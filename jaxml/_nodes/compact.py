@@ -1,6 +1,7 @@
 """Node tables that are held as NumPy arrays."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -41,20 +42,33 @@ def stack(trees: Sequence[Tree], capacity: int | None = None) -> Tree:
     return trees[0].replace(**arrays, n_nodes=sizes)
 
 
-def pad(tree: Tree, least: int = 1024) -> Tree:
-    """A table of one of very few sizes, for the programs that prune."""
-    return unstack(stack([tree], max(least, 4 ** -(-int(tree.n_nodes).bit_length() // 2))), 0)
+def divide_trees(joined: Tree, starts: NDArray) -> Iterator[Tree]:
+    """Views of compact trees that lie end to end, whose children are numbered through them all."""
+    arrays, ends = node_arrays(joined), np.append(starts, len(joined.left)).astype(np.int32)
+    tables = {k: arrays.pop(k) for k in list(arrays) if isinstance(arrays[k], SparseTable)}
+    # A tree's entries lie together, so a search finds where they start.
+    firsts = {name: table.rows.searchsorted(ends) for name, table in tables.items()}
+    for number, (start, end) in enumerate(itertools.pairwise(ends.tolist())):
+        own: Any = {name: array[start:end] for name, array in arrays.items()}
+        for name, table in tables.items():
+            rows, *rest = (a[firsts[name][number] : firsts[name][number + 1]] for a in table[:3])
+            rows -= start
+            own[name] = SparseTable._make([rows, *rest, (end - start, table.shape[1])])
+        # Each earlier tree has one node more than its splits' children.
+        np.subtract(own["left"], start - number, out=own["left"], where=own["left"] > 0)
+        own["n_nodes"] = np.asarray(end - start, np.int32)
+        yield joined.replace(**own)
 
 
 def keep_nodes(tree: Tree, nodes: NDArray, is_split: NDArray) -> Tree:
-    """The compact tree of just these nodes, in ascending order, with the others' parents as leaves."""
-    value: Any = tree.value
-    kept = map_nodes(lambda array: array[nodes], tree.replace(value=None))
+    """The compact tree of these nodes, in breadth-first order, of which only some stay splits."""
+    kept = map_nodes(lambda a: a.take(nodes) if isinstance(a, SparseTable) else a[nodes], tree)
     for name in SPLIT_FIELDS:
-        getattr(kept, name)[~is_split] = 0
-    value = value.take(nodes) if isinstance(value, SparseTable) else value[nodes]
-    n_nodes = np.asarray(len(nodes), np.int32)
-    return kept.replace(value=value, left=number_children(is_split), n_nodes=n_nodes)
+        if isinstance(field := getattr(kept, name), SparseTable):
+            kept = kept.replace(**{name: field.only(is_split[field.rows])})
+        else:
+            field[~is_split] = 0
+    return kept.replace(left=number_children(is_split), n_nodes=np.asarray(len(nodes), np.int32))
 
 
 def cut_at_depth(tree: Tree, max_depth: int) -> Tree:

@@ -11,31 +11,38 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxml._nodes.compact import stack
+from jaxml._nodes.host_routes import host_routes
 from jaxml._nodes.importances import importances_of, normalised
+from jaxml._nodes.packed import pack_trees, unpack_trees
 from jaxml._nodes.routes import Routes, routes_of
-from jaxml._nodes.sparse import expanded
+from jaxml._nodes.sparse import compacted, expanded
 from jaxml._nodes.table import Tree
 from jaxml._nodes.walk import leaves_of, total_of
-from jaxml._nodes.walk_host import host_routes, walk_on_host
+from jaxml._nodes.walk_host import walk_on_host
 from jaxml._numerics import x64
-from jaxml._runtime import by_blocks, form_for
+from jaxml._runtime import by_blocks, form_for, on_host
 
 
 class HeldTrees:
     """Compact trees in NumPy, which any device can use, and whatever is derived from them."""
 
     def __init__(self, trees: list[Tree]) -> None:
-        self.compact = trees
+        self.compact = [compacted(tree) for tree in trees]
         self.classifier, self.n_values = trees[0].classifier, trees[0].value.shape[1]
         self.cache: dict[Any, Any] = {}
 
     @classmethod
     def of(cls, trees: list[Tree]) -> "HeldTrees":
-        """Pickles call this."""
+        """Pickles of format version 1 call this."""
         return cls(trees)
 
+    @classmethod
+    def unpacked(cls, packed: dict[str, Any]) -> "HeldTrees":
+        """Later pickles call this."""
+        return cls(unpack_trees(**packed))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (list(self),)
+        return self.unpacked, (pack_trees(self.compact),)
 
     def __len__(self) -> int:
         return len(self.compact)
@@ -79,6 +86,6 @@ class HeldTrees:
         return self.on(device), self._cached(("routes", device), lambda: routes_of(self.on(device)))
 
     def _walk_on_host(self, X: Any, n_values: int, n_threads: int, votes: bool) -> NDArray:
-        routes = self._cached(("host", votes), lambda: host_routes(self.compact, votes))
+        routes = self._cached(("host", votes), lambda: on_host(host_routes(self.compact, votes)))
         X = X if scipy.sparse.issparse(X) else np.asarray(X)
         return walk_on_host(routes, len(self), n_values, X, self.compact[0].categories, n_threads)

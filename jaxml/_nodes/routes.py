@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Int, UInt
+from jax import lax
+from jaxtyping import Int
 
+from jaxml._nodes.sparse import left_levels
 from jaxml._nodes.table import Tree
 from jaxml._numerics import MISSING_KEY, from_key, level_bit, namespace, signed_key, widen
 
@@ -15,13 +16,21 @@ LEAF = 0x7FF8 << 48
 """A leaf's limit is this or more, which is above the key of every number."""
 
 
+class LevelTables(NamedTuple):
+    """A hash table for each categorical split, of the levels that do not follow missing values."""
+
+    places: Int[Any, " nodes"]
+    """`first << 32 | mask << 1 | 1`, or zero at any other node."""
+    entries: Int[Any, " entries"]
+    """`word << 32 | bits`, at `first + (word & mask)`, for the 32 levels from `32 * word` on."""
+
+
 class Routes(NamedTuple):
     """Nodes are numbered through all the trees. A leaf is its own left child."""
 
     records: Int[Any, " 2*nodes"]
     """Each node's limit, and `left << 32 | feature << 1 | missing_left`."""
-    levels: UInt[Any, " nodes*words"] | None
-    n_words: Int[Any, ""]
+    levels: LevelTables | None
     roots: Int[Any, " trees"]
 
 
@@ -45,19 +54,30 @@ def routes_of(trees: Tree) -> Routes:
     threshold = widen(lax.stop_gradient(trees.threshold))
     fields = trees.left, trees.feature, threshold, trees.missing_left, jnp.repeat(roots, n_slots)
     records = jnp.stack(records_of(*map(jnp.ravel, fields)), axis=-1).ravel()
-    levels = trees.levels.ravel() if n_words else None
-    return Routes(records, levels, jnp.int64(n_words), roots.astype(jnp.int32))
+    return Routes(records, _whole_tables(trees) if n_words else None, roots.astype(jnp.int32))
 
 
-def child(routes: Routes, key_of: Callable[[Array], Array], node: Int[Array, "*rows"]) -> Array:
+def _whole_tables(trees: Tree) -> LevelTables:
+    n_words, categorical = trees.levels.shape[-1], trees.threshold.ravel() == -jnp.inf
+    firsts = jnp.arange(len(categorical), dtype=jnp.int64) * n_words
+    words = jnp.arange(n_words, dtype=jnp.int64) << 32 | left_levels(
+        trees.levels, trees.missing_left
+    )
+    return LevelTables((firsts << 32 | 2**31 - 1) * categorical, words.ravel())
+
+
+def child(routes: Routes, key_of: Callable[[Any], Any], node: Int[Any, "*rows"]) -> Any:
     """Where rows go from their nodes, given the `order_key` of a feature. At a leaf they stay."""
-    at = node.astype(jnp.uint32) * 2
+    at = node.astype("uint32") * 2
     limit, packed = routes.records[at], routes.records[at + 1]
-    key = key_of(packed.astype(jnp.uint32) >> 1)
+    key, missing_left = key_of(packed.astype("uint32") >> 1), packed & 1
     # Adding the flag wraps the key of a missing value round, from the highest to the lowest.
-    goes_right = key + (packed & 1) > limit
+    goes_right = key + missing_left > limit
     if routes.levels is not None:
-        level = from_key(key).astype(jnp.int32)
-        word = routes.levels[node * routes.n_words + jnp.clip(level >> 5, 0, routes.n_words - 1)]
-        goes_right &= (word & level_bit(level) == 0) | (key == MISSING_KEY)
-    return (packed >> 32).astype(jnp.int32) + goes_right
+        xp, place = namespace(key), routes.levels.places[node]
+        known = (place != 0) & (key != MISSING_KEY)
+        level = from_key(key * known).astype("int32")
+        entry = routes.levels.entries[(place >> 32) + (level >> 5 & place >> 1)]
+        listed = known & (entry >> 32 == level >> 5) & (entry & level_bit(level) != 0)
+        goes_right = xp.where(place != 0, listed == missing_left, goes_right)
+    return (packed >> 32).astype("int32") + goes_right

@@ -12,14 +12,14 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
-from jaxml._numerics import namespace
+from jaxml._numerics import KeepsPrecision, namespace
 
 Categories = tuple[tuple[int, int], ...]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Tree:
+class Tree(KeepsPrecision):
     """A tree as fixed-size arrays, with its nodes in breadth-first order from the root, 0.
 
     Slots from `n_nodes` on are zero, and so are the fields that describe a leaf's split.
@@ -105,7 +105,7 @@ def zero_unless(keep: Bool[Array, "*batch"], array: Array) -> Array:
     return jnp.where(keep, array, jnp.zeros((), array.dtype))
 
 
-def number_children(is_split: Bool[Array, " nodes"]) -> Int[Array, " nodes"]:
+def number_children(is_split: Bool[Any, " nodes"]) -> Int[Any, " nodes"]:
     """`Tree.left` for nodes in breadth-first order. Takes NumPy arrays too."""
     return (2 * is_split.cumsum(dtype="int32") - 1) * is_split
 

@@ -5,10 +5,13 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
+from jaxml._nodes.host_routes import host_routes
 from jaxml._nodes.routes import Routes, child, routes_of
+from jaxml._nodes.sparse import compacted
 from jaxml._nodes.table import Categories, Tree, with_unseen_as_missing
 from jaxml._nodes.walk_kernel import ROWS_AT_ONCE, Sizes, new_walk_memory, walk_rows
 from jaxml._numerics import namespace, order_key, widen
@@ -21,12 +24,14 @@ def as_stack(model: Tree) -> Tree:
 
 def _stepper(routes: Routes, X: Array, categories: Categories) -> Callable[[Array], Array]:
     # Keys compare as the values do, also where a device would flush the values to zero.
-    keys, rows = order_key(with_unseen_as_missing(X, categories)), jnp.arange(len(X))
+    keys, rows = order_key(with_unseen_as_missing(X, categories)), namespace(X).arange(len(X))
     return partial(child, routes, lambda feature: keys[rows, feature])
 
 
 def advance_in(model: Tree, X: Array) -> Callable[[Int[Array, " rows"]], Int[Array, " rows"]]:
-    """A function that takes each row of `X` one step down from its node."""
+    """A function that takes each row of `X` one step down from its node. Takes NumPy arrays too."""
+    if isinstance(X, np.ndarray):
+        return _stepper(host_routes([compacted(model)], votes=False), X, model.categories)
     return _stepper(routes_of(as_stack(model)), X, model.categories)
 
 

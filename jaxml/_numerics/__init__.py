@@ -15,6 +15,7 @@ from jaxml._numerics.exact import (
     ordered_sum,
     power_of_two,
     product,
+    running_sum,
     segment_sum,
     signed_key,
     sum_tree,
@@ -22,18 +23,27 @@ from jaxml._numerics.exact import (
     to_integer,
     widen,
 )
-from jaxml._numerics.hashing import Shuffle, as_key, derive, seed_of, uniform
-from jaxml._numerics.indexing import level_bit, scattered, take
-from jaxml._numerics.scope import callers_float, differentiable, is_traced, namespace, x64
+from jaxml._numerics.hashing import Shuffle, as_key, derive, folded_seeds, seed_of, uniform
+from jaxml._numerics.indexing import count, level_bit, scattered, take
+from jaxml._numerics.scope import (
+    KeepsPrecision,
+    callers_float,
+    differentiable,
+    is_traced,
+    namespace,
+    x64,
+)
 from jaxml._numerics.sorting import sort
 
 __all__ = [
     "MISSING_KEY",
     "SMALLEST_NORMAL",
+    "KeepsPrecision",
     "Shuffle",
     "as_key",
     "bit_length",
     "callers_float",
+    "count",
     "derive",
     "differentiable",
     "divide",
@@ -41,6 +51,7 @@ __all__ = [
     "exponent",
     "first_largest",
     "fixed_point_power",
+    "folded_seeds",
     "from_key",
     "is_traced",
     "level_bit",
@@ -50,6 +61,7 @@ __all__ = [
     "ordered_sum",
     "power_of_two",
     "product",
+    "running_sum",
     "scattered",
     "seed_of",
     "segment_sum",

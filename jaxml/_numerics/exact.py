@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
+from jaxml._numerics.indexing import take
 from jaxml._numerics.scope import namespace
 
 SMALLEST_NORMAL = 2.0**-1022
@@ -23,7 +24,11 @@ MISSING_KEY = 2**63 - 1
 
 
 def _reinterpret(x: Any, dtype: type) -> Any:
-    return x.view(dtype) if isinstance(x, np.ndarray) else lax.bitcast_convert_type(x, dtype)
+    return (
+        x.view(dtype)
+        if isinstance(x, np.ndarray | np.generic)
+        else lax.bitcast_convert_type(x, dtype)
+    )
 
 
 def _bits(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
@@ -102,19 +107,34 @@ def fixed_point_power(peak: Float[Array, "*shape"], count: Int[Array, "..."]) ->
 def segment_sum(
     x: Float[Array, " n"], segment: Int[Array, " n"], n_segments: int
 ) -> Float[Array, " segments"]:
-    """Sums that depend on neither the order of the terms nor on terms that are zero."""
+    """Sums that depend on neither the order of the terms nor on terms that are zero.
+
+    A term of segment `n_segments` is left out.
+    """
 
     def reduce(operation: np.ufunc, values: Any) -> Any:
         if not isinstance(values, np.ndarray):
             by_segment = jax.ops.segment_sum if operation is np.add else jax.ops.segment_max
             return by_segment(values, segment, n_segments)
-        operation.at(result := np.zeros(n_segments, values.dtype), segment, values)
-        return result
+        operation.at(result := np.zeros(n_segments + 1, values.dtype), segment, values)
+        return result[:-1]
 
     peak = _from_bits(reduce(np.maximum, _bits(abs(x))))
     power = fixed_point_power(peak, reduce(np.add, (x != 0).astype("int32")))
-    terms = (x * power_of_two(power)[segment]).astype("int64")
+    terms = (x * take(power_of_two(power), segment)).astype("int64")
     return reduce(np.add, terms) * power_of_two(-power)
+
+
+def running_sum(x: Float[Array, " n"]) -> Float[Array, " n"]:
+    """`cumsum` of terms that are not negative, which depends on no order of addition.
+
+    Each term is split into two integers, so that small sums keep their precision.
+    """
+    power = fixed_point_power(x.max(keepdims=True), (x > 0).sum(keepdims=True))
+    scaled = x * power_of_two(power)
+    whole = namespace(x).floor(scaled)
+    high, low = (part.astype("int64").cumsum() for part in (whole, (scaled - whole) * 2.0**32))
+    return (high + low * 2.0**-32) * power_of_two(-power)
 
 
 def atanh_tail(s: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -140,15 +160,15 @@ def to_float(x: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def to_integer(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """The whole part of a float64's size, if under 2 ** 63, by instructions that AVX2 has for vectors."""
+    """The whole part of a float64's size, if under 2 ** 63, in a way that AVX2 can vectorise."""
     mantissa = _bits(x) << 11 | -(2**63)
     return lax.shift_right_logical(mantissa, 63 - exponent(x))
 
 
 def widen(x: Array) -> Float[Array, "*shape"]:
     """Convert to float64, keeping the float32 subnormals that XLA:CPU would flush."""
-    if x.dtype != jnp.float32:
-        return x.astype(jnp.float64)
+    if x.dtype != jnp.float32 or isinstance(x, np.ndarray):
+        return x.astype("float64")
     bits = lax.bitcast_convert_type(x, jnp.int32)
     size = bits & 0x7FFFFFFF
     subnormal = jnp.where(bits < 0, -size, size).astype(jnp.float64) * 2.0**-149
@@ -162,7 +182,7 @@ def signed_key(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
 
 
 def from_key(key: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return _from_bits(jnp.where(key < 0, -(2**63) - key, key))
+    return _from_bits(namespace(key).where(key < 0, -(2**63) - key, key))
 
 
 def largest(x: Float[Array, " n"]) -> Float[Array, ""]:
@@ -178,7 +198,7 @@ def first_largest(x: Float[Array, " n"]) -> Int[Array, ""]:
 
 def order_key(x: Array) -> Int[Array, "*shape"]:
     """`signed_key` of any number, with every NaN as `MISSING_KEY`, above all the rest."""
-    return jnp.where(jnp.isnan(x), MISSING_KEY, signed_key(widen(x)))
+    return namespace(x).where(x != x, MISSING_KEY, signed_key(widen(x)))
 
 
 def between(low: Array, high: Array, fraction: Array | float) -> Array:

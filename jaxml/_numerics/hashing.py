@@ -1,12 +1,13 @@
 """Counter-based randomness: integer functions of a seed, equal on every device and version."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, UInt
+from numpy.typing import NDArray
 
 from jaxml._numerics.scope import namespace
 
@@ -14,7 +15,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @np.errstate(over="ignore")
-def derive(seed: Array, counter: Array | int) -> UInt[Array, "*shape"]:
+def derive(seed: Any, counter: Any) -> UInt[Any, "*shape"]:
     """Output number `counter` of the SplitMix64 stream from `seed`. Takes NumPy arrays too."""
     if isinstance(counter, int):
         h = seed + np.uint64((counter + 1) * int(_GOLDEN) % 2**64)
@@ -33,6 +34,18 @@ def seed_of(key: Array) -> UInt[Array, ""]:
     for word in jax.random.key_data(as_key(key)):
         seed = derive(seed, word.astype(jnp.uint64))
     return seed
+
+
+def folded_seeds(key: UInt[NDArray, "2"], numbers: UInt[NDArray, " n"]) -> UInt[NDArray, " n"]:
+    """`seed_of(fold_in(key, number))` for a raw Threefry key, in NumPy, which compiles nothing."""
+    keys = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
+    a, b = np.full(len(numbers), keys[0]), numbers + keys[1]
+    for turn in range(1, 6):
+        for rotation in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = (b << rotation | b >> 32 - rotation) ^ a
+        a, b = a + keys[turn % 3], b + keys[(turn + 1) % 3] + turn
+    return derive(derive(np.uint64(0), a.astype(np.uint64)), b.astype(np.uint64))
 
 
 def uniform(seed: UInt[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -57,6 +57,21 @@ def differentiable(function: Callable[..., R]) -> Callable[..., R]:
     return x64(wrapped)
 
 
+class KeepsPrecision:
+    """For a dataclass of arrays. JAX would unpickle them in the caller's precision."""
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        fields = vars(self).items()
+        arrays = {
+            k: np.asarray(v) for k, v in fields if isinstance(v, jax.Array) and not is_traced(v)
+        }
+        return {name: value for name, value in fields if name not in arrays}, arrays
+
+    def __setstate__(self, state: Any) -> None:
+        others, arrays = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(others, **x64(jax.device_put)(arrays))
+
+
 def is_traced(*arrays: Any) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in jax.tree.leaves(arrays))
 

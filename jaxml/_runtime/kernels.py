@@ -25,6 +25,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Int
 
+from jaxml._numerics import namespace
 from jaxml._runtime import steering
 
 M = TypeVar("M")
@@ -209,7 +210,7 @@ class Buffer(_Cell):
     def set_each(
         self, size: int, item: Callable[[int], tuple[Any, Any]], add: bool = False
     ) -> None:
-        """Set, or add to, the element of each (index, value) that `item(i)` gives for `range(size)`.
+        """Set, or add to, the element of each `(index, value) = item(i)` for `i` up to `size`.
 
         This takes fewer instructions than a loop does. `item` may read other buffers.
         """
@@ -319,6 +320,11 @@ def as_bits(flags: Bool[Array, " n"]) -> Int[Array, ""]:
     return (flags.astype(np.int32) << lax.iota(np.int32, len(flags))).sum(dtype=np.int32)
 
 
+def lowest_bit(bits: Int[Array, ""]) -> Int[Array, ""]:
+    """The place of the lowest bit that is set."""
+    return lax.population_count(~bits & (bits - 1)).astype(np.int32)
+
+
 def for_bits(bits: Int[Array, ""]) -> Callable[[Callable[[Array], None]], None]:
     """`@for_bits(bits)` runs the function below it for the place of each set bit, lowest first."""
 
@@ -327,14 +333,18 @@ def for_bits(bits: Int[Array, ""]) -> Callable[[Callable[[Array], None]], None]:
 
         @repeat_while(lambda: rest.value != 0)
         def _() -> None:
-            body(lax.population_count(~rest.value & (rest.value - 1)).astype(np.int32))
+            body(lowest_bit(rest.value))
             rest.value &= rest.value - 1
 
     return run
 
 
 def while_loop(condition: Callable[[M], Array], body: Callable[[M], M], state: M) -> M:
-    """`lax.while_loop` over scalars, for code that runs both inside kernels and outside them."""
+    """`lax.while_loop`, for code that also runs on NumPy arrays, or on scalars inside a kernel."""
+    if namespace(state) is np:
+        while condition(state):
+            state = body(state)
+        return state
     if _trace.get(None) is None:
         return lax.while_loop(condition, body, state)
     held = jax.tree.map(lambda a: Variable(a, a.dtype), state)

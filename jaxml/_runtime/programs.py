@@ -4,6 +4,7 @@ This is the one module that uses jaxlib's client. Plain `jit` stands behind it.
 """
 
 import functools
+import gc
 import pickle
 import re
 import sys
@@ -107,7 +108,12 @@ def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable
             return _caller(executable, results, device)
 
     like = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    with _announced(program.about), jax.default_device(device), jax.disable_jit(False):
+    with (
+        _announced(program.about),
+        _uncollected(),
+        jax.default_device(device),
+        jax.disable_jit(False),
+    ):
         lowered = jit(keep_unused=True).lower(*like)
         try:
             executable = _compile(lowered.as_text(), *_target(program, device))
@@ -163,6 +169,18 @@ def _warn_once() -> None:
         RuntimeWarning,
         stacklevel=2,
     )
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Tracing makes so many objects that the collector's scans would add a third to its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextmanager

@@ -26,9 +26,11 @@ R = TypeVar("R")
 MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
 
 # Loops inside a native call need no call of their own, and the highest optimisation level does
-# not speed them up. Code motion would lift the body of a `when` out, to run on every pass.
+# not speed them up. Code motion would lift the body of a `when` out, to run on every pass. A
+# statement that is divided among threads could not be part of a native call.
+_DISABLED = "small-while-loop-hoisting,while-loop-invariant-code-motion,cpu-parallel-task-assigner"
 COMPILER_OPTIONS = {
-    "xla_disable_hlo_passes": "small-while-loop-hoisting,while-loop-invariant-code-motion",
+    "xla_disable_hlo_passes": _DISABLED,
     "xla_backend_optimization_level": 2,
 }
 

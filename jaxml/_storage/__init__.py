@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from jaxml._storage.models import from_description, to_description
 
-VERSION = 1
+VERSION = 2
 
 
 def _digest(text: str, tensors: dict[str, NDArray]) -> str:
@@ -48,6 +49,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
             file.write(safetensors.numpy.save(tensors, metadata))
             file.flush()
             os.fsync(file.fileno())

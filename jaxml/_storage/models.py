@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxml import criteria, estimators
 from jaxml._data import Columns
-from jaxml._nodes import HeldTrees, Tree, stack, trim, unstack
+from jaxml._nodes import HeldTrees, Tree, pack_trees, trim, unpack_trees, unstack
 from jaxml._numerics import x64
 from jaxml._storage import trees, values
 from jaxml._storage.trees import require
@@ -48,12 +48,10 @@ def _parameters(model: Estimator) -> dict[str, Any]:
 
 def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
     name = type(value).__name__
-    if isinstance(value, Tree | HeldTrees):
-        return (
-            ("Tree", trees.pack(value))
-            if isinstance(value, Tree)
-            else ("Trees", trees.pack(stack(value.compact)))
-        )
+    if isinstance(value, Tree):
+        return "Tree", trees.pack(value)
+    if isinstance(value, HeldTrees):
+        return "PackedTrees", pack_trees(value.compact)
     if tag := _TAGS.get(type(value)):
         names = getattr(value, "_fields", None) or [
             field.name for field in dataclasses.fields(value)
@@ -69,7 +67,11 @@ def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _held_trees(**fields: Any) -> HeldTrees:
+def _packed_trees(**fields: Any) -> HeldTrees:
+    return HeldTrees([trees.checked(tree) for tree in unpack_trees(**fields)])
+
+
+def _version_1_trees(**fields: Any) -> HeldTrees:
     stacked = trees.unpack(**fields)
     require(stacked.n_nodes.ndim == 1, "bad trees")
     return HeldTrees([trim(unstack(stacked, number)) for number in range(len(stacked.n_nodes))])
@@ -112,7 +114,8 @@ def from_description(description: Any, tensors: dict[str, NDArray]) -> Any:
         **_RECORDS,
         **{name: partial(_estimator, kind) for name, kind in _ESTIMATORS.items()},
         "Tree": trees.unpack,
-        "Trees": _held_trees,
+        "Trees": _version_1_trees,
+        "PackedTrees": _packed_trees,
     }
     model = values.read(description, tensors, builders)
     require(isinstance(model, Estimator | Tree | Forest | Softmax), "no model")

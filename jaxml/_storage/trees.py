@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._nodes import NODE_FIELDS, Tree, blank_tree, node_arrays, number_children
+from jaxml._nodes import SparseTable, Tree, blank_tree, node_arrays, number_children
 from jaxml._runtime import aligned_zeros
 
 _MOST_SLOTS = 2**32
@@ -41,32 +41,8 @@ def unpack(
         n_nodes.dtype == np.int32 and 0 < n_nodes.size * capacity <= _MOST_SLOTS, "bad table size"
     )
     require((n_nodes > 0) & (n_nodes <= capacity), "bad node count")
-    total = int(n_nodes.sum())
-    n_values = arrays["value"].shape[1]
-    n_words = arrays["levels"].shape[1]
-    shapes = {
-        name: a.shape[1:]
-        for name, a in node_arrays(blank_tree(0, n_values, n_words, np.zeros)).items()
-    }
-    shapes |= (
-        {"centre": (n_features,), "slope": (n_features, n_values)} if "slope" in arrays else {}
-    )
-    require(
-        {name: a.shape for name, a in arrays.items()}
-        == {k: (total, *v) for k, v in shapes.items()},
-        "bad shapes",
-    )
-    like = blank_tree(0, 0, 0, np.zeros)
-    for name in NODE_FIELDS:
-        require(arrays[name].dtype.kind == getattr(like, name).dtype.kind, f"bad type of {name}")
-    require(
-        (arrays["feature"] >= 0) & (arrays["feature"] < n_features), "a feature is out of range"
-    )
-    require((arrays["label"] >= 0) & (arrays["label"] < n_values), "a label is out of range")
-    require(
-        [0 <= column < n_features and 0 < n <= 32 * n_words for column, n in categories],
-        "bad categories",
-    )
+    about: Any = {"n_features": n_features, "categories": categories, "classifier": classifier}
+    joined = checked(Tree(**arrays, n_nodes=n_nodes.sum(), **about))  # type: ignore[arg-type]
     ends = np.cumsum(n_nodes)[:-1]
     for left, depth in zip(
         np.split(arrays["left"], ends), np.split(arrays["depth"], ends), strict=True
@@ -77,12 +53,26 @@ def unpack(
     for name, array in arrays.items():
         padded[name] = aligned_zeros(used.shape + array.shape[1:], array.dtype)
         padded[name][used] = array
-    about: dict[str, Any] = {
-        "n_features": n_features,
-        "categories": categories,
-        "classifier": classifier,
-    }
-    return Tree(**padded, n_nodes=n_nodes, **about)  # type: ignore[arg-type]
+    return joined.replace(**padded, n_nodes=n_nodes)
+
+
+def checked(tree: Tree) -> Tree:
+    """One compact tree, or several end to end, if its fields fit together."""
+    arrays, n_values, n_words = node_arrays(tree), tree.value.shape[1], tree.levels.shape[1]
+    like = node_arrays(blank_tree(0, n_values, n_words, np.zeros))
+    if tree.slope is not None:
+        like["centre"] = np.zeros((0, tree.n_features))
+        like["slope"] = np.zeros((0, tree.n_features, n_values))
+    shapes = {name: (int(tree.n_nodes), *array.shape[1:]) for name, array in like.items()}
+    require({name: array.shape for name, array in arrays.items()} == shapes, "bad shapes")
+    for name, array in arrays.items():
+        sparse = isinstance(array, SparseTable) and name in ("value", "levels")
+        require(sparse or array.dtype.kind == like[name].dtype.kind, f"bad type of {name}")
+    require((tree.feature >= 0) & (tree.feature < tree.n_features), "a feature is out of range")
+    require((tree.label >= 0) & (tree.label < n_values), "a label is out of range")
+    in_range = [0 <= j < tree.n_features and 0 < n <= 32 * n_words for j, n in tree.categories]
+    require(in_range, "bad categories")
+    return tree
 
 
 def _check_links(left: NDArray, depth: NDArray) -> None:

@@ -25,9 +25,13 @@ from jaxml.criteria._terms import ClassTerms, EntropyTerms, GiniTerms
 
 _TERMS: dict[type, ClassTerms] = {Gini: GiniTerms(), Entropy: EntropyTerms()}
 _GAINS: dict[type, dict[str, Any]] = {
-    SquaredError: {"gain": variance_explained},
+    SquaredError: {"gain": variance_explained, "quadratic": True},
     Poisson: {"gain": deviance_explained, "permits": has_positive_mean},
 }
+
+
+_MOST_NATIVE_OUTPUTS = 256
+"""With many more, XLA hands the kernel's reductions to threads and libraries."""
 
 
 def is_built_in(criterion: Criterion) -> bool:
@@ -53,6 +57,8 @@ class Layout(NamedTuple):
     """One side's part of the score, if that of two sets of rows together never exceeds theirs."""
     permits: Callable[[Summary], Array] | None = None
     """With `gain`, the test that each side of a cut must pass, if there is one."""
+    quadratic: bool = False
+    """Whether the loss is the sum of the rows' squared distances from their mean."""
 
     @property
     def totals(self) -> tuple[int, int]:
@@ -135,10 +141,12 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
     """Of a user's criterion, trace every method, raising an error that names the one at fault."""
     if terms := _TERMS.get(type(criterion)):
         n = int(criterion.n_classes)  # type: ignore[attr-defined]
-        return Layout(n, n, True, True, n, symmetric=True, terms=terms)
+        return Layout(
+            n, n, True, True, n, symmetric=True, terms=terms, quadratic=type(criterion) is Gini
+        )
     if gain := _GAINS.get(type(criterion)):
         (n,) = target_shape
-        return Layout(2 * n, n, False, True, n, symmetric=True, **gain)
+        return Layout(2 * n, n, False, n <= _MOST_NATIVE_OUTPUTS, n, symmetric=True, **gain)
     jaxprs = []
 
     def shape_of(method: Callable[..., Any], name: str, ndim: int, *args: Any) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxml._grower import count_features
-from jaxml._nodes import Tree, decision_path
+from jaxml._nodes import Tree, decision_path, dense
 from jaxml._numerics import x64
 from jaxml._runtime import local_device, resolve_devices
 from jaxml._validation import check_choice, check_number
@@ -21,7 +21,7 @@ from jaxml.estimators import _out_of_bag
 from jaxml.estimators._base import check_verbose
 from jaxml.estimators._tree_based import Data, TreeBased
 from jaxml.estimators._trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from jaxml.forest import MAX_TREES, Forest, Samples, as_indices, count_draws
+from jaxml.forest import MAX_TREES, Forest, Samples, as_indices, count_draws, fingerprint
 
 
 def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:
@@ -87,6 +87,7 @@ class BaseForest(TreeBased):
         trees, runs, features = self._kept(data, n_trees)
 
         samples = self._new_samples(weight, len(trees), n_trees - len(trees), indices)
+        samples = dataclasses.replace(samples, fingerprint=fingerprint(data.X))
         if samples.n_trees:
             grown = self._grow(data, samples, settings, int(data.y.max()) + 1 if per_sample else 0)
             trees += _with_progress(grown, samples.n_trees) if self.verbose else grown
@@ -163,13 +164,16 @@ class BaseForest(TreeBased):
             )
         return (sample for samples in vars(self)["_bags"] for sample in samples)
 
-    def _counts(self, n_rows: int | None = None) -> Iterator[NDArray]:
+    def _counts(self, X: Any = None) -> Iterator[NDArray]:
+        """How often each tree drew each row. `X`, if given, must be the rows that were drawn."""
         self._require_fitted()
-        sizes = {samples.n_rows for samples in vars(self)["_bags"]}
-        if len(sizes) != 1 or n_rows not in (None, *sizes):
+        runs = vars(self)["_bags"]
+        sizes = {samples.n_rows for samples in runs} | (set() if X is None else {X.shape[0]})
+        prints = {samples.fingerprint for samples in runs} | {None if X is None else fingerprint(X)}
+        if not runs or len(sizes) > 1 or (X is not None and len(prints - {None}) > 1):
             raise ValueError(
-                "Out-of-bag results need the very rows that every tree drew its sample from, "
-                f"but the trees record samples of {sorted(sizes)} rows."
+                "oob_score and the other out-of-bag results need the very rows, in the same order, "
+                "that every tree drew its sample from. Pass those, or refit without warm_start."
             )
         return (np.bincount(sample, minlength=max(sizes)) for sample in self._samples())
 
@@ -242,7 +246,8 @@ class BaseForest(TreeBased):
 
     def _tree_values(self, X: Any) -> NDArray:
         leaves = self._leaves(self._encode(X))
-        return np.array([tree.value[at] for tree, at in zip(self._model, leaves, strict=True)])
+        pairs = zip(self._model.compact, leaves, strict=True)
+        return np.array([dense(tree.value)[at] for tree, at in pairs])
 
     def oob_permutation_importance(self, X: Any, y: Any, *, random_state: Any = 0) -> NDArray:
         """How much each tree's out-of-bag score falls, on average, when a column is shuffled.
@@ -250,4 +255,4 @@ class BaseForest(TreeBased):
         `X` and `y` are the training rows. The score is accuracy or R². Unlike
         `feature_importances_`, this does not favour columns with many values.
         """
-        return _out_of_bag.permutation_importance(self, X, y, random_state)
+        return _out_of_bag.importances(self, X, y, random_state)

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._forest_base import BaseForest
 from jaxml.estimators._tree_based import Data, as_predicted, log_of
+from jaxml.forest import first_seen_winner
 from jaxml.forest import quantiles as leaf_quantiles
 
 
@@ -48,17 +49,15 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         """The most probable label."""
         X = self._encode(X)
         shares = self._mean(X)
-        best = shares.argmax(1)
-        if self.tie_break == "first_seen":
-            tied = shares == shares.max(1, keepdims=True)
-            rows = np.flatnonzero(tied.sum(1) > 1)
-            if len(rows):
-                pairs = zip(self._model.compact, self._leaves(X[rows]), strict=True)
-                votes = np.array([tree.label[leaves] for tree, leaves in pairs])
-                counted = tied[rows, votes]
-                earliest = votes[counted.argmax(0), np.arange(len(rows))]
-                best[rows] = np.where(counted.any(0), earliest, best[rows])
-        return self.classes_[best]
+
+        def votes_on(rows: NDArray) -> NDArray:
+            pairs = zip(self._model.compact, self._leaves(X[rows]), strict=True)
+            return np.array([tree.label[leaves] for tree, leaves in pairs])
+
+        first_seen = self.tie_break == "first_seen"
+        return self.classes_[
+            first_seen_winner(shares, votes_on) if first_seen else shares.argmax(1)
+        ]
 
     def predict_trees(self, X: Any) -> NDArray:
         """Each tree's class shares, of shape (trees, rows, classes)."""

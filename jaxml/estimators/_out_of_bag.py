@@ -1,6 +1,7 @@
-"""Scoring a forest on the rows that its trees did not draw."""
+"""A forest's out-of-bag attributes and importances."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
-from jaxml._data import densify, place_labels, read_labels, read_targets
-from jaxml._nodes import HeldTrees
+from jaxml._data import place_labels, read_labels, read_targets
+from jaxml._grower import densify
+from jaxml._nodes import HeldTrees, Tree
 from jaxml.estimators._tree_based import Data, as_predicted
-from jaxml.forest import running_out_of_bag
+from jaxml.forest import OutOfBag, permutation_importance
 
 
 def _accuracy(y: NDArray, predicted: NDArray) -> float:
@@ -20,37 +22,37 @@ def _accuracy(y: NDArray, predicted: NDArray) -> float:
 
 def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
-    classifier, leaves = data.classes is not None, forest._leaves(data.X)
-    metric = (
-        forest.oob_score if callable(forest.oob_score) else _accuracy if classifier else r2_score
-    )
-    values = (tree.value for tree in forest._as_averaged())
+    classifier, counts = data.classes is not None, forest._counts(data.X)
+    default = _accuracy if classifier else r2_score
+    metric = forest.oob_score if callable(forest.oob_score) else default
     curve, y = [], data.y if classifier else as_predicted(data.y)
-    for mean in running_out_of_bag(values, leaves, forest._counts(len(y))):
-        scored = ~np.isnan(mean[:, 0]) & (weight > 0)
-        predicted = mean[scored].argmax(1) if classifier else as_predicted(mean[scored])
+    found, leaves = OutOfBag(len(y), forest._model.n_values), forest._leaves(data.X)
+    for values, leaf, count in zip(forest._averaged_values(), leaves, counts, strict=True):
+        out = np.flatnonzero(count == 0)
+        found.add(out, values.take(leaf[out], axis=0))
+        scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))
+        predicted = found.best[scored] if classifier else as_predicted(found.mean[scored])
         try:
-            curve.append(metric(y[scored], predicted) if scored.sum() > 1 else np.nan)
+            curve.append(metric(y[scored], predicted) if len(scored) > 1 else np.nan)
         except ValueError:
             # The first trees may leave out too few rows for the user's metric.
             if len(curve) == len(leaves) - 1:
                 raise
             curve.append(np.nan)
-    if n_unscored := np.count_nonzero(weight) - scored.sum():
+    if n_unscored := np.count_nonzero(weight) - len(scored):
         message = (
             f"{n_unscored} rows were never out of bag, and are left out of oob_score_. Grow "
             "more trees."
         )
         warnings.warn(message, UserWarning, stacklevel=2)
-    name, result = (
-        ("oob_decision_function_", mean) if classifier else ("oob_prediction_", as_predicted(mean))
-    )
+    name = "oob_decision_function_" if classifier else "oob_prediction_"
+    result = found.mean if classifier else as_predicted(found.mean)
     return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: result}
 
 
-def permutation_importance(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
-    X, random = np.asarray(densify(forest._encode(X))), check_random_state(random_state)
-    classifier, counts = forest._model.classifier, forest._counts(len(X))
+def importances(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
+    X, classifier = forest._encode(X), forest._model.classifier
+    counts, X = forest._counts(X), np.asarray(densify(X))
     y = (
         place_labels(read_labels(y, len(X)), forest.classes_)
         if classifier
@@ -60,26 +62,15 @@ def permutation_importance(forest: Any, X: Any, y: Any, random_state: Any) -> ND
     present = np.ones(len(X), bool) if weight is None else weight > 0
     variance = np.where(y[present].var(0) > 0, y[present].var(0), np.inf)
 
-    def error(part: HeldTrees, rows: NDArray, y: NDArray) -> float:
-        (leaves,), (tree,) = forest._leaves(rows, part), part.compact
+    def error(tree: Tree, rows: NDArray, leaves: NDArray) -> float:
         if classifier:
-            return 1 - _accuracy(y, tree.label[leaves])
-        return float(np.mean((y - tree.value[leaves]) ** 2 / variance))
+            return 1 - _accuracy(y[rows], np.asarray(tree.label)[leaves])
+        return float(np.mean((y[rows] - tree.value[leaves]) ** 2 / variance))
 
-    rises = []
-    for tree, count in zip(forest._model.compact, counts, strict=True):
-        out = (count == 0) & present
-        if not out.any():
-            continue
-        rows, rise = X[out], np.zeros(X.shape[1])
-        part = HeldTrees([tree])
-        base = error(part, rows, y[out])
-        for column in np.unique(tree.feature[tree.left > 0]):
-            kept = rows[:, column].copy()
-            rows[:, column] = random.permutation(kept)
-            rise[column] = error(part, rows, y[out]) - base
-            rows[:, column] = kept
-        rises.append(rise)
-    if not rises:
-        raise ValueError("No row is out of bag. Fit with bootstrap=True.")
-    return np.mean(rises, axis=0)
+    def walk(tree: Tree) -> Callable[[NDArray], NDArray]:
+        alone = HeldTrees([tree])
+        return lambda table: forest._leaves(table, alone)[0]
+
+    left_out = (np.flatnonzero((count == 0) & present) for count in counts)
+    random = check_random_state(random_state)
+    return permutation_importance(forest._model.compact, left_out, X, error, walk, random)

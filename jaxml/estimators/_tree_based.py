@@ -13,15 +13,14 @@ from jaxml._data import (
     Columns,
     Table,
     class_weights,
-    densify,
     learn_columns,
     learn_labels,
     read_targets,
     read_weights,
     refuse_values,
 )
-from jaxml._grower import Ranks, Settings, rank_for, resolve
-from jaxml._nodes import HeldTrees, Tree
+from jaxml._grower import Settings, TrainingTable, resolve
+from jaxml._nodes import HeldTrees, Tree, dense
 from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
 from jaxml.criteria import check_criterion, layout_of
@@ -45,13 +44,13 @@ _RULES = (
 
 
 class Data(NamedTuple):
-    """A table read and ranked, which any number of fits can share."""
+    """A table as read, which any number of fits can share."""
 
     columns: Columns
     X: Table
     y: NDArray
     classes: NDArray | None
-    table: Ranks
+    table: TrainingTable
 
 
 class _Fitted(Estimator):
@@ -96,12 +95,12 @@ class TreeBased(_Fitted):
         else:
             X = columns.encode(X, type(self).__name__)
         refuse_values(X, columns, "Replace it with NaN or a large number.", allow_nan=True)
-        n_rows, X = X.shape[0], densify(X)
+        n_rows = X.shape[0]
         classes, y = (
             learn_labels(y, n_rows) if is_classifier(self) else (None, read_targets(y, n_rows))
         )
         return Data(
-            columns, X, y, classes, rank_for(X, columns.categories, devices, self._n_threads)
+            columns, X, y, classes, TrainingTable(X, columns.categories, devices, self._n_threads)
         )
 
     def _criterion(self, classes: NDArray | None) -> criteria.Criterion:
@@ -192,12 +191,16 @@ class TreeBased(_Fitted):
         """Shape (rows, classes or outputs)."""
         return self._model.mean(X, local_device(self.device), self._n_threads, self._votes_hard())
 
+    def _averaged_values(self) -> Iterator[NDArray]:
+        """For each tree, the values that the model averages: under hard voting, its votes."""
+        trees, classes = self._model.compact, np.arange(self._model.n_values)
+        if self._votes_hard():
+            return (1.0 * (np.asarray(tree.label)[:, None] == classes) for tree in trees)
+        return (dense(tree.value) for tree in trees)
+
     def _as_averaged(self) -> Iterator[Tree]:
-        """The trees, with the values that the model averages: under hard voting, their votes."""
-        if not self._votes_hard():
-            return iter(self._model)
-        votes = np.eye(len(self.classes_))
-        return (tree.replace(value=votes[tree.label]) for tree in self._model)
+        pairs = zip(self._model, self._averaged_values(), strict=True)
+        return (tree.replace(value=value) for tree, value in pairs)
 
     @property
     def is_categorical_(self) -> NDArray | None:

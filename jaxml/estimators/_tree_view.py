@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxml._nodes import Tree
+from jaxml._nodes import Tree, dense
 
 
 class TreeView:
@@ -21,7 +21,7 @@ class TreeView:
         self.feature = np.where(split, tree.feature, -2).astype(np.intp)
         self.threshold = np.where(split, tree.threshold, -2.0)
         self.missing_go_to_left = np.array(tree.missing_left, np.uint8)
-        self.value = np.array(tree.value).reshape(-1, self.n_outputs, self.max_n_classes)
+        self.value = np.array(dense(tree.value)).reshape(-1, self.n_outputs, self.max_n_classes)
         self.impurity = np.array(tree.impurity)
         self.n_node_samples = np.array(tree.n_rows, np.intp)
         self.weighted_n_node_samples = np.array(tree.weight)

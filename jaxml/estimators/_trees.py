@@ -11,19 +11,22 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import Bunch
 
-from jaxml import tree as core
-from jaxml._data import densify, hold_out, place_labels, read_labels, read_targets, read_weights
-from jaxml._grower import count_features
-from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, pad, stack, unstack
+from jaxml._data import hold_out, place_labels, read_labels, read_targets, read_weights
+from jaxml._grower import count_features, densify
+from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, stack, unstack
 from jaxml._numerics import x64
 from jaxml._runtime import local_device, resolve_devices
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
 from jaxml.estimators._tree_based import Data, TreeBased, as_predicted, log_of
-from jaxml.estimators._tree_pruning import Pruner, pruning_rules, sample_of
 from jaxml.estimators._tree_view import TreeView
 from jaxml.forest import Samples
-from jaxml.tree import Sample
+from jaxml.tree import Pruner, Sample, path_of
+
+
+def pruning_rules(pruning: Any) -> list[str]:
+    rules = [] if pruning is None else pruning if isinstance(pruning, list | tuple) else [pruning]
+    return [check_choice("pruning", rule, "reduced_error", "critical_value") for rule in rules]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -58,15 +61,16 @@ class DecisionTree(TreeBased):
         settings = self._settings(data, weight, shuffle=shuffle)
         (tree,) = self._grow(data, Samples(seed, 0, 1, len(weight), weight=weight), settings)
         if rules or alpha:
-            tree = expanded(tree)
-            with jax.default_device(local_device(self.device)):
-                pruner = self._pruner(sample_of(data.X, data.y, weight), data.classes)
-                for rule in rules:
-                    if rule == "reduced_error":
-                        tree = pruner.reduced_error(tree, sample_of(data.X, data.y, held))
-                    else:
-                        tree = pruner.critical_value(tree, self.critical_fraction)
-                tree = pruner.linear_leaves(tree, alpha) if alpha else tree
+            X = np.asarray(densify(data.X))
+            pruner = self._pruner(Sample(X, data.y, weight), data.classes)
+            for rule in rules:
+                if rule == "reduced_error":
+                    tree = pruner.reduced_error(
+                        tree, Sample(X[held > 0], data.y[held > 0], held[held > 0])
+                    )
+                else:
+                    tree = pruner.critical_value(tree, self.critical_fraction)
+            tree = pruner.linear_leaves(tree, alpha) if alpha else tree
         return self._set_trees(data, [tree], max_features_=n_drawn, _class_weights=by_class)
 
     def _leaf_alpha(self) -> float | None:
@@ -75,13 +79,15 @@ class DecisionTree(TreeBased):
 
     def _pruner(self, training: Sample | None, classes: NDArray | None) -> Pruner:
         criterion = self._criterion(classes) if self.graft else None
-        return Pruner(training, criterion, self.graft, getattr(self, "tie_break", "class_order"))
+        return Pruner(
+            training, criterion, self.graft, getattr(self, "tie_break", "") == "first_seen"
+        )
 
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
-        X = densify(self._encode(X))
+        X = np.asarray(densify(self._encode(X)))
         weight = read_weights(sample_weight, len(X))
-        if not self._tree.classifier:
-            return sample_of(X, read_targets(y, len(X)), weight)
+        if not self._model.classifier:
+            return Sample(X, read_targets(y, len(X)), weight)
         # A label that the tree never saw is wrong at every node, so it can decide nothing.
         place = place_labels(read_labels(y, len(X)), self.classes_)
         if (place < 0).all():
@@ -90,7 +96,7 @@ class DecisionTree(TreeBased):
             )
         by_class = vars(self).get("_class_weights")
         weight = weight * (place >= 0) * (1.0 if by_class is None else by_class[place])
-        return sample_of(X, np.maximum(place, 0), weight)
+        return Sample(X, np.maximum(place, 0), weight)
 
     @x64
     def prune(
@@ -116,21 +122,24 @@ class DecisionTree(TreeBased):
                 )
             training = self._sample(X_train, y_train, train_weight)
         pruner, pruned = self._pruner(training, vars(self).get("classes_")), copy.copy(self)
-        with jax.default_device(local_device(self.device)):
-            tree = pruner.reduced_error(self._tree.replace(centre=None, slope=None), rows)
-            pruned._model = HeldTrees([pruner.linear_leaves(tree, alpha) if alpha else tree])
+        tree = pruner.reduced_error(self._compact.replace(centre=None, slope=None), rows)
+        pruned._model = HeldTrees([pruner.linear_leaves(tree, alpha) if alpha else tree])
         return pruned
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """`ccp_alphas` at which the pruned tree changes, and its total leaf `impurities`."""
         grown = clone(self).set_params(ccp_alpha=0.0, pruning=None).fit(X, y, sample_weight)
-        alphas, impurities, length = map(np.array, core.cost_complexity_path(pad(grown._tree)))
+        alphas, impurities, length = path_of(grown._compact)
         return Bunch(ccp_alphas=alphas[:length], impurities=impurities[:length])
 
     @property
-    def _tree(self) -> Tree:
+    def _compact(self) -> Tree:
         self._require_fitted()
-        return next(iter(self._model))
+        return self._model.compact[0]
+
+    @property
+    def _tree(self) -> Tree:
+        return expanded(self._compact)
 
     @property
     def model_(self) -> Tree:
@@ -145,7 +154,7 @@ class DecisionTree(TreeBased):
         """The tree in scikit-learn's arrays."""
         self._require_fitted()
         if "view" not in self._model.cache:
-            self._model.cache["view"] = TreeView(self._tree)
+            self._model.cache["view"] = TreeView(self._compact)
         return self._model.cache["view"]
 
     def get_depth(self) -> int:
@@ -162,7 +171,7 @@ class DecisionTree(TreeBased):
 
     def decision_path(self, X: Any, check_input: bool = True) -> scipy.sparse.csr_matrix:
         """Which nodes each row passes, of shape (rows, nodes)."""
-        return decision_path(self._tree, self.apply(X))
+        return decision_path(self._compact, self.apply(X))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -194,7 +203,7 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The label of each row's leaf."""
         leaves = self.apply(X)
-        return self.classes_[self._model.compact[0].label[leaves]]
+        return self.classes_[self._compact.label[leaves]]
 
     def predict_proba(self, X: Any, check_input: bool = True) -> NDArray:
         """The class shares of each row's leaf."""
@@ -236,6 +245,6 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
 
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The value of each row's leaf."""
-        X, tree = self._encode(X), self._tree
+        X, tree = self._encode(X), self._compact
         rows: Any = None if tree.slope is None else np.asarray(densify(X))
         return as_predicted(np.asarray(leaf_values(tree, self._leaves(X)[0], rows)))

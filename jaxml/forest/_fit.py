@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -15,10 +16,10 @@ from jaxml._grower import (
     Problem,
     PruneParams,
     StaticParams,
+    TrainingTable,
     described,
     pose,
     rank,
-    rank_for,
 )
 from jaxml._nodes import Categories, Tree, stack
 from jaxml._numerics import as_key, namespace, x64
@@ -63,8 +64,8 @@ def _fit_on_host(
     problem: Problem, bootstrap: Bootstrap, indices: Any, n_trees: int, device: jax.Device
 ) -> Tree:
     devices, n_threads = (device,), count_cores()
-    table = rank_for(problem.X, problem.categories, devices, n_threads)
-    y, indices = to_host((problem.y, indices))
+    table = TrainingTable(problem.X, problem.categories, devices, n_threads)
+    y, indices = np.asarray(problem.y), to_host(indices)
     job = Job(table, y, bootstrap, range(n_trees), indices, problem.settings, devices, n_threads)
     return as_result(stack(list(grow_trees(job)), 2 * len(y) - 1), device)
 

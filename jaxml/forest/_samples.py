@@ -1,14 +1,24 @@
 """A record of how a run of trees drew its rows, from which the draws can be made again."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxml._grower import Params, column_at
 from jaxml.forest._sampling import Bootstrap, Population, tree_seeds
+
+
+@np.errstate(over="ignore")
+def fingerprint(X: Any) -> int:
+    """A checksum of some evenly spaced rows, which tells a table from another or a shuffled one."""
+    rows = X[:: -(-X.shape[0] // 256)]
+    rows = rows[:, :4096].toarray() if scipy.sparse.issparse(X) else np.asarray(rows[:, :4096])
+    return zlib.crc32(np.nan_to_num(rows.astype(np.float32) + 0, nan=-1).tobytes())
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,8 @@ class Samples:
     """None if all are 1."""
     indices: NDArray | None = None
     """The user's own samples, padded with -1."""
+    fingerprint: int | None = None
+    """Of the table that was drawn from."""
 
     @property
     def numbers(self) -> range:
@@ -58,6 +70,6 @@ class Samples:
         """The columns that each tree may use."""
         if params.n_pool == params.n_columns:
             return [np.array(params.columns, np.intp)] * self.n_trees
-        places: Any = np.arange(params.n_pool)
+        places = np.arange(int(params.n_pool))
         seeds = tree_seeds(self.key, self.numbers)
         return [np.sort(column_at(seed, params, places)).astype(np.intp) for seed in seeds]

@@ -18,8 +18,10 @@ from jaxml._grower import Stream
 from jaxml._numerics import (
     as_key,
     bit_length,
+    count,
     derive,
     divide,
+    folded_seeds,
     is_traced,
     namespace,
     power_of_two,
@@ -27,12 +29,11 @@ from jaxml._numerics import (
     uniform,
     x64,
 )
-from jaxml._runtime import Program, pad_rows, round_up
+from jaxml._runtime import pad_rows, round_up
 from jaxml._validation import as_array, as_weights, check_number, is_count, plain
 
 MAX_DRAWS = 2**28
 MAX_TREES = 2**20
-_SEEDS_AT_ONCE = 256
 
 
 class Population(NamedTuple):
@@ -95,52 +96,53 @@ class Bootstrap:
             max_draws=self.max_draws and max(n_rows, round_up(self.max_draws, 1)),
         )
 
-    def counts(self, seed: UInt[Any, ""], indices: Int[Any, " draws"] | None) -> Int[Any, " rows"]:
-        """How often each row is in a tree's sample: the given one, or else a drawn one."""
-        if indices is None and self.population is not None:
-            indices = self.population.draw(seed, self.max_draws)
-            if is_traced(self.n_draws) or self.n_draws != self.max_draws:
-                xp = namespace(indices)
-                indices = xp.where(xp.arange(self.max_draws) < self.n_draws, indices, -1)
-        return self.weight > 0 if indices is None else count(indices, len(self.weight))
+    def _indices(self, seed: UInt[Any, ""], given: Int[Any, " draws"] | None) -> Any:
+        """A tree's sample: the given one, a drawn one, or None for all the rows."""
+        if given is not None or self.population is None:
+            return given
+        indices = self.population.draw(seed, self.max_draws)
+        if not is_traced(self.n_draws) and self.n_draws == self.max_draws:
+            return indices
+        xp = namespace(indices)
+        return xp.where(xp.arange(self.max_draws) < self.n_draws, indices, -1)
 
-    def weights(self, counts: Any, y: Any, rows: Any = slice(None)) -> Float[Any, " rows"]:
-        """The weights of `rows`, which must include all that were drawn."""
-        counts = counts[rows]
-        weight = counts * self.weight[rows]
+    def _weigh(self, counts: Any, weight: Any, y: Any) -> Float[Any, " rows"]:
         if not self.balance:
-            return weight
-        sizes = count(y[rows], self.balance, counts)
+            return counts * weight
+        sizes = count(y, self.balance, counts)
         factor = 1.0 * sizes.sum() / namespace(sizes).maximum(sizes * (sizes > 0).sum(), 1)
-        return weight * factor[y[rows]]
+        return counts * weight * factor[y]
+
+    def weights(self, seed: Array, given: Array | None, y: Array) -> Float[Array, " rows"]:
+        """Every row's weight in a tree."""
+        indices = self._indices(seed, given)
+        counts = self.weight > 0 if indices is None else count(indices, len(self.weight))
+        return self._weigh(counts, self.weight, y)
+
+    def sample(self, seed: Any, given: NDArray | None, y: NDArray) -> tuple[NDArray, NDArray]:
+        """The rows that a tree drew, ascending, and their weights, at a cost that follows them."""
+        indices = self._indices(seed, given)
+        if indices is not None and 8 * len(indices) < len(y):
+            rows, counts = np.unique(indices[indices >= 0], return_counts=True)
+        else:
+            counts = self.weight > 0 if indices is None else count(indices, len(y))
+            rows = np.flatnonzero(counts > 0)
+            counts = counts[rows]
+        return rows, self._weigh(counts, self.weight[rows], y[rows] if self.balance else None)
 
 
 def tree_seed(key: Array, number: Int[Array, ""]) -> UInt[Array, ""]:
     return seed_of(jax.random.fold_in(as_key(key), number))
 
 
-def _some_seeds(key: Array, first: Array) -> UInt[Array, " trees"]:
-    return jax.vmap(partial(tree_seed, key))(first + jnp.arange(_SEEDS_AT_ONCE, dtype=jnp.int32))
-
-
 @x64
 def tree_seeds(key: Any, numbers: range) -> NDArray[np.uint64]:
     """Each `tree_seed`, on the host."""
-    # Other kinds of key than the usual one are rare, and are left to `jit`.
-    usual = isinstance(key, np.ndarray) or str(jax.random.key_impl(key)) == "threefry2x32"
-    key = key if isinstance(key, np.ndarray) or not usual else np.asarray(jax.random.key_data(key))
-    program = Program(_some_seeds) if usual else jax.jit(_some_seeds)
-    blocks = [program(key, np.int32(first)) for first in numbers[::_SEEDS_AT_ONCE]]
-    return np.concatenate(blocks)[: len(numbers)]
-
-
-def count(indices: Int[Any, " draws"], size: int, times: Any = None) -> Int[Any, " size"]:
-    """How often each index occurs, each counting `times`. An index of -1 counts for nothing."""
-    if isinstance(indices, np.ndarray):
-        return np.bincount(indices + 1, times, size + 1)[1:].astype(np.int64, copy=False)
-    times = 1 if times is None else times.astype(jnp.int32)
-    counts = jnp.zeros(size, jnp.int32)
-    return counts.at[indices].add(times, mode="drop", wrap_negative_indices=False)
+    if isinstance(key, np.ndarray):
+        return folded_seeds(key, np.array(numbers, np.uint32))
+    if str(jax.random.key_impl(key)) == "threefry2x32":
+        return tree_seeds(np.asarray(jax.random.key_data(key)), numbers)
+    return np.asarray(jax.vmap(partial(tree_seed, key))(np.array(numbers, np.int32)))
 
 
 def count_draws(max_samples: Any, n_rows: Any, most_rows: int) -> tuple[Any, int]:

@@ -23,7 +23,7 @@ from jaxml._grower import (
     Ranks,
     Settings,
     StaticParams,
-    cpu_grower,
+    TrainingTable,
     gpu_bytes_per_tree,
     grow_tree,
     padded_rows,
@@ -44,16 +44,16 @@ from jaxml._runtime import (
 )
 from jaxml.criteria import layout_of
 from jaxml.forest._sampling import Bootstrap, tree_seed, tree_seeds
-from jaxml.tree import cut_back, cut_back_on_host
+from jaxml.tree import HostGrower, cut_back
 
 _CELLS_PER_BATCH = 2**27
 _CELLS_PER_THREAD = 2**15
 
 
 class Job(NamedTuple):
-    """The trees with these `numbers`. All arrays but the table's are NumPy's."""
+    """The trees with these `numbers`. All arrays outside the table are NumPy's."""
 
-    table: Ranks
+    table: TrainingTable
     y: NDArray
     bootstrap: Bootstrap
     numbers: range
@@ -94,7 +94,7 @@ def grow_batch(
 
     def one(number: Array, indices: Array | None) -> Tree:
         seed = tree_seed(bootstrap.key, number)
-        weight = bootstrap.weights(bootstrap.counts(seed, indices), y)
+        weight = bootstrap.weights(seed, indices, y)
         return cut_back(grow_tree(table, y, weight, seed, params, static, "trees"), pruning)
 
     return jax.vmap(one, axis_name="trees")(numbers, indices)
@@ -111,27 +111,32 @@ def _how_many_fit(bytes_per_tree: int, devices: Devices) -> int:
 
 
 def _threads(job: Job) -> _Workers:
-    (params, pruning, static), bootstrap = job.settings, job.bootstrap
-    grower, seeds = (
-        cpu_grower(job.table, job.y, params, static),
-        tree_seeds(bootstrap.key, job.numbers),
-    )
+    table, y, n_trees, used = job.table, job.y, len(job.numbers), None
+    seeds = tree_seeds(job.bootstrap.key, job.numbers)
 
     def sample(place: int) -> tuple[NDArray, NDArray]:
-        counts = bootstrap.counts(seeds[place], None if job.indices is None else job.indices[place])
-        rows = np.flatnonzero(counts > 0)
-        return rows, bootstrap.weights(counts, job.y, rows)
+        given = None if job.indices is None else job.indices[place]
+        rows, weight = job.bootstrap.sample(seeds[place], given, job.y)
+        return rows if used is None else used.searchsorted(rows), weight
+
+    n_draws = (job.bootstrap.max_draws or len(y)) if job.indices is None else job.indices.shape[1]
+    if 2 * n_trees * n_draws <= len(y):
+        # Most rows are never drawn, so they need no ranks.
+        used = np.flatnonzero(np.bincount(np.concatenate([sample(i)[0] for i in range(n_trees)])))
+        table, y = table.of_rows(used), y[used]
+    grower = HostGrower(table.ranks(may_be_sparse=True), y, job.settings)
 
     def grow(places: range) -> list[Tree]:
-        trees = grower([*map(sample, places)], seeds[places.start : places.stop])
-        return [cut_back_on_host(tree, pruning) for tree in trees]
+        return grower([*map(sample, places)], seeds[places.start : places.stop])
 
     # A thread has memory of its own, which a small forest would not repay.
-    n_trees = len(job.numbers)
-    worthwhile = 1 + n_trees * len(job.y) * int(params.n_drawn) // _CELLS_PER_THREAD
-    n_threads = min(job.n_threads, worthwhile, _how_many_fit(grower.bytes_per_tree, job.devices))
+    worthwhile = 1 + n_trees * n_draws * int(job.settings.params.n_drawn) // _CELLS_PER_THREAD
+    room = _how_many_fit(grower.kernel.bytes_per_tree, job.devices)
+    n_threads = min(job.n_threads, worthwhile, room)
     # Every thread gets as many batches, and enough of them to even out their times.
-    n_batches = n_threads * max(-(-n_trees // (grower.batch_size * n_threads)), min(n_threads, 4))
+    n_batches = n_threads * max(
+        -(-n_trees // (grower.kernel.batch_size * n_threads)), min(n_threads, 4)
+    )
     return _Workers(grow, -(-n_trees // n_batches), n_threads)
 
 
@@ -156,8 +161,11 @@ def _batch_program(devices: Devices, static: StaticParams) -> Callable[..., Tree
 
 def _devices(job: Job) -> _Workers:
     devices, (params, pruning, static), n_rows = job.devices, job.settings, padded_rows(len(job.y))
-    layout = layout_of(static.criterion, job.y.shape[1:])
-    most = _how_many_fit(gpu_bytes_per_tree(job.table, n_rows, layout, static), devices)
+    table, layout = (
+        job.table.ranks(may_be_sparse=False),
+        layout_of(static.criterion, job.y.shape[1:]),
+    )
+    most = _how_many_fit(gpu_bytes_per_tree(table, n_rows, layout, static), devices)
     # A CPU takes a batch's trees one by one, so a wider batch would only waste its last trees.
     most = 1 if static.form == "cpu" else most
     size = len(devices) * batch_size(
@@ -169,7 +177,7 @@ def _devices(job: Job) -> _Workers:
     def grow(places: range) -> list[Tree]:
         which = np.minimum(places.start + np.arange(size, dtype=np.int32), places.stop - 1)
         own = job.numbers.start + which, None if job.indices is None else job.indices[which]
-        trees = program(job.table, *shared, *place(own, devices, split=True), *settings)
+        trees = program(table, *shared, *place(own, devices, split=True), *settings)
         n_slots = capacity_for(to_host(trees.n_nodes).max())
         trees = to_host(map_nodes(lambda array: array[:, :n_slots], trees))
         return [trim(unstack(trees, i)) for i in range(len(places))]

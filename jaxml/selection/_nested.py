@@ -9,9 +9,8 @@ import numpy as np
 
 from jaxml._grower import PruneParams
 from jaxml._nodes import HeldTrees, cut_at_depth
-from jaxml._numerics import x64
 from jaxml._validation import check_number
-from jaxml.tree import cut_back_on_host
+from jaxml.tree import cut_back
 
 NESTED = ("max_depth", "n_estimators", "ccp_alpha")
 
@@ -52,6 +51,6 @@ def read_off(grown: Any, parameters: dict[str, Any]) -> Any:
         trees = HeldTrees([cut_at_depth(tree, model.max_depth) for tree in trees.compact])
     if model.ccp_alpha != grown.ccp_alpha:
         rule = PruneParams(None, None, np.float64(model.ccp_alpha))
-        trees = HeldTrees([x64(cut_back_on_host)(tree, rule) for tree in trees.compact])
+        trees = HeldTrees([cut_back(tree, rule) for tree in trees.compact])
     model._model = trees
     return model

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxml._numerics import callers_float, differentiable, x64
+from jaxml._numerics import KeepsPrecision, callers_float, differentiable, x64
 from jaxml.softmax._design import Design, as_design
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Softmax:
+class Softmax(KeepsPrecision):
     """A row's scores are `coef @ x + intercept`. Two classes have two rows of `coef` too."""
 
     coef: Float[Array, "classes features"]

@@ -28,7 +28,8 @@ __all__ = [
 ]
 
 # For jaxml's other packages; not public.
-from jaxml.tree._linear_leaves import fit_linear_leaves as fit_linear_leaves
+from jaxml.tree._host_grower import HostGrower as HostGrower
 from jaxml.tree._pruning.by_gain import cut_back as cut_back
-from jaxml.tree._pruning.by_gain import cut_back_on_host as cut_back_on_host
+from jaxml.tree._pruning.by_gain import path_of as path_of
+from jaxml.tree._pruning.on_host import Pruner as Pruner
 from jaxml.tree._pruning.refit import Sample as Sample

@@ -16,18 +16,18 @@ from jaxml._grower import (
     Problem,
     PruneParams,
     StaticParams,
-    cpu_grower,
+    TrainingTable,
     described,
     grow_tree,
     pose,
     rank,
-    rank_for,
 )
 from jaxml._nodes import Categories, Tree, stack, unstack
 from jaxml._numerics import as_key, divide, is_traced, product, seed_of, x64
 from jaxml._runtime import as_result, device_of
 from jaxml.criteria import Criterion
-from jaxml.tree._pruning.by_gain import cut_back, cut_back_on_host
+from jaxml.tree._host_grower import HostGrower
+from jaxml.tree._pruning.by_gain import cut_back
 
 
 class Split(NamedTuple):
@@ -60,13 +60,10 @@ def _fit(
 
 
 def _fit_on_host(problem: Problem, seed: Any, device: jax.Device) -> Tree:
-    params, pruning, static = problem.settings
-    table = rank_for(problem.X, problem.categories, (device,), 1)
-    grower = cpu_grower(table, np.asarray(problem.y), params, static)
-    (tree,) = grower(
-        [(np.arange(len(problem.X)), np.asarray(problem.weight))], np.asarray(seed)[None]
-    )
-    trees = stack([cut_back_on_host(tree, pruning)], 2 * len(problem.X) - 1)
+    table = TrainingTable(problem.X, problem.categories, (device,), 1).ranks(may_be_sparse=False)
+    grower = HostGrower(table, np.asarray(problem.y), problem.settings)
+    sample = np.arange(len(problem.X)), np.asarray(problem.weight)
+    trees = stack(grower([sample], np.asarray(seed)[None]), 2 * len(problem.X) - 1)
     return as_result(unstack(trees, 0), device)
 
 

@@ -1,43 +1,45 @@
-"""A ridge regression in each leaf."""
+"""A ridge regression in each leaf of a compact tree."""
 
-from functools import partial
+import numpy as np
+import scipy.sparse
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float
-
-from jaxml._nodes import Tree, as_stack, leaves_of
+from jaxml._nodes import Tree, advance_in, level_counts
 from jaxml.tree._pruning.refit import Sample
 
+MAX_LINEAR_ENTRIES = 2**26
 
-@jax.jit
-def fit_linear_leaves(tree: Tree, sample: Sample, alpha: Float[Array, ""]) -> Tree:
+
+@np.errstate(divide="ignore")
+def fit_linear_leaves(tree: Tree, sample: Sample, alpha: float) -> Tree:
     """Give each leaf a ridge regression on the numeric columns.
 
     The penalty is `alpha` times the squared slopes, with columns scaled to unit variance over
     all rows and weights to a mean of 1. A missing value counts as its leaf's mean.
     """
-    X, y, weight = sample
-    leaf = leaves_of(as_stack(tree), None, X, "gpu")[0]
-    by_leaf = partial(jax.ops.segment_sum, segment_ids=leaf, num_segments=len(tree.left))
+    n_nodes = len(tree.left)
+    if n_nodes * tree.n_features**2 > MAX_LINEAR_ENTRIES:
+        raise ValueError(
+            f"leaf_model='linear' would need too much memory for {n_nodes:,} nodes of "
+            f"{tree.n_features:,} columns. Raise min_samples_leaf or lower max_depth."
+        )
+    X, y, weight = (array[sample.weight > 0] for array in sample)
+    advance, leaf = advance_in(tree, X), np.zeros(len(X), np.int32)
+    for _ in range(tree.depth.max()):
+        leaf = advance(leaf)
     weight = weight / weight.max()
-    weight = (weight * (weight > 0).sum() / weight.sum())[:, None]
+    weight = weight / weight.mean()
+    by_leaf = scipy.sparse.csr_array((weight, (leaf, np.arange(len(X)))), (n_nodes, len(X)))
 
-    numeric = (
-        jnp.ones(X.shape[1], bool).at[jnp.array([c for c, _ in tree.categories], int)].set(False)
-    )
-    known = jnp.isfinite(X) & numeric & (weight > 0)
-    X, present = jnp.where(known, X, 0).astype(jnp.float64), known * weight
-    centre = by_leaf(present * X) / jnp.maximum(by_leaf(present), 1e-300)
-    total = jnp.maximum(present.sum(0), 1e-300)
-    spread = jnp.sqrt((present * (X - (present * X).sum(0) / total) ** 2).sum(0) / total)
-    varies = jnp.where(known, X, -jnp.inf).max(0) > jnp.where(known, X, jnp.inf).min(0)
-    scale = jnp.where(varies, 1 / spread, 0.0)
+    known = np.isfinite(X) & (level_counts(tree.categories, X.shape[1]) == 0)
+    X = np.where(known, X, 0).astype(np.float64)
+    centre = by_leaf @ X / np.maximum(by_leaf @ known, 1e-300)
+    total = np.maximum(weight @ known, 1e-300)
+    spread = np.sqrt(weight @ (known * (X - weight @ X / total) ** 2) / total)
+    varies = np.where(known, X, -np.inf).max(0) > np.where(known, X, np.inf).min(0)
+    scale = np.where(varies & (spread > 0), 1 / spread, 0.0)
 
     Z = known * (X - centre[leaf]) * scale
-    gram = lax.map(lambda column: by_leaf(weight * column[:, None] * Z), Z.T).transpose(1, 0, 2)
-    residual = jnp.where(weight > 0, y - tree.value[leaf], 0.0)
-    moment = by_leaf((weight * Z)[:, :, None] * residual[:, None, :])
-    slope = jnp.linalg.solve(gram + alpha * jnp.eye(X.shape[1]), moment) * scale[:, None]
+    gram = np.stack([by_leaf @ (column[:, None] * Z) for column in Z.T], axis=1)
+    moment = np.stack([by_leaf @ (miss[:, None] * Z) for miss in (y - tree.value[leaf]).T], axis=2)
+    slope = np.linalg.solve(gram + alpha * np.eye(X.shape[1]), moment) * scale[:, None]
     return tree.replace(centre=centre, slope=slope)

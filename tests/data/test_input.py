@@ -82,9 +82,11 @@ def test_class_weight_is_keyed_by_label(kind):
     assert_allclose(model.predict_proba([[0]]), [[0.25, 0.75]], atol=1e-6)
 
 
-def test_sparse_input_has_a_limit():
+def test_sparse_input_has_a_limit_only_where_it_is_made_dense():
+    X, y = scipy.sparse.eye_array(100_000), np.arange(100_000) == 7
+    assert Tree().fit(X, y).tree_.feature[0] == 7
     with pytest.raises(ValueError, match="limit"):
-        Tree().fit(scipy.sparse.eye_array(100_000), np.arange(100_000) % 2)
+        Tree(pruning="reduced_error").fit(X, y)
 
 
 @pytest.mark.parametrize(

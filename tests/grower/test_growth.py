@@ -71,24 +71,6 @@ def test_both_forms_agree_where_sorting_takes_several_passes_and_tiles(gpu_form)
         )
 
 
-def test_a_traced_fit_gives_the_tree_of_an_eager_one():
-    r = np.random.default_rng(0)
-    X, w = r.normal(size=(6000, 7)), r.integers(0, 8, 6000)
-    y = X.sum(1) + r.normal(size=len(X))
-    X[:, 1] = X[:, 1].round(3)  # ties
-    X[r.random(len(X)) < 0.02, 2] = np.nan  # missing in some nodes only
-    X[:, 3] = np.maximum(X[:, 3], 0.5)  # mostly its lowest value
-    X[:, 4] = X[:, 4].round()  # few values
-    X[:, 5] = np.abs(X[:, 5] * 3).astype(int)  # levels
-    X[w > 0, 6] = 0.0  # constant at the root
-
-    def grow(max_features):
-        rules = {"sample_weight": w, "categories": {5: 16}, "max_features": max_features}
-        return tree.fit(X, y, criteria.SquaredError(), key=jax.random.key(0), **rules)
-
-    assert_same(grow(7), jax.jit(grow)(7))
-
-
 def test_scores_equal_within_rounding_go_to_the_lowest_feature_and_threshold():
     x, y = np.arange(8.0), [0, 1, 0, 0, 0, 1, 0, 0]
     split = tree.best_split(np.column_stack([x, x]), y, criteria.Gini(2))

@@ -138,7 +138,7 @@ def test_truncated_and_altered_files_are_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="truncated, altered"):
             jaxml.load(path)
-    path.write_bytes(data.replace(b'"version":"1"', b'"version":"2"'))
+    path.write_bytes(data.replace(b'"version":"1"', b'"version":"3"'))
     with pytest.raises(ValueError, match="Upgrade"):
         jaxml.load(path)
 

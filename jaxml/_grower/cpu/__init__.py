@@ -4,6 +4,8 @@
 """
 
 from jaxml._grower.cpu.host import Grower
+from jaxml._grower.cpu.ranking import rank_on_host
+from jaxml._grower.cpu.sparse_ranking import rank_sparse
 from jaxml._grower.cpu.traced import grow
 
-__all__ = ["Grower", "grow"]
+__all__ = ["Grower", "grow", "rank_on_host", "rank_sparse"]

@@ -28,6 +28,7 @@ class Lane(NamedTuple):
     missing_left: Int[Array, ""]
     first_rank: Int[Array, ""]
     """Where its ranks start in `memory.ranks`."""
+    size: Int[Array, ""]
     low: Int[Array, ""]
     high: Int[Array, ""]
     shift: Int[Array, ""]
@@ -44,7 +45,7 @@ class Bins(NamedTuple):
 
     lanes: Lane
     tag: Buffer
-    """Zero in a first bin. Otherwise the sign bit, the lane's bit, and `COARSE` if it has a shift."""
+    """Zero in a first bin. Otherwise the sign bit, the lane's bit, and with a shift `COARSE`."""
     right_weight: Buffer
     left_gain: Buffer
     right_gain: Buffer
@@ -55,9 +56,13 @@ class Bins(NamedTuple):
     @classmethod
     def new(cls, memory: Memory) -> "Bins":
         size = min(POSITIONS, len(memory.histogram) // 4)
-        lanes = Lane(*(Buffer.zeros(64) for _ in Lane._fields))
+        lanes = Lane._make(Buffer.zeros(64) for _ in Lane._fields)
         kinds = "int64", "int64", "float64", "float64", "float64", "int64"
         return cls(lanes, *(Buffer.zeros(size, kind) for kind in kinds))
+
+
+def _in_whole_vectors(n: Array) -> Int[Array, ""]:
+    return (n + VECTOR - 1) & -VECTOR
 
 
 class Batch:
@@ -66,7 +71,9 @@ class Batch:
     def __init__(self, rows: NodeRows, node: SummedNode, bins: Bins) -> None:
         self.rows, self.node, self.bins = rows, node, bins
         self.memory, self.rules = rows.memory, rows.rules
-        self.n_lanes, self.n_ranks, self.n_bins = Variable(0), Variable(0), Variable(SPARE_BINS)
+        self.sparse = self.rules.table.sparse is not None
+        first = _in_whole_vectors(node.size) if self.sparse else 0
+        self.n_lanes, self.n_ranks, self.n_bins = Variable(0), Variable(first), Variable(SPARE_BINS)
         self.compares = node.size <= VECTOR
         """In so small a node each row has a bin of its own, whose totals come from comparisons."""
         self.counts_rows = self.rules.params.min_samples_leaf > 1
@@ -74,35 +81,43 @@ class Batch:
         """The histogram has the node's channels, and then one for each further plane."""
         room = lax.div(jnp.int32(len(self.memory.histogram)), jnp.int32(self.n_channels))
         self.most_bins = (jnp.minimum(room, len(bins.tag) - VECTOR) & -VECTOR) - 1
+        self.node_bits = self._bits(node.size)
 
+    def _bits(self, size: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        """How many bits number a lane's bins if they are coarse, and at most if they are not."""
         # A bin costs time for each channel, and a coarse one leaves more cells to sort. Bins of one
         # rank need no sort, which is worth having more of them.
-        bits = jnp.clip(bit_length(node.size) - bit_length(jnp.int32(rows.n_channels) + 1), 3, 9)
+        bits = jnp.clip(bit_length(size) - bit_length(jnp.int32(self.rows.n_channels) + 1), 3, 9)
         fit = bit_length(self.most_bins - SPARE_BINS - 2) - 1
-        self.coarse_bits, self.fine_bits = jnp.minimum(bits, fit), jnp.minimum(bits + 1, fit)
+        return jnp.minimum(bits, fit), jnp.minimum(bits + 1, fit)
 
     def has_room(self) -> Bool[Array, ""]:
         """Whether one more lane would fit."""
         return (
             (self.n_lanes.value < MOST_LANES)
-            & (self.n_bins.value + jnp.maximum(1 << self.fine_bits, VECTOR) < self.most_bins)
+            & (self.n_bins.value + jnp.maximum(1 << self.node_bits[1], VECTOR) < self.most_bins)
             & (self.n_ranks.value + self.node.size + VECTOR <= len(self.memory.ranks))
         )
 
     def add(self, lane: Lane) -> None:
         """Take a lane whose ranks lie after the earlier ones', and give it bins."""
-        bits = bit_length(lane.high - lane.low - 1)
-        shift = jnp.where((bits <= self.fine_bits) | self.compares, 0, bits - self.coarse_bits)
+        bits, (_, size) = bit_length(lane.high - lane.low - 1), self.rows_of(lane)
+        coarse_bits, fine_bits = self._bits(size) if self.sparse else self.node_bits
+        shift = jnp.where((bits <= fine_bits) | self.compares, 0, bits - coarse_bits)
         n_bins = ((lane.high - lane.low - 1) >> (shift & 31)) + 2
-        n_bins = jnp.where(self.compares, self.node.size, n_bins)
+        n_bins = jnp.where(self.compares, size, n_bins)
         lane = lane._replace(shift=shift, first_bin=self.n_bins.value, n_bins=n_bins)
         store(self.bins.lanes, self.n_lanes.value, lane)
         tag = jnp.int64(1) << (self.n_lanes.value & 63) | (shift > 0) * COARSE | -(2**63)
         for_vectors(lane.n_bins)(lambda at: self.bins.tag.set_block(lane.first_bin + at, tag))
         self.bins.tag[lane.first_bin] = tag * self.compares
         self.n_lanes.value += 1
-        self.n_ranks.value += (self.node.size + VECTOR - 1) & -VECTOR
+        self.n_ranks.value += _in_whole_vectors(size)
         self.n_bins.value += lane.n_bins
+
+    def rows_of(self, lane: Lane) -> tuple[Any, Int[Array, ""]]:
+        """Where a lane's rows start among the amounts, and their number."""
+        return (lane.first_rank, lane.size) if self.sparse else (0, self.node.size)
 
     def lane(self, number: Array) -> Lane:
         return load(self.bins.lanes, number)

@@ -13,28 +13,30 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.batch import COARSE, Batch
 from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import VECTOR, Variable, for_vectors, loop, vectorised
+from jaxml._numerics import to_float
+from jaxml._runtime import VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _MARGIN = 2.0**-36
 """Relative to the scale of the gains, this covers both their rounding and the tie rule."""
 
 
 class Floor:
-    """A score that the node's best cut surely reaches."""
+    """A score that a cut must reach to be the node's best, and to be worth making."""
 
     def __init__(self, rows: NodeRows, node: SummedNode) -> None:
-        self.margin = _MARGIN * rows.prepare_gains(node)
+        scale, self.all_apart = rows.prepare_gains(node)
+        self.margin, self.min_gain = _MARGIN * scale, node.min_gain
         self.scores = Extreme(1, jnp.float64)
 
-    def lowest_live(self) -> Float[Array, ""]:
-        """Finite, so that a cut which is not allowed never reaches it."""
-        return jnp.maximum(self.scores.result() - self.margin, -1e308)
+    def lowest_live(self, unsplit: Float[Array, ""]) -> Float[Array, ""]:
+        worthwhile = unsplit + self.min_gain * (self.all_apart - unsplit)
+        return jnp.maximum(self.scores.result(), worthwhile) - self.margin
 
 
 def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
@@ -44,7 +46,8 @@ def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
         for_vectors(batch.pitch)(partial(_weigh_edges, batch))
     else:
         for_vectors(batch.pitch)(partial(_score_edges, batch, floor))
-        lowest = floor.lowest_live()
+        unsplit = bins.left_gain[0]  # A spare bin has the whole node on its left.
+        lowest = floor.lowest_live(unsplit)
 
     following = jnp.where(batch.compares, jnp.int64(0), -1)
 
@@ -61,18 +64,58 @@ def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
     @for_vectors(batch.pitch)
     def _(at: Array) -> None:
         bins.live.set_block(at, partial(live_tags, at))
+        if floor is not None and batch.rules.layout.quadratic:
+            some_coarse = vectorised(lambda: (bins.live.block(at) & COARSE).max() > 0)
+            when(some_coarse)(partial(_tighten, batch, at, unsplit - floor.margin, lowest))
         lanes.value = vectorised(lambda: lanes.value | bins.live.block(at))
 
     return jnp.bitwise_or.reduce(lanes.value) & (COARSE - 1)
+
+
+def _tighten(batch: Batch, at: Array, base: Array, lowest: Array) -> None:
+    """A second bound for Gini and squared error, whose loss is a sum of squared distances.
+
+    There the root of what a cut gains over no cut is a length. Moving a cut from an edge into a
+    bin adds no more to that length than the spread of the bin's own rows allows.
+    """
+    bins, node = batch.bins, batch.node
+    inside = batch.rows.edges(node, partial(_bin_totals, batch, at))
+    margin, whole = bins.left_gain[0] - base, to_float(node.sums.weight)
+
+    def edge(at: Array) -> tuple[Array, Array]:
+        right = bins.right_weight.block(at)
+        balance = to_float(right) * to_float(node.sums.weight - right)
+        return bins.left_gain.block(at) + bins.right_gain.block(at) - base, balance
+
+    def may_reach() -> Bool[Array, " bins"]:
+        (first, p), (last, q) = edge(at), edge(at + 1)
+        own = batch.rows.own_gains(inside.right_weight, partial(_noted_gains, batch, at))
+        spread = (own - inside.right_gain + margin) * to_float(inside.right_weight)
+        a, b = (
+            jnp.where(first > last, first, last),
+            spread * whole / (p + q + 2 * jnp.where(p < q, p, q)),
+        )
+        # This is sqrt(a) + sqrt(b) >= sqrt(lowest - base), without the roots.
+        short = lowest - base - margin - a - b
+        return (short <= 0) | (short * short <= 4 * a * b)
+
+    def live_tags() -> Int[Array, " bins"]:
+        tag = bins.live.block(at)
+        return jnp.where(may_reach() | (tag & COARSE == 0), tag, 0)
+
+    bins.live.set_block(at, live_tags)
 
 
 def _right_totals(batch: Batch, at: Array, channel: Any) -> Int[Array, " cuts"]:
     return batch.memory.histogram.block(batch.right_of(channel, at))
 
 
-def _noted_gains(batch: Batch, at: Array) -> Int[Array, " bins"]:
-    channel = batch.rows.n_channels + 1
+def _bin_totals(batch: Batch, at: Array, channel: Any) -> Int[Array, " bins"]:
     return _right_totals(batch, at, channel) - _right_totals(batch, at + 1, channel)
+
+
+def _noted_gains(batch: Batch, at: Array) -> Int[Array, " bins"]:
+    return _bin_totals(batch, at, batch.rows.n_channels + 1)
 
 
 def _weigh_edges(batch: Batch, at: Array) -> None:

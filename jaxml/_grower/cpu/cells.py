@@ -25,7 +25,7 @@ def row_of(cell: Array) -> Int[Array, ""]:
 
 
 def sort_cells(cells: Buffer, n: Array, low: Any, high: Any, shift: int) -> Int[Array, ""]:
-    """Order the first `n` cells, which are distinct, by `cell >> shift`, which lies from `low` to `high`.
+    """Order the first `n` cells, all distinct, by `cell >> shift`, which runs from `low` to `high`.
 
     Returns where they then start.
     """

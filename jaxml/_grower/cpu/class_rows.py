@@ -106,8 +106,9 @@ class ClassRows(NodeRows):
             self._set_terms(channel, 0, 0)
             self.classes.channels[self.classes.labels[channel]] = 0
 
-    def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
-        return node.sums.weight.astype(jnp.float64)
+    def prepare_gains(self, node: SummedNode) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        weight = to_float(node.sums.weight)
+        return weight, self.terms.pure_gain(weight)
 
     def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
         return self.terms.pure_gain(to_float(weight))

@@ -6,7 +6,7 @@ from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import SPARE_BINS, Batch, Lane
 from jaxml._grower.cpu.memory import count_planes
-from jaxml._grower.cpu.rows import AT_ONCE
+from jaxml._grower.cpu.rows import AT_ONCE, inside
 from jaxml._runtime import VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _FEW_TOTALS = 5
@@ -41,7 +41,7 @@ def count_bins(batch: Batch) -> None:
 def _add_plane(batch: Batch, lane: Lane, plane: Array) -> None:
     """Add up one of the rows' amounts by bin, and by group if they have groups."""
     memory, rows, pitch = batch.memory, batch.rows, batch.pitch
-    is_statistic = plane < rows.width
+    (start, size), is_statistic = batch.rows_of(lane), plane < rows.width
     first = batch.right_of(jnp.where(is_statistic, plane, rows.n_channels - rows.width + plane), 0)
     n_groups = 1 if memory.groups is None else jnp.where(is_statistic, rows.n_channels, 1)
 
@@ -52,9 +52,9 @@ def _add_plane(batch: Batch, lane: Lane, plane: Array) -> None:
         slot = first + jnp.where(rank == lane.low, spare & (SPARE_BINS - 1), lane.bin_of(rank))
         if memory.groups is None:
             return slot
-        return slot + memory.groups.block(at) * (pitch * is_statistic)
+        return slot + memory.groups.block(start + at) * (pitch * is_statistic)
 
-    for_vectors(rows.size)(lambda at: memory.slots.set_block(at, lambda: slots(at)))
+    for_vectors(size)(lambda at: memory.slots.set_block(at, lambda: slots(at)))
     few = (lane.n_bins == 2) & (n_groups <= _FEW_TOTALS)
 
     @loop(n_groups * few)
@@ -62,16 +62,16 @@ def _add_plane(batch: Batch, lane: Lane, plane: Array) -> None:
         slot, total = first + group * pitch + lane.first_bin + 1, Variable(0, jnp.int64, (VECTOR,))
 
         def own(at: Array) -> Int[Array, " rows"]:
-            amounts = memory.amounts.block(rows.place(plane, at))
+            amounts = memory.amounts.block(rows.place(plane, start + at))
             return amounts & -(memory.slots.block(at) == slot).astype(jnp.int64)
 
-        @for_vectors(rows.size)
+        @for_vectors(size)
         def _(at: Array) -> None:
             total.value = vectorised(lambda: total.value + own(at))
 
         memory.histogram[slot] = total.value.sum()
 
-    rows.add_up(plane, memory.slots, memory.histogram, rows.size * ~few)
+    rows.add_up(plane, memory.slots, memory.histogram, size * ~few, start)
 
 
 def _accumulate(batch: Batch, channel: Array, n_bins: Array) -> None:
@@ -91,18 +91,18 @@ def _accumulate(batch: Batch, channel: Array, n_bins: Array) -> None:
 def _compare(batch: Batch, channel: Array, lane: Lane) -> None:
     """Give each row's bin the total of the rows that rank no lower than it."""
     memory, rows, total = batch.memory, batch.rows, Variable(0, jnp.int64, (VECTOR,))
-    is_statistic = channel < rows.n_channels
+    (start, size), is_statistic = batch.rows_of(lane), channel < rows.n_channels
     plane = jnp.where(is_statistic, channel * (memory.groups is None), rows.width)
     own = vectorised(lambda: memory.ranks.block(lane.first_rank).astype(jnp.int64))
 
-    @loop(rows.size)
+    @loop(size)
     def _(i: Array) -> None:
         rank = memory.ranks[lane.first_rank + i]
         if memory.groups is not None:
-            rank = jnp.where((memory.groups[i] == channel) | ~is_statistic, rank, -1)
-        total.value += jnp.where(own <= rank, memory.amounts[rows.place(plane, i)], 0)
+            rank = jnp.where((memory.groups[start + i] == channel) | ~is_statistic, rank, -1)
+        total.value += jnp.where(own <= rank, memory.amounts[rows.place(plane, start + i)], 0)
 
-    is_cut = (own > lane.low) & rows.inside(jnp.int32(0))
+    is_cut = (own > lane.low) & inside(jnp.int32(0), size)
     memory.histogram.set_block(
         batch.right_of(channel, lane.first_bin), jnp.where(is_cut, total.value, 0)
     )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxml._grower.cpu.batch import Bins
@@ -20,7 +20,18 @@ from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.rules import Rules, column_at, is_present, root_of
 from jaxml._grower.statistics import Description, OneRow, Rows, Sums, describe, summarise
-from jaxml._runtime import Buffer, Variable, kernel, load, loop, repeat_while, store, when
+from jaxml._runtime import (
+    VECTOR,
+    Buffer,
+    Variable,
+    for_vectors,
+    kernel,
+    load,
+    loop,
+    repeat_while,
+    store,
+    when,
+)
 from jaxml.criteria import layout_of
 
 Step = Callable[[Frontier, Rules], None]
@@ -31,8 +42,7 @@ class DepthFirst:
 
     def __init__(self, rows: NodeRows, node: Node, status: Status, bins: Bins) -> None:
         self.rows, self.nodes, self.status, self.bins = rows, node, status, bins
-        self.memory, self.each, self.extent = rows.memory, rows.each, rows.extent
-        self.total = rows.total
+        self.memory, self.each = rows.memory, rows.each
 
     def describe(self) -> tuple[Sums, Description]:
         return self.rows.describe(self.status)
@@ -43,7 +53,7 @@ class DepthFirst:
         return weight
 
     def split(self, node: SummedNode, wanted: Bool[Array, ""]) -> Cut:
-        kinds = bool, *[jnp.int32] * 4, bool
+        kinds = "bool", *["int32"] * 5, "bool"
         fields = [Variable(0, kind) for kind in kinds]
 
         @when(wanted)
@@ -116,10 +126,14 @@ def _begin(memory: Memory, trees: Input, table: Ranks, params: Params, status: S
         memory.order[size.value] = place - number * table.n_rows
         size.value += is_present(trees.weight[place])
 
-    @loop(params.n_pool)
-    def _(place: Array) -> None:
-        column = memory.columns[place] = column_at(seed, params, place)
-        store(memory.constant, column, (0, 0))
+    @for_vectors(params.n_pool)
+    def draw_columns(at: Array) -> None:
+        places = at + lax.iota(jnp.int32, VECTOR)
+        memory.columns.set_block(at, lambda: column_at(seed, params, places))
+
+    @for_vectors(table.n_features)
+    def forget_constants(at: Array) -> None:
+        memory.constant[1].set_block(at, 0)
 
     store(memory.stack, 0, root_of(seed, size.value))
     status.first_level.value = status.n_levels.value

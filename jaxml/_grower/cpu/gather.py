@@ -12,8 +12,19 @@ from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.levels import line_up_levels
 from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.sparse import list_lane
 from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import Variable, for_vectors, repeat_while, store, when
+from jaxml._runtime import (
+    Buffer,
+    Variable,
+    as_bits,
+    for_vectors,
+    lowest_bit,
+    repeat_while,
+    store,
+    vectorised,
+    when,
+)
 
 _DRAWS_AT_ONCE = 8
 
@@ -30,6 +41,8 @@ class Draws:
         self.missing_left = Variable(False, bool)
         """Whether the current draw is being listed again, with its missing values on the left."""
         self.low, self.n_lined_up = Variable(0), Variable(0)
+        self.may_vary = Variable(0)
+        """As bits, from the current draw on. One more bit stands for the next to be shuffled."""
 
     def remain(self) -> Bool[Array, ""]:
         last = jnp.where(self.varied.value, self.n_drawn, self.rules.params.n_pool)
@@ -47,14 +60,26 @@ class Draws:
                 features = partial(self.rules.feature, shuffle, draws)
                 self.memory.drawn.set_block(self.draw.value, features, _DRAWS_AT_ONCE)
                 self.n_shuffled.value += _DRAWS_AT_ONCE
+                self.may_vary.value = self._not_known_constant() | 1 << _DRAWS_AT_ONCE
 
-            feature, (starts, ends) = self.memory.drawn[self.draw.value], self.memory.constant
-
-            @when((self.start < starts[feature]) | (ends[feature] < self.start + self.node.size))
+            @when(self.may_vary.value & 1)
             def _() -> None:
-                self._add_lane(batch, feature)
+                self._add_lane(batch, self.memory.drawn[self.draw.value])
 
-            self.draw.value += ~self.missing_left.value
+            step = lowest_bit(self.may_vary.value & -2) * ~self.missing_left.value
+            self.draw.value += step
+            self.may_vary.value >>= step & 31
+
+    def _not_known_constant(self) -> Int[Array, ""]:
+        """For the draws just shuffled, as bits."""
+        flags, (starts, ends) = Buffer.zeros(_DRAWS_AT_ONCE), self.memory.constant
+
+        def outside() -> Bool[Array, " draws"]:
+            feature = self.memory.drawn.block(self.draw.value, _DRAWS_AT_ONCE)
+            return (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
+
+        flags.set_block(0, outside, _DRAWS_AT_ONCE)
+        return vectorised(lambda: as_bits(flags.block(0, _DRAWS_AT_ONCE)))
 
     def _add_lane(self, batch: Batch, feature: Array) -> None:
         table, size, again = self.rules.table, self.node.size, self.missing_left.value
@@ -82,27 +107,35 @@ class Draws:
     def _gather(self, batch: Batch, feature: Array, missing: Array, stand_in: Array) -> Lane:
         """List the rows' ranks, with `stand_in` for that of a missing value."""
         memory, first = self.memory, batch.n_ranks.value
-        read, low, high = batch.rows.reader(feature), Extreme(-1), Extreme(1)
+        size = list_lane(batch.rows, feature, first) if batch.sparse else self.node.size
+        low, high = Extreme(-1), Extreme(1)
+
+        def listed(at: Array) -> Callable[[], Int[Array, " rows"]]:
+            return lambda: memory.ranks.block(first + at)
+
+        read = listed if batch.sparse else batch.rows.reader(feature)
 
         def standing_in(rank: Array) -> Int[Array, " rows"]:
             return jnp.where(rank == missing, stand_in, rank)
 
-        @for_vectors(self.node.size)
+        @for_vectors(size)
         def _(at: Array) -> None:
             ranks = read(at)
             memory.ranks.set_block(first + at, lambda: standing_in(ranks()))
-            low.offer(lambda: memory.ranks.block(first + at))
-            high.offer(lambda: memory.ranks.block(first + at))
+            low.offer(listed(at))
+            high.offer(listed(at))
 
         zero, side = jnp.int32(0), self.missing_left.value.astype(jnp.int32)
-        return Lane(self.draw.value, side, first, low.result(), high.result(), zero, zero, zero)
+        return Lane(
+            self.draw.value, side, first, size, low.result(), high.result(), zero, zero, zero
+        )
 
     def _coarsen(self, feature: Array, lane: Lane) -> Lane:
         """Draw the one cut that is allowed, and merge the ranks on each side of it."""
         ranks, missing = self.memory.ranks, self.rules.table.n_values[feature]
         some_missing, top = lane.high == missing, Extreme(1)
 
-        @for_vectors(self.node.size * some_missing)
+        @for_vectors(lane.size * some_missing)
         def highest_known(at: Array) -> None:
             rank = ranks.block(lane.first_rank + at)
             top.offer(jnp.where(rank == missing, 0, rank))
@@ -110,7 +143,7 @@ class Draws:
         high = jnp.where(some_missing, top.result(), lane.high)
         cut = self.rules.random_cut(self.node, feature, lane.low, high)
 
-        @for_vectors(self.node.size)
+        @for_vectors(lane.size)
         def merge(at: Array) -> None:
             rank = ranks.block(lane.first_rank + at)
             merged = jnp.where(rank == missing, missing, jnp.clip(rank, cut, cut + 1))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._grower.cpu.assemble import assemble, divide_trees
+from jaxml._grower.cpu.assemble import assemble
 from jaxml._grower.cpu.depth_first import Step, grow_nodes, is_finished
 from jaxml._grower.cpu.memory import (
     Capacity,
@@ -23,7 +23,7 @@ from jaxml._grower.cpu.memory import (
 )
 from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
-from jaxml._nodes import Tree
+from jaxml._nodes import Tree, divide_trees, expanded, node_arrays
 from jaxml._runtime import (
     VECTOR,
     Program,
@@ -55,7 +55,11 @@ class Grower:
     ) -> None:
         self.layout = layout = layout_of(static.criterion, y.shape[1:])
         self.room = room = _capacity_for(table, len(y), layout)
-        self.n_rows, self.n_words, self.own = len(y), table.level_words, threading.local()
+        self.n_rows, self.n_words, self.own = (
+            int(table.n_rows),
+            table.level_words,
+            threading.local(),
+        )
         self.batch_size = min(max(min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), 1), _MOST_TREES)
         """A call costs as much as a small tree does, so it takes several."""
         self.most_nodes = min(
@@ -63,9 +67,10 @@ class Grower:
         )
 
         # Whatever is static is replaced by a value that other tables share.
-        levels = {"max_levels": room.levels, "total_levels": room.total_levels}
+        levels: Any = {"max_levels": room.levels, "total_levels": room.total_levels}
         table = dataclasses.replace(table, max_rank=0, may_miss=True, **levels)
-        params = params._replace(columns=pad_rows(np.asarray(params.columns), room.features))
+        columns: Any = pad_rows(np.asarray(params.columns), room.features)
+        params = params._replace(columns=columns)
         criterion = type(static.criterion)(2) if layout.terms else static.criterion  # type: ignore[call-arg]
         static = dataclasses.replace(static, criterion=criterion, max_drawn=0)
         slots, target = (
@@ -102,12 +107,42 @@ class Grower:
         )
         return Input(places, weights, *about)
 
-    def __call__(self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray) -> list[Tree]:
-        """Up to `batch_size` compact trees, each from its rows in ascending order and their weights."""
+    def __call__(
+        self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray, least_gain: float
+    ) -> list[Tree]:
+        """Up to `batch_size` compact trees, each from its rows, ascending, and their weights.
+
+        `least_gain` takes the place of `min_impurity_decrease`.
+        """
+        joined = self._grow(samples, seeds, least_gain)
+        return list(divide_trees(joined, np.flatnonzero(joined.depth == 0)))
+
+    def roots(self, groups: Sequence[NDArray], weight: NDArray) -> Tree:
+        """The node that each group of rows makes, by a grower of depth 0 on a table of no rows."""
+        parts, step = [], 0
+        while groups := groups[step:]:
+            fit = np.cumsum([len(rows) for rows in groups[:_MOST_TREES]]) <= self.room.rows
+            step = int(fit.sum())
+            samples = [(rows, weight[rows]) for rows in groups[:step]]
+            parts.append(node_arrays(expanded(self._grow(samples, np.zeros(step, np.uint64), 0.0))))
+        fields = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+        return Tree(**fields, n_nodes=len(fields["left"]))
+
+    def _grow(
+        self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray, least_gain: float
+    ) -> Tree:
         trees, memory = self._input(samples, seeds), self.pool.take()
         parts: list[Output] = []
+        y, table, params, slots = self.shared
+        inputs = (
+            trees,
+            y,
+            table,
+            params._replace(min_impurity_decrease=np.float64(least_gain)),
+            slots,
+        )
         while True:
-            memory = self.program(memory, trees, *self.shared, np.bool_(bool(parts)))
+            memory = self.program(memory, *inputs, np.bool_(bool(parts)))
             status = Status(*np.array(memory.status).tolist())
             parts.append(_used_part(memory.output, status))
             if is_finished(status, trees):
@@ -116,7 +151,7 @@ class Grower:
         self.pool.give_back(memory)
         output = parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)
         sizes = status.n_earlier + status.n_nodes, self.layout.n_values, self.n_words
-        return list(divide_trees(assemble(output, level_sizes, *sizes)))
+        return assemble(output, level_sizes, *sizes)
 
 
 def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
@@ -132,6 +167,7 @@ def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
         classes=classes,
         nodes=max(2**15 // round_up(2 if layout.terms else layout.n_values, 2), 64),
         entries=max(2**16, 2 * classes),
+        sparse=table.sparse is not None,
     )
 
 

@@ -78,13 +78,18 @@ def mark_sides(memory: LevelMemory, start: Array, cut: Cut, missing: Array) -> t
     return seen.value, went_left.value
 
 
-def record_sides(memory: Memory, status: Status, cut: Cut, n_levels: Array) -> None:
+def record_sides(memory: Memory, status: Status, start: Array, cut: Cut) -> None:
     """Move `sides` to the output."""
     assert memory.levels and memory.output.levels
-    entries, (left, right) = memory.output.levels, memory.levels.sides
+    entries, lined_up, (left, right) = (
+        memory.output.levels,
+        memory.levels.lined_up,
+        memory.levels.sides,
+    )
 
-    @loop((n_levels + 31) >> 5)
-    def _(word: Array) -> None:
+    @loop(lined_up[start])
+    def _(i: Array) -> None:
+        word = lined_up[start + 1 + i] >> 5
         against = jnp.where(cut.missing_left, right[word], left[word])
         append(entries, status.n_words, node_number(status), word, against)
         left[word] = right[word] = 0

@@ -42,6 +42,7 @@ class Capacity(NamedTuple):
     nodes: int
     """Of the output. When that is full the kernel returns, and it goes on when called again."""
     entries: int
+    sparse: bool = False
 
 
 class Input(NamedTuple):
@@ -126,8 +127,8 @@ class Memory(NamedTuple):
     level_sizes: Any
     order: Any
     """Two permutations of the rows. A node's run lies in the one of its depth's parity."""
-    rows: Rows
-    """The current node's, in the order of its run. The first is repeated to fill a vector."""
+    rows: Any
+    """The node's `Rows`, in the order of its run. The first is repeated to fill a vector."""
     amounts: Any
     """What each of them adds to the totals, in a plane for each of `count_planes`."""
     groups: Any
@@ -150,6 +151,10 @@ class Memory(NamedTuple):
     cells: Any
     histogram: Any
     """Totals by channel, then by bin. Zero between batches."""
+    positions: Any
+    """For a sparse table, a number for each row that gives its place in the current node."""
+    clock: Any
+    """The last of those numbers."""
     classes: ClassMemory | None
     levels: LevelMemory | None
     output: Output
@@ -187,6 +192,8 @@ def new_memory(
             lined_up=zeros(round_up(2 * room.total_levels, 1)),
             sides=pair(round_up(room.levels // 32 + 1, 1), "uint32"),
         )
+    n_ranks = 4 * rows if room.sparse else max(4 * rows, min(8 * rows, 2**20))
+    n_amounts, n_features = n_ranks if room.sparse else rows, max(room.features, VECTOR)
     n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
     return Memory(
         status=zeros(len(Status._fields)),
@@ -195,19 +202,21 @@ def new_memory(
         level_sizes=zeros(rows),
         order=zeros(2 * rows),
         rows=Rows(zeros(rows), zeros((rows, *target.shape), target.dtype), zeros(rows, "float64")),
-        amounts=zeros(rows * round_up(count_planes(layout), 1), "int64"),
-        groups=zeros(rows) if layout.one_hot else None,
+        amounts=zeros(n_amounts * round_up(count_planes(layout), 1), "int64"),
+        groups=zeros(n_amounts) if layout.one_hot else None,
         gains=zeros(rows, "float64") if is_bounded(layout) and not layout.terms else None,
         whole=zeros(round_up(channels, 2), "int64"),
         right=zeros(round_up(channels, 2), "int64"),
-        columns=zeros(room.features),
-        constant=pair(room.features),
-        drawn=zeros(2 * max(room.features, VECTOR)),
+        columns=zeros(n_features),
+        constant=pair(n_features),
+        drawn=zeros(2 * n_features),
         notes=zeros(room.features),
-        ranks=zeros(max(4 * rows, min(8 * rows, 2**20))),
+        ranks=zeros(n_ranks),
         slots=zeros(rows),
         cells=zeros(2 * rows, "int64"),
         histogram=zeros(round_up(2 * VECTOR * (channels + 2), min(2**17, 16 * rows)), "int64"),
+        positions=zeros(rows, "int64") if room.sparse else None,
+        clock=zeros(1, "int64") if room.sparse else None,
         classes=classes,
         levels=levels,
         output=Output(

@@ -11,6 +11,7 @@ from jaxml._grower.cpu.levels import mark_sides, record_sides
 from jaxml._grower.cpu.memory import Status
 from jaxml._grower.cpu.refine import Choice
 from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.sparse import sparse_reader
 from jaxml._grower.frontier import Cut
 from jaxml._grower.rules import missing_go_left
 from jaxml._runtime import VECTOR, Variable, as_bits, for_vectors, vectorised, when
@@ -23,7 +24,7 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
     missing, zero = table.n_values[feature], jnp.int32(0)
     seen, went_left = Variable(note != 0, bool), Variable(choice.missing_left, bool)
     left_bits: Any = memory.levels.sides[0] if memory.levels else None
-    cut = Cut(choice.found, feature, zero, choice.above, zero, choice.missing_left, left_bits)
+    cut = Cut(choice.found, feature, choice.above, zero, zero, zero, choice.missing_left, left_bits)
     if levels := memory.levels:
 
         @when(table.categorical[feature])
@@ -31,7 +32,9 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
             seen.value, went_left.value = mark_sides(levels, note, cut, missing)
 
     cut = cut._replace(missing_left=went_left.value)
-    read, below, n_left = rows.reader(feature), Extreme(1), Variable(0)
+    read = sparse_reader(rows, feature) if table.sparse else rows.reader(feature)
+    lowest, highest, n_left = Extreme(-1), Extreme(1), Variable(0)
+    random = rows.rules.static.random_cuts
     target = rows.first ^ (len(memory.order) // 2)
 
     @for_vectors(size)
@@ -39,7 +42,9 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
         memory.ranks.set_block(0, read(at))
         rank, offset = memory.ranks.block(0), lax.iota(jnp.int32, VECTOR)
         left = vectorised(lambda: as_bits(rows.rules.goes_left(cut, rank) & rows.inside(at)))
-        below.offer(jnp.where(rank < cut.above, rank, 0))
+        highest.offer(jnp.where(rank < (missing if random else cut.above), rank, 0))
+        if random:
+            lowest.offer(rank)
 
         def places() -> Int[Array, " rows"]:
             # Right rows fill the run from its end, so each child's rows stay in a monotonic order.
@@ -52,7 +57,8 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
         n_left.value += lax.population_count(left)
 
     missing_left = missing_go_left(seen.value, went_left.value, n_left.value, size)
-    cut = cut._replace(below=below.result(), n_left=n_left.value, missing_left=missing_left)
+    low, high = (lowest.result(), highest.result()) if random else (highest.result(), cut.above)
+    cut = cut._replace(low=low, high=high, n_left=n_left.value, missing_left=missing_left)
     if memory.levels:
-        record_sides(memory, status, cut, jnp.where(table.categorical[feature], missing, 0))
+        when(table.categorical[feature])(lambda: record_sides(memory, status, note, cut))
     return cut

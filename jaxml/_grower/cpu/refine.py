@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int
 
 from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.cells import make_cell, rank_of, row_of, sort_cells
+from jaxml._grower.cpu.rows import inside
 from jaxml._grower.rules import lowest_tie
 from jaxml._numerics import signed_key
 from jaxml._runtime import Buffer, Variable, as_bits, for_bits, for_vectors, loop, vectorised, when
@@ -75,9 +76,12 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
             current.value, n_right.value = at, right(rows.n_channels)
             right_weight.value = rows.start_cut(node, right)
 
-        rows.move_right(node, row_of(cell), coarse)
-        right_weight.value += memory.amounts[row_of(cell)] * coarse
-        n_right.value += coarse
+        row = batch.rows_of(lane)[0] + row_of(cell)
+        rows.move_right(node, row, coarse)
+        right_weight.value += memory.amounts[row] * coarse
+        n_right.value += coarse * (
+            memory.amounts[rows.place(rows.width, row)] if batch.sparse else 1
+        )
         counted = jnp.where(batch.counts_rows, n_right.value, 1)
         is_cut = (i == n - 1) | (rank_of(below) != rank)
 
@@ -87,14 +91,18 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
 
 
 def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    """The start and number of the live bins' cells, in order. A bin of one rank gives one cell, which holds its place."""
-    memory, cells, live, end = batch.memory, batch.memory.cells, batch.bins.live, Variable(0)
+    """The start and number of the live bins' cells, in order.
 
-    @for_vectors(jnp.where(lane.shift > 0, batch.node.size, 0))
+    A bin of one rank gives one cell, which holds its place.
+    """
+    memory, cells, live, end = batch.memory, batch.memory.cells, batch.bins.live, Variable(0)
+    _, size = batch.rows_of(lane)
+
+    @for_vectors(jnp.where(lane.shift > 0, size, 0))
     def pick(at: Array) -> None:
         def flags() -> Array:
             bins = lane.bin_of(memory.ranks.block(lane.first_rank + at))
-            return as_bits((live[bins] != 0) & batch.rows.inside(at))
+            return as_bits((live[bins] != 0) & inside(at, size))
 
         @for_bits(vectorised(flags))
         def _(i: Array) -> None:

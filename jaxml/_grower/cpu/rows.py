@@ -14,14 +14,23 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.extreme import Extreme
-from jaxml._grower.cpu.memory import Memory, Status
+from jaxml._grower.cpu.memory import Memory, Status, count_planes
 from jaxml._grower.frontier import Node, SummedNode
 from jaxml._grower.rules import Rules
 from jaxml._grower.statistics import Description, Rows, Sums
-from jaxml._runtime import VECTOR, Buffer, for_vectors, loop, vectorised, when
+from jaxml._runtime import VECTOR, Buffer, for_vectors, loop, round_up, vectorised, when
 
 AT_ONCE = 8
 """Scalar loops take this many elements in a step, which shares out the step's own cost."""
+
+
+MOST_OWN_GAIN = 2**61
+"""In the fixed point of a node's own gains, no set of its rows has more."""
+
+
+def inside(at: Array, size: Array) -> Bool[Array, " rows"]:
+    """Which places of the vector from `at` on lie below `size`."""
+    return lax.iota(jnp.int32, VECTOR) < size - at
 
 
 class Edges(NamedTuple):
@@ -71,7 +80,7 @@ class NodeRows(ABC):
 
     def inside(self, at: Array) -> Bool[Array, " rows"]:
         """Which places of a vector hold a row of the node."""
-        return lax.iota(jnp.int32, VECTOR) < self.size - at
+        return inside(at, self.size)
 
     def reader(self, feature: Array) -> Callable[[Array], Callable[[], Int[Array, " rows"]]]:
         """A function from the start of a vector of rows to the statement that reads their ranks."""
@@ -111,29 +120,33 @@ class NodeRows(ABC):
 
     def place(self, plane: Any, i: Any) -> Int[Array, ""]:
         """Where `memory.amounts` holds one of a row's amounts."""
-        return plane * len(self.memory.slots) + i
+        return (
+            plane * (len(self.memory.amounts) // round_up(count_planes(self.rules.layout), 1)) + i
+        )
 
     def note_amounts(self, at: Array, amounts: Any) -> None:
         """Keep what a vector of rows adds, plane by plane. The filler adds nothing."""
-        inside = self.inside(at)
+        real = self.inside(at)
 
         @loop(self.width)
         def _(plane: Any) -> None:
-            own = jnp.where(inside, amounts[plane], 0)
+            own = jnp.where(real, amounts[plane], 0)
             self.memory.amounts.set_block(self.place(plane, at), own)
 
         @when(self.rules.params.min_samples_leaf > 1)
         def _() -> None:
-            self.memory.amounts.set_block(self.place(self.width, at), inside)
+            self.memory.amounts.set_block(self.place(self.width, at), real)
 
-    def add_up(self, plane: Any, slots: Buffer, totals: Buffer, n_rows: Array) -> None:
-        """Add each row's amount to the total at its slot."""
+    def add_up(
+        self, plane: Any, slots: Buffer, totals: Buffer, n_rows: Array, first: Any = 0
+    ) -> None:
+        """Add the amount of each row from `first` on to the total at its slot."""
 
         @for_vectors(n_rows, AT_ONCE)
         def _(at: Array) -> None:
             own = (
                 slots.block(at, AT_ONCE),
-                self.memory.amounts.block(self.place(plane, at), AT_ONCE),
+                self.memory.amounts.block(self.place(plane, first + at), AT_ONCE),
             )
             totals.set_each(AT_ONCE, lambda i: (own[0][i], own[1][i]), add=True)
 
@@ -161,12 +174,12 @@ class NodeRows(ABC):
     # For bounds. The gain of a set of rows never exceeds the sum of its rows' own gains.
 
     @abstractmethod
-    def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
-        """Return the scale of the node's gains, to which their rounding errors are relative."""
+    def prepare_gains(self, node: SummedNode) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """Return the scale of the gains' rounding errors, and the sum of the rows' own gains."""
 
     @abstractmethod
     def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
-        """The sum of the rows' own gains in bins of this weight, and this total of `noted` gains."""
+        """The sum of the rows' own gains in bins of this weight and this total of `noted` gains."""
 
     @abstractmethod
     def edges(self, node: SummedNode, right: Callable[[Any], Int[Array, " cuts"]]) -> Edges:

@@ -9,12 +9,15 @@ from jaxml._grower.cpu.gather import Draws
 from jaxml._grower.cpu.memory import is_bounded
 from jaxml._grower.cpu.refine import Choice, Contenders, refine
 from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.sparse import note_positions
 from jaxml._grower.frontier import SummedNode
 from jaxml._runtime import for_bits, repeat_while, when
 
 
 def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Choice:
     """Search the drawn features, as many at a time as the memory holds."""
+    if rows.rules.table.sparse:
+        note_positions(rows)
     draws, contenders = Draws(rows, node, start), Contenders()
     floor = Floor(rows, node) if is_bounded(rows.rules.layout) else None
 

@@ -73,7 +73,7 @@ class StatisticRows(NodeRows):
     def _gains(self, node: SummedNode, totals: list[Array]) -> Float[Array, " sides"]:
         return jnp.where(totals[0] > 0, self._for_sides(self.rules.layout.gain, node, totals), 0.0)
 
-    def prepare_gains(self, node: SummedNode) -> Float[Array, ""]:
+    def prepare_gains(self, node: SummedNode) -> tuple[Float[Array, ""], Float[Array, ""]]:
         memory, lanes = self.memory, Variable(0, jnp.float64, (VECTOR,))
 
         @for_vectors(self.size)
@@ -92,7 +92,7 @@ class StatisticRows(NodeRows):
             place = self.place(self.width + 1, at)
             memory.amounts.set_block(place, lambda: to_integer(memory.gains.block(at) * scale) + 1)
 
-        return total
+        return total, total
 
     def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
         return to_float(noted()) * self.gain_unit

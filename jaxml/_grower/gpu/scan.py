@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int, UInt
 
 from jaxml._grower.frontier import Cut, SummedNode
 from jaxml._grower.gpu.tile import Tile
-from jaxml._grower.rules import left_levels, lowest_tie, missing_go_left
+from jaxml._grower.rules import lowest_tie, missing_go_left
+from jaxml._nodes import left_levels
 from jaxml._numerics import from_key, level_bit, signed_key, sort, take
 
 _TOTALS_AT_ONCE = 2**27
@@ -70,11 +71,17 @@ def _sort(tile: Tile, rank: Int[Array, " cells"]) -> tuple[Array, Array]:
     return order.astype(jnp.int32), sorted_rank.astype(jnp.int32)
 
 
+def _known_range(tile: Tile, feature: Array, rank: Array) -> tuple[Array, Array]:
+    """Each node's lowest rank, and its highest but for that of missing values."""
+    hole = rank == take(take(tile.table.n_values, feature), tile.segment)
+    return tile.minimum(rank), tile.maximum(jnp.where(hole, 0, rank))
+
+
 def _coarsen(tile: Tile, node: SummedNode, feature: Array, rank: Array) -> Array:
     """Merge the ranks on each side of the only cut allowed."""
     missing, categorical = take((tile.table.n_values, tile.table.categorical), feature)
     hole = rank == take(missing, tile.segment)
-    low, high = tile.minimum(rank), tile.maximum(jnp.where(hole, 0, rank))
+    low, high = _known_range(tile, feature, rank)
     cut = take(jax.vmap(tile.rules.random_cut)(node, feature, low, high), tile.segment)
     return jnp.where(hole | take(categorical, tile.segment), rank, jnp.clip(rank, cut, cut + 1))
 
@@ -153,15 +160,20 @@ def best_cut(tile: Tile, node: SummedNode, wanted: Bool[Array, " nodes"]) -> Cut
     feature, rank = features[draw, tile.offset], ranks[take(draw, tile.segment), tile.cell]
     missing, n_missing = _missing(tile, feature, rank)
     n_left = cell + 1 - tile.first + side * n_missing
+    low, high = take(rank, cell), take(rank, cell + 1)
     cut = Cut(
         found=wanted & (top > -jnp.inf),
         feature=feature,
-        below=take(rank, cell),
-        above=take(rank, cell + 1),
+        above=high,
+        low=low,
+        high=high,
         n_left=n_left,
         missing_left=missing_go_left(n_missing > 0, side > 0, n_left, tile.nodes.size),
         levels=jnp.zeros((tile.n_segments, tile.table.level_words), jnp.uint32),
     )
+    if tile.rules.static.random_cuts:
+        low, high = _known_range(tile, feature, tile.ranks(feature))
+        cut = cut._replace(low=low, high=high)
     return _with_levels(tile, cut, rank, missing) if tile.table.max_levels else cut
 
 

@@ -1,16 +1,14 @@
 """The pruning functions. Each returns a tree of the same shapes, with its nodes renumbered."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int
 
 from jaxml._grower import PruneParams
-from jaxml._nodes import SLACK, Tree, costs, gains
+from jaxml._nodes import Tree
 from jaxml._numerics import x64
 from jaxml._validation import (
     as_labels,
@@ -24,16 +22,13 @@ from jaxml._validation import (
 from jaxml.criteria import ClassCriterion, Criterion, check_criterion
 from jaxml.tree._prediction import check_tree
 from jaxml.tree._pruning import critical_value, reduced_error
-from jaxml.tree._pruning.by_gain import collapse_points, cut_back
+from jaxml.tree._pruning.by_gain import PruningPath as PruningPath
+from jaxml.tree._pruning.by_gain import cut_back, path_of
 from jaxml.tree._pruning.refit import Sample, refit
 
-
-class PruningPath(NamedTuple):
-    """The first `length` entries are the path; the last of them repeats to fill the arrays."""
-
-    ccp_alphas: Float[Array, " steps"]
-    impurities: Float[Array, " steps"]
-    length: Int[Array, ""]
+_by_errors = jax.jit(reduced_error.prune, static_argnums=2)
+_collapse, _graft = jax.jit(critical_value.collapse), jax.jit(critical_value.graft)
+_cut_back, _path = jax.jit(cut_back), jax.jit(path_of)
 
 
 def _check_prunable(model: Tree) -> None:
@@ -94,9 +89,9 @@ def prune_reduced_error(
             f"y has {sample.y.shape[1]} outputs, but the tree predicts {model.value.shape[1]}."
         )
     if not graft:
-        return reduced_error.prune(model, sample, False)
+        return _by_errors(model, sample, False)
     recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
-    return recount(reduced_error.prune(model, sample, True), True)
+    return recount(_by_errors(model, sample, True), True)
 
 
 @x64
@@ -120,9 +115,9 @@ def prune_critical_value(
     _check_prunable(model)
     fraction = jnp.asarray(check_share("critical_fraction", critical_fraction), jnp.float64)
     if not graft:
-        return critical_value.collapse(model, fraction)
+        return _collapse(model, fraction)
     recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
-    return recount(critical_value.graft(model, fraction), False)
+    return recount(_graft(model, fraction), False)
 
 
 @x64
@@ -130,23 +125,7 @@ def prune_cost_complexity(model: Tree, alpha: ArrayLike) -> Tree:
     """The smallest subtree that minimises impurity plus `alpha` a leaf. Zero prunes nothing."""
     _check_prunable(model)
     alpha = jnp.asarray(check_number("alpha", alpha, 0), jnp.float64)
-    return cut_back(model, PruneParams(None, None, alpha))
-
-
-@jax.jit
-def _path(tree: Tree) -> PruningPath:
-    split = tree.left > 0
-    alpha, gain = lax.sort(
-        (jnp.where(split, collapse_points(tree), jnp.inf), gains(tree)), num_keys=1
-    )
-    impurity = jnp.where(split, 0.0, costs(tree)).sum() + jnp.cumsum(jnp.pad(gain, (1, 0)))
-    alpha = jnp.pad(alpha, (1, 0))
-    # Of penalties that are equal but for rounding, the last stands for all.
-    listed = jnp.isfinite(alpha) & (jnp.append(alpha[1:], jnp.inf) > alpha * SLACK)
-    length = listed.sum(dtype=jnp.int32)
-    steps = jnp.arange(len(tree.left) // 2 + 1)
-    index = jnp.nonzero(listed, size=len(steps))[0][jnp.minimum(steps, length - 1)]
-    return PruningPath(alpha[index], impurity[index], length)
+    return _cut_back(model, PruneParams(None, None, alpha))
 
 
 @x64

@@ -1,33 +1,50 @@
-"""Passes over a fitted tree, a window of one level at a time, so the work follows its size."""
+"""Passes over a fitted tree, level by level, so that the work follows its size.
+
+The rules of pruning are written on these, and so take either a `Tree` of JAX arrays or a compact
+one of NumPy arrays. The estimators pass the second kind, for which nothing is compiled.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from jaxml._nodes import SPLIT_FIELDS, Tree, map_nodes, number_children, zero_unless
-from jaxml._numerics import take
+from jaxml._nodes import SPLIT_FIELDS, Tree, keep_nodes, map_nodes, number_children, zero_unless
+from jaxml._numerics import namespace, scattered, take
 
 _WINDOW = 512
 
 
 def nodes_of(tree: Tree) -> Int[Array, " nodes"]:
-    return jnp.arange(len(tree.left), dtype=jnp.int32)
+    return namespace(tree.left).arange(len(tree.left), dtype="int32")
 
 
 def parents(tree: Tree) -> Int[Array, " nodes"]:
     """Each node's parent. The root is its own."""
-    left = jnp.where(tree.left > 0, tree.left, len(tree.left))
-    nodes, none = nodes_of(tree), jnp.zeros_like(tree.left)
-    return none.at[left].set(nodes, mode="drop").at[left + 1].set(nodes, mode="drop")
+    # Children come in pairs, and a leaf writes its zero to the place before the first pair's.
+    by_pair = scattered(len(tree.left), (tree.left + 1) // 2, nodes_of(tree) * (tree.left > 0))
+    return by_pair[(nodes_of(tree) + 1) // 2]
 
 
 def _window(tree: Tree) -> Int[Array, " window"]:
     return jnp.arange(min(_WINDOW, len(tree.left)), dtype=jnp.int32)
 
 
+def _sweep_on_host(tree: Tree, update: Callable[..., Any], values: Any, up: bool) -> Any:
+    nodes, values = np.flatnonzero(tree.left if up else tree.depth), values.copy()
+    levels = np.split(nodes, np.flatnonzero(np.diff(tree.depth[nodes])) + 1)
+    for level in reversed(levels) if up else levels:
+        values[level] = update(level, values)
+    return values
+
+
 def _sweep(tree: Tree, update: Callable[[Array, Array], Array], values: Array, up: bool) -> Array:
+    if isinstance(values, np.ndarray):
+        return _sweep_on_host(tree, update, values, up)
+
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         done, values = state
         count = done + _window(tree)
@@ -61,12 +78,23 @@ def downward(tree: Tree, update: Callable[[Array, Array], Array], values: Array)
     )
 
 
+def _rebuild_on_host(tree: Tree, keep: Any, stand_in: Any) -> Tree:
+    levels = [np.zeros(1, np.int32)]
+    while len(splits := levels[-1][keep[levels[-1]]]):
+        levels.append(stand_in[(tree.left[splits, None] + np.arange(2)).ravel()])
+    order = np.concatenate(levels)
+    depth = np.arange(len(levels), dtype=np.int32).repeat([*map(len, levels)])
+    return keep_nodes(tree, order, keep[order]).replace(depth=depth)
+
+
 def rebuild(
     tree: Tree, keep: Bool[Array, " nodes"], stand_in: Int[Array, " nodes"] | None = None
 ) -> Tree:
     """The tree with only the splits in `keep`, and each child replaced by its `stand_in`."""
-    keep &= tree.left > 0
+    keep = keep & (tree.left > 0)
     stand_in = nodes_of(tree) if stand_in is None else stand_in
+    if isinstance(keep, np.ndarray):
+        return _rebuild_on_host(tree, keep, stand_in)
 
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         head, tail, order, depth = state

@@ -1,12 +1,12 @@
 """Recomputing a tree's nodes from rows, keeping its splits."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from jaxml._grower import Rows, Segments, describe, is_present, summarise
 from jaxml._nodes import Tree, advance_in
@@ -14,9 +14,9 @@ from jaxml.criteria import Criterion, layout_of
 
 
 class Sample(NamedTuple):
-    X: Array
-    y: Array
-    weight: Float[Array, " rows"]
+    X: Shaped[Any, "rows features"]
+    y: Shaped[Any, "rows ..."]
+    weight: Float[Any, " rows"]
 
 
 @partial(jax.jit, static_argnames=("criterion", "first_seen", "keep_leaves"))

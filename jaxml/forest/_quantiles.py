@@ -1,29 +1,10 @@
-"""What follows from knowing each row's leaves: out-of-bag predictions and quantiles."""
-
-from collections.abc import Iterable, Iterator
+"""Quantiles of the training targets that share a row's leaves."""
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
 _WEIGHTS_AT_ONCE = 2**23
-
-
-def running_out_of_bag(
-    values: Iterable[NDArray], leaves: NDArray, counts: Iterable[NDArray]
-) -> Iterator[NDArray]:
-    """After each tree, every row's mean prediction by the trees that did not draw it, or NaN.
-
-    Args:
-        values: For each tree, shape (nodes, outputs).
-        leaves: Shape (trees, rows).
-        counts: For each tree, how often it drew each row.
-    """
-    total, n_trees = np.zeros(()), np.zeros((leaves.shape[1], 1))
-    for value, leaf, count in zip(values, leaves, counts, strict=True):
-        out = (count == 0)[:, None]
-        total, n_trees = total + out * value[leaf], n_trees + out
-        yield total / np.where(n_trees > 0, n_trees, np.nan)
 
 
 def quantiles(

@@ -1,0 +1,147 @@
+"""Reading a sparse table, at the cost of its stored cells.
+
+A lane of a sparse column gets rows of its own, after the node's: a copy of each row that has a
+stored cell, and a few that stand for all the rows that have none.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Int
+
+from jaxml._grower.cpu.cells import make_cell, rank_of, row_of
+from jaxml._grower.cpu.memory import count_planes
+from jaxml._grower.cpu.rows import MOST_OWN_GAIN, NodeRows, inside
+from jaxml._runtime import (
+    VECTOR,
+    Buffer,
+    Variable,
+    as_bits,
+    for_bits,
+    for_vectors,
+    loop,
+    vectorised,
+    when,
+    while_loop,
+)
+
+_CELLS_PER_SEARCH = 48
+"""Finding one row in a column by halving costs as much as scanning this many cells."""
+
+
+def note_positions(rows: NodeRows) -> None:
+    """Number the node's rows on from all the numbers given before, so none needs clearing."""
+    memory = rows.memory
+    first = memory.clock[0] + 1
+
+    @loop(rows.size)
+    def _(i: Array) -> None:
+        memory.positions[memory.rows.number[i]] = first + i
+
+    memory.clock[0] = first + rows.size - 1
+
+
+def _stored_cells(rows: NodeRows, feature: Array) -> Int[Array, ""]:
+    """List the node's stored cells of a column in `memory.cells`, and return their number."""
+    memory, table, n = rows.memory, rows.rules.table, Variable(0)
+    assert table.sparse
+    words: Any = table.words
+    start, end = table.sparse.first_cell[feature], table.sparse.first_cell[feature + 1]
+    ranks, first = table.sparse.n_cells, memory.clock[0] + 1 - rows.size
+    searches = (end - start) // _CELLS_PER_SEARCH > rows.size
+    places = Buffer.zeros(VECTOR, jnp.int64)
+
+    @for_vectors((end - start) * ~searches)
+    def scan(at: Array) -> None:
+        places.set_block(0, lambda: memory.positions[words.block(start + at)] - first)
+
+        @for_bits(vectorised(lambda: as_bits((places.block(0) >= 0) & inside(at, end - start))))
+        def _(i: Array) -> None:
+            memory.cells[n.value] = make_cell(words[ranks + start + at + i], places[i])
+            n.value += 1
+
+    @loop(rows.size * searches)
+    def search(i: Array) -> None:
+        row = memory.rows.number[i].astype(jnp.uint32)
+
+        def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (bounds[0] + bounds[1]) >> 1
+            below = words[middle] <= row
+            return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
+
+        at, _ = while_loop(lambda bounds: bounds[0] < bounds[1] - 1, halve, (start, end))
+        memory.cells[n.value] = make_cell(words[ranks + at], i)
+        n.value += words[at] == row
+
+    return n.value
+
+
+def list_lane(rows: NodeRows, feature: Array, first: Array) -> Int[Array, ""]:
+    """Write a lane's rows and ranks from `first` on. Returns their number, or 0 if all are zero."""
+    memory, n_stored, end = rows.memory, _stored_cells(rows, feature), Variable(first)
+    assert rows.rules.table.sparse
+    zero_rank, n_planes = (
+        rows.rules.table.sparse.zero_rank[feature],
+        count_planes(rows.rules.layout),
+    )
+
+    def append(rank: Array, group: Any, amount: Callable[[Any], Array]) -> None:
+        memory.ranks[end.value] = rank
+        if memory.groups is not None:
+            memory.groups[end.value] = group
+
+        @loop(n_planes)
+        def _(plane: Any) -> None:
+            memory.amounts[rows.place(plane, end.value)] = amount(plane)
+
+    @when(n_stored > 0)
+    def _() -> None:
+        @loop(rows.n_channels)
+        def _(channel: Any) -> None:
+            memory.right[channel] = 0
+
+        @loop(n_stored)
+        def copy_row(k: Array) -> None:
+            cell = memory.cells[k]
+            i = row_of(cell)
+            group = None if memory.groups is None else memory.groups[i]
+            append(rank_of(cell), group, lambda plane: memory.amounts[rows.place(plane, i)])
+            rows.add_row(i, memory.right, 0)
+            end.value += 1
+
+        @loop(1 if memory.groups is None else rows.n_channels)
+        def sum_up_zeros(group: Any) -> None:
+            n_zeros = (rows.size - n_stored) * (end.value == first + n_stored)
+
+            def rest(plane: Any) -> Array:
+                total = memory.whole[group + plane] - memory.right[group + plane]
+                further = jnp.where(plane == rows.width, n_zeros.astype(jnp.int64), MOST_OWN_GAIN)
+                return jnp.where(plane < rows.width, total, further)
+
+            append(zero_rank, group, rest)
+            end.value += rest(0) > 0
+
+        memory.ranks.set_block(end.value, memory.ranks[first])
+        loop(n_planes)(lambda plane: memory.amounts.set_block(rows.place(plane, end.value), 0))
+        if memory.groups is not None:
+            memory.groups.set_block(end.value, 0)
+
+    return end.value - first
+
+
+def sparse_reader(rows: NodeRows, feature: Array) -> Callable[[Array], Callable[[], Array]]:
+    """`NodeRows.reader`. It spells the column out in `memory.slots`."""
+    assert rows.rules.table.sparse
+    memory, zero_rank = rows.memory, rows.rules.table.sparse.zero_rank[feature]
+    for_vectors(rows.size)(lambda at: memory.slots.set_block(at, zero_rank))
+
+    @loop(_stored_cells(rows, feature))
+    def _(k: Array) -> None:
+        cell = memory.cells[k]
+        memory.slots[row_of(cell)] = rank_of(cell)
+
+    return lambda at: (
+        lambda: jnp.where(rows.inside(at), memory.slots.block(at), memory.slots.block(0, 1))
+    )

@@ -1,0 +1,50 @@
+"""Ranking the stored cells of a sparse table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS
+from jaxml._grower.ranks import Ranks, SparseColumns, described_ranks
+from jaxml._runtime import VECTOR, capacity, pad_rows, with_room
+
+
+def rank_sparse(X: Any) -> Ranks:
+    """Each column's ranks count a zero among its values, whether or not it has one."""
+    X = scipy.sparse.csc_array(X, copy=True)
+    X.sum_duplicates()
+    (n_rows, n_features), n_cells = X.shape, X.nnz
+    room, numbers = capacity(n_features + 1, LEAST_FEATURES), np.arange(n_features)
+    cells = np.pad(X.data if X.dtype == np.float32 else X.data.astype(float), (0, n_features))
+    columns = np.append(numbers.repeat(np.diff(X.indptr)), numbers)
+
+    by_value = cells.argsort()
+    keys = np.sort(columns[by_value] << 32 | np.arange(len(cells)))
+    order, columns = by_value[keys & 2**32 - 1], keys >> 32
+    ordered, new = cells[order], np.diff(columns, prepend=-1) > 0
+    known = ordered == ordered
+    new[1:] |= (ordered[1:] != ordered[:-1]) & known[:-1]
+    dense, ranks = new.cumsum(), np.empty(len(cells), np.int32)
+    ranks[order] = dense - dense[X.indptr[:-1] + numbers][columns]
+    distinct, n_values = ordered[new & known], np.bincount(columns[new & known])
+
+    words, values = (with_room(2 * len(cells) + VECTOR, LEAST_WORDS, "uint32") for _ in range(2))
+    words[:n_cells], words[n_cells : 2 * n_cells] = X.indices, ranks[:n_cells]
+    values.view(cells.dtype)[: len(distinct)] = distinct
+    table = described_ranks(
+        *(words, values, pad_rows(n_values.cumsum() - n_values, room)),
+        *(pad_rows(n_values, room, "int32"), np.zeros(room, np.int32)),
+        n_rows=n_rows,
+        n_features=n_features,
+        bits=32,
+        is_float64=cells.dtype == np.float64,
+        may_miss=True,
+    )
+    parts: Any = (
+        pad_rows(X.indptr, room, "int32"),
+        np.int32(n_cells),
+        pad_rows(ranks[n_cells:], room),
+    )
+    return replace(table, sparse=SparseColumns(*parts))

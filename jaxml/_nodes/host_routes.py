@@ -1,0 +1,92 @@
+"""The routes of compact trees, in NumPy arrays of a few fixed sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxml._nodes.routes import LevelTables, Routes, records_of
+from jaxml._nodes.sparse import SparseTable
+from jaxml._nodes.table import Tree
+from jaxml._nodes.walk_kernel import COUNT_SHIFT
+from jaxml._runtime import with_room
+
+_LEAST_RECORDS = 2**23
+_LEAST_TREES = 2**14
+_NODES_AT_ONCE = 2**17
+
+
+def _leaf_values(tree: Tree, votes: bool) -> SparseTable:
+    if votes:
+        leaves = np.flatnonzero(tree.left == 0)
+        return SparseTable(leaves, tree.label[leaves], np.ones(len(leaves)), tree.value.shape)
+    table = SparseTable.of(tree.value)
+    return table.only(np.flatnonzero(tree.left.take(table.rows) == 0))
+
+
+def _pack(
+    trees: Sequence[Tree], values: Sequence[SparseTable], roots: NDArray, first: int, out: NDArray
+) -> int:
+    """Write some trees' records, and their leaves' values from `first` on. Returns their end."""
+    sizes, start = [len(tree.left) for tree in trees], roots[0]
+    names = "left", "feature", "threshold", "missing_left"
+    left, feature, threshold, flag = (np.concatenate([getattr(t, n) for t in trees]) for n in names)
+    limit, packed = records_of(left, feature, threshold, flag, roots.repeat(sizes), start)
+
+    nodes, outputs, shares = (np.concatenate([table[i] for table in values]) for i in range(3))
+    nodes = nodes + (roots - start).repeat([len(table.rows) for table in values])
+    begins = np.flatnonzero(np.diff(nodes, prepend=-1))
+    limit[nodes[begins]] |= np.diff(begins, append=len(nodes)) << COUNT_SHIFT | first + 2 * begins
+    for at, halves in (2 * start, (limit, packed)), (first, (outputs, shares.view(np.int64))):
+        pairs = out[at : at + 2 * len(halves[0])]
+        pairs[::2], pairs[1::2] = halves
+    return first + 2 * len(nodes)
+
+
+def host_routes(trees: Sequence[Tree], votes: bool) -> Routes:
+    """Of compact trees, with their leaves' values or `votes`."""
+    ends = np.cumsum([0, *(len(tree.left) for tree in trees)])
+    values, n_nodes = [_leaf_values(tree, votes) for tree in trees], int(ends[-1])
+    n_records = 2 * (n_nodes + sum(len(table.rows) for table in values))
+    if n_records > 2**31:
+        raise ValueError(
+            f"The trees have {n_nodes:,} nodes, too many to predict with. Use fewer trees, or "
+            "raise min_samples_leaf."
+        )
+    records, first = with_room(n_records, _LEAST_RECORDS, "int64"), 2 * n_nodes
+    cuts = np.flatnonzero(np.diff(ends[:-1] // _NODES_AT_ONCE, prepend=-1, append=-1))
+    for part in map(slice, cuts, cuts[1:]):
+        first = _pack(trees[part], values[part], ends[part], first, records)
+
+    roots = with_room(len(trees), _LEAST_TREES, "int32")
+    roots[: len(trees)] = ends[:-1]
+    return Routes(records, _level_tables(trees, ends) if trees[0].levels.shape[1] else None, roots)
+
+
+def _hash_table_sizes(table: SparseTable) -> NDArray:
+    """For each row, the least power of two modulo which its columns all differ."""
+    sizes, rows, columns = np.ones(table.shape[0], np.int64), table.rows, table.columns
+    while len(rows):
+        slots = np.sort(rows.astype(np.int64) << 32 | columns & (sizes[rows] - 1))
+        clashes = np.zeros(len(sizes), bool)
+        clashes[slots[1:][slots[1:] == slots[:-1]] >> 32] = True
+        sizes[clashes] *= 2
+        rows, columns = rows[clashes[rows]], columns[clashes[rows]]
+    return sizes
+
+
+def _level_tables(trees: Sequence[Tree], ends: NDArray) -> LevelTables:
+    tables: list[Any] = [tree.levels for tree in trees]
+    sizes = [
+        _hash_table_sizes(t) * (tree.threshold == -np.inf)
+        for t, tree in zip(tables, trees, strict=True)
+    ]
+    places = with_room(ends[-1], _LEAST_RECORDS // 4, "int64")
+    entries, end = with_room(sum(map(np.sum, sizes)), _LEAST_RECORDS // 4, "int64"), 0
+    for table, size, root in zip(tables, sizes, ends, strict=False):
+        first, word = end + size.cumsum() - size, table.columns.astype(np.int64)
+        places[root : root + len(size)] = (first << 32 | 2 * size - 1) * (size > 0)
+        entries[first[table.rows] + (word & size[table.rows] - 1)] = word << 32 | table.values
+        end += size.sum()
+    return LevelTables(places, entries)

@@ -1,0 +1,67 @@
+"""Pruning a compact tree, as the estimators do. It compiles nothing of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxml._grower import describe_on_host, is_present
+from jaxml._nodes import Tree, advance_in, capacity_for, dense, expanded, stack, trim, unstack
+from jaxml.criteria import Criterion, layout_of
+from jaxml.tree._linear_leaves import fit_linear_leaves
+from jaxml.tree._pruning import critical_value, reduced_error
+from jaxml.tree._pruning.refit import Sample, refit
+
+
+class Pruner(NamedTuple):
+    """The training rows, which grafting and linear leaves need, and how the tree was grown."""
+
+    training: Sample | None
+    criterion: Criterion | None
+    graft: bool
+    first_seen: bool
+
+    def reduced_error(self, tree: Tree, rows: Sample) -> Tree:
+        pruned = reduced_error.prune(tree, rows, self.graft)
+        return self._refit(pruned, keep_leaves=True) if self.graft else pruned
+
+    def critical_value(self, tree: Tree, fraction: float) -> Tree:
+        if self.graft:
+            return self._refit(critical_value.graft(tree, fraction), keep_leaves=False)
+        return critical_value.collapse(tree, fraction)
+
+    def linear_leaves(self, tree: Tree, alpha: float) -> Tree:
+        assert self.training
+        return fit_linear_leaves(tree, self.training, alpha)
+
+    def _refit(self, tree: Tree, keep_leaves: bool) -> Tree:
+        """`refit`, by the grower's own program wherever that can run the criterion."""
+        assert self.training and self.criterion
+        X, y, weight = self.training
+        if not layout_of(self.criterion, y.shape[1:]).native:
+            padded = unstack(stack([tree], capacity_for(len(tree.left))), 0)
+            return trim(refit(padded, self.training, self.criterion, self.first_seen, keep_leaves))
+
+        members = _members(tree, X, is_present(weight))
+        nodes = np.flatnonzero([len(rows) for rows in members])
+        groups = [members[node] for node in nodes]
+        found = describe_on_host(groups, y, weight, self.criterion, self.first_seen)
+        tree, predicts = expanded(tree), (tree.left[nodes] > 0) | (not keep_leaves)
+        fields = {name: getattr(tree, name).copy() for name in ("value", "label")}
+        for name, array in fields.items():
+            array[nodes[predicts]] = dense(getattr(found, name))[predicts]
+        for name in "impurity", "weight", "n_rows":
+            fields[name] = np.zeros_like(getattr(tree, name))
+            fields[name][nodes] = getattr(found, name)
+        return tree.replace(**fields)
+
+
+def _members(tree: Tree, X: NDArray, present: NDArray) -> list[NDArray]:
+    """The rows that reach each node."""
+    advance, node, pairs = advance_in(tree, X), np.zeros(len(X), np.int32), []
+    for level in range(tree.depth.max() + 1):
+        rows = np.flatnonzero((tree.depth[node] == level) & present)
+        pairs.append(np.sort(node[rows].astype(np.int64) << 32 | rows))
+        node = advance(node)
+    joined = np.concatenate(pairs)
+    return np.split(joined.astype(np.int32), (joined >> 32).searchsorted(range(1, len(tree.left))))

@@ -1,0 +1,100 @@
+"""A kernel that XLA interprets, or that copies a buffer in a loop, is right but 25 times slower."""
+
+import math
+import re
+from collections import OrderedDict
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from oracles import CATEGORIES, CRITERIA, assert_same, messy_table
+
+import jaxml
+from jaxml import criteria, tree
+from jaxml._runtime import programs, steering
+
+LARGE = 1024
+
+
+def large_copies_in_loops(hlo):
+    bodies = dict(re.findall(r"(?ms)^(?:ENTRY )?%?([\w.\-]+) [^\n]*\{\n(.*?)^\}", hlo))
+    pending, seen = re.findall(r"body=%?([\w.\-]+)", hlo), set()
+    assert pending, "no loop was found"
+    while pending:
+        seen.add(name := pending.pop())
+        called = re.findall(r"(?:to_apply|calls|condition)=%?([\w.\-]+)", bodies[name])
+        pending += set(called) - seen
+    copies = (re.findall(r"\w+\[([\d,]+)\]\S* copy\(", bodies[name]) for name in seen)
+    return [s for shapes in copies for s in shapes if math.prod(map(int, s.split(","))) > LARGE]
+
+
+def assert_one_native_call(executable):
+    hlo = executable.hlo_modules()[0].to_string()
+    assert hlo.count('xla_cpu_small_call="true"') == 1
+    assert 'outer_dimension_partitions":["' not in hlo.partition("ENTRY")[0]
+    assert steering.is_native(programs.host_device().client.serialize_executable(executable))
+    assert large_copies_in_loops(hlo) == []
+
+
+@pytest.fixture
+def executables(monkeypatch):
+    found, caller = [], programs._caller
+    monkeypatch.setattr(programs, "_loaded", OrderedDict())
+    monkeypatch.setattr(programs, "_caller", lambda e, *a: found.append(e) or caller(e, *a))
+    return found
+
+
+def test_a_copy_in_a_loop_is_noticed():
+    def swap_halves(i, pair):
+        return pair[1], pair[0].at[i].add(pair[1][i])
+
+    run = jax.jit(lambda a, n: jax.lax.fori_loop(0, n, swap_halves, (a, a + 1)))
+    assert large_copies_in_loops(run.lower(np.zeros(2 * LARGE), 3).compile().as_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "rules"),
+    [
+        *((name, {"categorical_features": list(CATEGORIES)}) for name in CRITERIA),
+        ("gini", {}),
+        ("squared_error", {}),
+        ("gini", {"splitter": "random"}),
+    ],
+    ids=str,
+)
+def test_growing_and_predicting_are_each_one_native_call(name, rules, executables):
+    X, y, _ = messy_table(name, 0)
+    kind = jaxml.DecisionTreeClassifier if y.dtype == int else jaxml.DecisionTreeRegressor
+    kind(criterion=name, **rules).fit(X, y).predict(X)
+    assert len(executables) == 2
+    for executable in executables:
+        assert_one_native_call(executable)
+
+
+def test_a_sparse_table_is_one_native_call(executables):
+    X = scipy.sparse.eye_array(50, 2**16, format="csr")
+    jaxml.DecisionTreeClassifier().fit(X, np.arange(50) % 2)
+    assert_one_native_call(*executables)
+
+
+def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one():
+    r = np.random.default_rng(0)
+    X, w = r.normal(size=(6000, 7)), r.integers(0, 8, 6000)
+    y = X.sum(1) + r.normal(size=len(X))
+    X[:, 1] = X[:, 1].round(3)  # ties
+    X[r.random(len(X)) < 0.02, 2] = np.nan  # missing in some nodes only
+    X[:, 3] = np.maximum(X[:, 3], 0.5)  # mostly its lowest value
+    X[:, 4] = X[:, 4].round()  # few values
+    X[:, 5] = np.abs(X[:, 5] * 3).astype(int)  # levels
+    X[w > 0, 6] = 0.0  # constant at the root
+
+    def grow(max_features):
+        rules = {"sample_weight": w, "categories": {5: 16}, "max_features": max_features}
+        return tree.fit(X, y, criteria.SquaredError(), key=jax.random.key(0), **rules)
+
+    with jax.default_device(programs.host_device()):
+        compiled = jax.jit(grow).lower(7).compile()
+        assert_same(grow(7), compiled(7))
+    hlo = compiled.as_text()
+    assert 'xla_cpu_small_call="true"' in hlo and large_copies_in_loops(hlo) == []

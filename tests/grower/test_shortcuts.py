@@ -1,0 +1,152 @@
+"""Every way in which the CPU form saves work leaves the trees as they are."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+from oracles import assert_same
+
+import jaxml
+from jaxml._grower import PruneParams, TrainingTable, rank, training_table
+from jaxml._grower.cpu import rank_on_host
+from jaxml._nodes import expanded
+from jaxml._numerics import x64
+from jaxml.tree import _host_grower
+
+
+def table(seed, n_rows, n_features=6):
+    r = np.random.default_rng(seed)
+    X = r.normal(size=(n_rows, n_features))
+    return X, X[:, 0] + np.sin(3 * X[:, 1]) + r.normal(size=n_rows) / 2, r
+
+
+def best_gain(X, Y, w):
+    """The most that a cut lowers the sum of squares, by sorting every column."""
+    best = 0
+    for x in X.T:
+        order = np.argsort(x)
+        weight, sums = np.cumsum(w[order])[:, None], np.cumsum((w[:, None] * Y)[order], 0)
+        sides = sums[:-1] ** 2 / weight[:-1] + (sums[-1] - sums[:-1]) ** 2 / (
+            weight[-1] - weight[:-1]
+        )
+        gains = (sides - sums[-1] ** 2 / weight[-1]).sum(1)
+        best = max(best, gains[np.diff(x[order]) > 0].max(initial=0))
+    return best
+
+
+@pytest.mark.parametrize("n_classes", [None, 2, 9, 300])
+def test_bounds_never_rule_out_the_best_cut(n_classes):
+    for seed in range(3):
+        X, z, r = table(seed, 3000)
+        X[:, 2], w = X[:, 2].round(2), r.lognormal(0, seed, len(X))
+        if n_classes:
+            y = (np.argsort(np.argsort(z)) ** 3 * n_classes) // len(z) ** 3
+            model, Y = jaxml.DecisionTreeClassifier(max_depth=6).fit(X, y, w), np.eye(n_classes)[y]
+        else:
+            model, Y = jaxml.DecisionTreeRegressor(max_depth=6).fit(X, z**3, w), z[:, None] ** 3
+        nodes, masks = model.tree_, model.decision_path(X).toarray().T > 0
+        loss = nodes.impurity * nodes.weighted_n_node_samples
+        for node in np.flatnonzero(nodes.children_left > 0):
+            m, left = masks[node], nodes.children_left[node]
+            gain = loss[node] - loss[left] - loss[left + 1]
+            assert gain == pytest.approx(best_gain(X[m], Y[m], w[m]), rel=1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_ranking_on_the_host_orders_as_ranking_on_a_device_does(dtype):
+    X, _, r = table(0, 300, 8)
+    X[:, 1], X[:, 2], X[:, 3] = X[:, 1].round() * 7, (X[:, 2] * 300).round(), r.integers(-1, 7, 300)
+    X[:, 4], X[:, 5] = r.choice([-0.0, 0.0, 0.5, -1e-40], 300), 2.0**24 + r.integers(0, 9, 300)
+    if dtype != "int64":
+        X[r.random(300) < 0.2, 6], X[:, 7] = -np.nan, np.nan
+
+    @x64
+    def values(ranks):
+        ranks = jax.tree.map(jnp.asarray, ranks)
+        feature, row = np.indices((8, 300))
+        by_row, by_column = (ranks.rank(feature, row, size) for size in (0, 300))
+        assert_array_equal(by_row, by_column)
+        known = np.where(feature == 3, by_row, ranks.value(feature, by_row))
+        assert all(
+            len(set(a.tolist())) == len(set(b)) for a, b in zip(by_row[:6], known, strict=False)
+        )
+        return np.where(by_row == ranks.n_values[feature], np.nan, known)
+
+    X = X.astype(dtype)
+    expected = np.where((np.arange(8) == 3) & ((X < 0) | (X > 4)), np.nan, X).T
+    assert_array_equal(values(rank_on_host(X, ((3, 5),), 2)), expected)
+    assert_array_equal(values(x64(lambda: rank(jnp.asarray(X), ((3, 5),), True))()), expected)
+
+
+@pytest.mark.parametrize("name", ["RandomForestClassifier", "ExtraTreesRegressor"])
+def test_a_sparse_table_gives_the_trees_of_the_dense_one(name, monkeypatch):
+    monkeypatch.setattr(training_table, "STAYS_SPARSE_FROM", 0)
+    for seed in range(4):
+        X, z, r = table(seed, 1500, 60)
+        X[:, 2:] = np.abs(X[:, 2:]) if seed % 2 else X[:, 2:].round(1)
+        X[r.random(X.shape) < 0.1] = np.nan
+        X = np.where(r.random(X.shape) < [0.9, 1, 0] + [0.05] * 57, X, 0).astype("fd"[seed // 2])
+        y = z if "Regressor" in name else np.digitize(z, [-1, 0, 1])
+        model = getattr(jaxml, name)(3, min_samples_leaf=1 + seed, max_features=20, random_state=0)
+        expected, sparse = model.fit(X, y).model_.trees, scipy.sparse.csr_array(X)
+        with monkeypatch.context() as patch:
+            patch.delattr(TrainingTable, "_rank_dense")
+            assert_same(model.fit(sparse, y).model_.trees, expected)
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error", "poisson"])
+def test_rules_applied_while_growing_give_the_tree_that_cutting_back_gives(criterion, monkeypatch):
+    X, z, r = table(0, 4000)
+    X[:, 3], classes = r.integers(0, 6, len(X)), criterion in ("gini", "entropy")
+    kind, y = (
+        (jaxml.RandomForestClassifier, z > 0) if classes else (jaxml.RandomForestRegressor, z**2)
+    )
+    grown, cut_back = [], _host_grower.cut_back
+    monkeypatch.setattr(
+        _host_grower, "cut_back", lambda t, p: grown.append(t.n_nodes) or cut_back(t, p)
+    )
+    common = {"criterion": criterion, "categorical_features": [3], "random_state": 0}
+    full = kind(3, **common).fit(X, y)._model.compact
+    for rules in {"max_leaf_nodes": 12}, {"min_impurity_decrease": 0.005}:
+        grown.clear()
+        found = kind(3, **common, **rules).fit(X, y)._model
+        assert max(grown) < full[0].n_nodes / 2
+        pruning = PruneParams(rules.get("min_impurity_decrease"), rules.get("max_leaf_nodes"), None)
+        for tree, whole in zip(found, full, strict=True):
+            assert_same(tree, expanded(cut_back(whole, pruning)))
+
+
+def test_rows_that_are_never_drawn_are_never_ranked(monkeypatch):
+    X, y, _ = table(0, 5000)
+    rules = {"max_samples": 100, "random_state": 0}
+    many = jaxml.RandomForestRegressor(60, **rules).fit(X, y)
+    sizes = []
+    monkeypatch.setattr(
+        training_table, "rank_on_host", lambda X, *a: sizes.append(len(X)) or rank_on_host(X, *a)
+    )
+    few = jaxml.RandomForestRegressor(5, **rules).fit(X, y)
+    assert_array_equal(few.predict_trees(X), many.predict_trees(X)[:5])
+    assert 400 < sum(sizes) <= 500
+
+
+def test_a_tree_larger_than_the_kernels_output_is_whole():
+    X, y, _ = table(0, 20_000, 2)
+    model = jaxml.DecisionTreeRegressor().fit(X, y)
+    assert model.get_n_leaves() == len(X)
+    assert_array_equal(model.predict(X), y)
+
+
+def test_many_levels_cost_only_those_in_a_node():
+    X, z, r = table(0, 6000, 2)
+    X[:, 1] = r.integers(0, 3000, len(X))
+    y = z + r.normal(size=3000)[X[:, 1].astype(int)]
+    model = jaxml.DecisionTreeRegressor(categorical_features=[1]).fit(X, y)
+    assert_array_equal(model.predict(X), y)
+    unseen = np.column_stack([X[:, 0], r.integers(0, 2000, len(X))])
+    codes = model._encode(unseen)
+    assert_array_equal(model.apply(unseen), jaxml.tree.apply(model.model_, codes))
+    assert len(pickle.dumps(model)) < model.model_.levels.nbytes / 8

@@ -1,0 +1,72 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from jaxml._runtime import (
+    Variable,
+    as_bits,
+    capacity,
+    for_bits,
+    for_vectors,
+    kernel,
+    loop,
+    repeat_while,
+    round_up,
+    vectorised,
+    when,
+)
+
+
+@pytest.fixture(autouse=True)
+def _wide():
+    with jax.enable_x64(True):
+        yield
+
+
+def test_reads_and_writes_happen_in_the_order_written():
+    @kernel
+    def bubble_sort(values, n):
+        swapped = Variable(True, bool)
+
+        @repeat_while(lambda: swapped.value)
+        def _():
+            swapped.value = False
+
+            @loop(n - 1)
+            def _(i):
+                a, b = values[i], values[i + 1]
+
+                @when(a > b)
+                def _():
+                    values[i], values[i + 1], swapped.value = b, a, True
+
+    values = np.random.default_rng(0).permutation(40)
+    for n in 0, 1, 25:
+        found = jax.jit(bubble_sort)(values, np.int32(n))
+        assert_array_equal(found, [*sorted(values[:n]), *values[n:]])
+
+
+def test_vector_statements_and_bits():
+    @kernel
+    def list_odd(out, values, n):
+        end = Variable(0)
+
+        @for_vectors(n)
+        def _(at):
+            @for_bits(vectorised(lambda: as_bits(values.block(at) & 1 == 1)))
+            def _(i):
+                out[end.value] = values[at + i]
+                end.value += 1
+
+    values = np.random.default_rng(0).integers(1, 99, 64)
+    found = np.asarray(jax.jit(list_odd)(jnp.zeros(64, int), values, np.int32(48)))
+    assert_array_equal(found[found > 0], values[:48][values[:48] % 2 == 1])
+
+
+def test_sizes_round_up_to_few_values():
+    for steps in 1, 4:
+        sizes = np.array([round_up(n, 8, steps) for n in range(1, 4097)])
+        assert (np.arange(1, 4097) <= sizes).all() and len(set(sizes)) == 1 + 9 * steps
+    assert [capacity(n, 16) for n in (1, 16, 17, 128, 129)] == [16, 16, 128, 128, 256]

@@ -136,13 +136,13 @@ class Rules(NamedTuple):
     def _cut_seed(self, node: SummedNode, feature: Array) -> UInt[Array, ""]:
         return derive(derive(node.seed, Stream.CUTS), feature)
 
-    def _random_point(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
+    def random_point(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
         ends = self.table.value(feature, low), self.table.value(feature, high)
         return exact.between(*ends, uniform(self._cut_seed(node, feature)))
 
     def random_cut(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
         """The last rank at or below a point drawn uniformly over the node's values."""
-        point = exact.signed_key(self._random_point(node, feature, low, high))
+        point = exact.signed_key(self.random_point(node, feature, low, high))
 
         def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (bounds[0] + bounds[1]) >> 1
@@ -162,7 +162,7 @@ class Rules(NamedTuple):
         """Halfway between the values beside the cut, or for a random cut the point drawn."""
         table, feature = self.table, cut.feature
         if self.static.random_cuts:
-            point = self._random_point(node, feature, cut.low, cut.high)
+            point = self.random_point(node, feature, cut.low, cut.high)
         else:
             point = exact.between(
                 table.value(feature, cut.low), table.value(feature, cut.high), 0.5

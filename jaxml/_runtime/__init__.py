@@ -32,8 +32,14 @@ from jaxml._runtime.padding import aligned_zeros, capacity, pad_rows, round_up, 
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
-from jaxml._runtime.steering import VECTOR, can_be_native, never_miscompiled, one_by_one
-from jaxml._runtime.threads import count_cores, in_threads
+from jaxml._runtime.steering import (
+    VECTOR,
+    can_be_native,
+    never_miscompiled,
+    one_by_one,
+    unknown_zero,
+)
+from jaxml._runtime.threads import count_cores, in_threads, stop_if_abandoned
 
 __all__ = [
     "AXIS",
@@ -76,8 +82,10 @@ __all__ = [
     "resolve_devices",
     "round_up",
     "runs_on_host",
+    "stop_if_abandoned",
     "store",
     "to_host",
+    "unknown_zero",
     "usable_bytes",
     "vectorised",
     "when",

@@ -1,8 +1,10 @@
 """The `device` parameter, and how much memory a device has."""
 
+import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -68,7 +70,24 @@ def free_bytes(device: jax.Device) -> int:
         return stats["bytes_limit"] - stats["bytes_in_use"]
     if not hasattr(os, "sysconf"):  # Windows
         return 2**62
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *container_limits(), 2**62)
+
+
+@functools.cache
+def container_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits of this process's control groups and of their parents, on Linux."""
+    limits, groups = [], root / "sys/fs/cgroup"
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            own = Path(line.split(":", 2)[-1].lstrip("/"))
+            for folder in own, *own.parents:
+                for path in (
+                    groups / folder / "memory.max",
+                    groups / "memory" / folder / "memory.limit_in_bytes",
+                ):
+                    with suppress(OSError, ValueError):
+                        limits.append(int(path.read_text()))
+    return limits
 
 
 @contextmanager

@@ -140,6 +140,11 @@ def zero_after(values: Iterable[Array]) -> Int[Array, ""]:
     return zero
 
 
+def unknown_zero(count: Array) -> Int[Array, ""]:
+    """Zero as an index. XLA turns an addition at a constant index into one of the whole array."""
+    return zero_after([count])
+
+
 def unshared(array: Array) -> Array:
     """Rewrite an element of a large array, so that any copy that it needs is made at this point.
 

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 import warnings
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -45,6 +46,22 @@ _SAME_OBJECTIVE = (
 _FILL = (
     "LogisticRegression needs finite numbers: fill the gaps first, for example with SimpleImputer."
 )
+
+
+def _say(loss: Any, n_iter: Any) -> None:
+    print(f"LogisticRegression: objective {loss:.8g} after {n_iter} steps", file=sys.stderr)
+
+
+class _Ticker:
+    """With `verbose`, a line about once a second."""
+
+    def __init__(self, verbose: int) -> None:
+        self.due = time.monotonic() + 1 if verbose else math.inf
+
+    def __call__(self, n_iter: int, loss: float) -> None:
+        if time.monotonic() >= self.due:
+            self.due = time.monotonic() + 1
+            _say(loss, n_iter)
 
 
 @dataclass(eq=False, repr=False)
@@ -179,7 +196,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
             None if rate is None else np.float64(rate),
         )
         with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
-            model, info = fit_padded(plan, Inputs(*arrays), devices)
+            model, info = fit_padded(plan, Inputs(*arrays), devices, _Ticker(self.verbose))
         self._report(info)
         return self._set_model(
             columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
@@ -207,10 +224,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
                 "The loss became infinite. Lower the learning rate, or scale the columns of X."
             )
         if self.verbose:
-            print(
-                f"LogisticRegression: objective {info.loss:.8g} after {info.n_iter} steps",
-                file=sys.stderr,
-            )
+            _say(info.loss, info.n_iter)
         if info.converged or self.tol == 0:
             return
         if info.separable:

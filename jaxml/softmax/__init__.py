@@ -7,10 +7,10 @@ __all__ = ["Info", "Softmax", "fit", "predict", "scores"]
 
 # For jaxml's other packages; not public.
 from jaxml.softmax._fit import MAX_ITER as MAX_ITER
-from jaxml.softmax._fit import Inputs as Inputs
-from jaxml.softmax._fit import Plan as Plan
 from jaxml.softmax._fit import check_batch_size as check_batch_size
 from jaxml.softmax._fit import check_optimizer as check_optimizer
 from jaxml.softmax._fit import is_optimizer as is_optimizer
 from jaxml.softmax._padded import fit_padded as fit_padded
 from jaxml.softmax._padded import scores_on as scores_on
+from jaxml.softmax._solve import Inputs as Inputs
+from jaxml.softmax._solve import Plan as Plan

@@ -4,7 +4,7 @@ A block is the covariance of the columns, with each row weighted by how unsure t
 that class. Using it amounts to centring and whitening the columns for each class.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -26,7 +26,7 @@ class Curvature(NamedTuple):
     scale: Float[Array, "k features"]
     """One over the square root of each centred column's curvature."""
     whiten: Float[Array, "k features features"] | None
-    """Decorrelates the scaled columns. None for wide or sparse input."""
+    """Decorrelates the scaled columns. None without the blocks."""
 
     def solve(self, gradient: Theta, fit_intercept: bool) -> Theta:
         step = (gradient[:, :-1] - self.mean * gradient[:, -1:]) * self.scale
@@ -38,13 +38,37 @@ class Curvature(NamedTuple):
         return jnp.concatenate([step, intercept * fit_intercept], axis=1)
 
 
-def curvature_at(objective: Objective, theta: Theta, floor: float = 0.003) -> Curvature:
+def _sample_size(n_features: int) -> int:
+    return max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * n_features)
+
+
+def blocks_fit(objective: Objective, k: int) -> bool:
+    return isinstance(objective.X, Dense) and k * objective.X.shape[1] ** 2 <= _MOST_BLOCK_ENTRIES
+
+
+def steps_as_dear_as_blocks(objective: Objective, k: int) -> int:
+    """Zero if the blocks cost too little to matter."""
+    n_rows, n_features = objective.X.shape
+    blocks = k * n_features**2 * (min(n_rows, _sample_size(n_features)) + n_features)
+    # With few classes, a step waits for memory.
+    n_steps = blocks // (4 * max(k, 4) * n_rows * n_features)
+    return n_steps if blocks > 2**28 and n_steps > 16 else 0
+
+
+def curvature_at(
+    objective: Objective, theta: Theta, blocks: bool, floor: float = 0.003, tamed: Any = False
+) -> Curvature:
+    """Without `blocks`, only the diagonal. If `tamed`, rows with huge cells count for little."""
     X, error = objective.X, jnp.abs(objective.per_row(theta)[1])
     epsilon = jnp.finfo(error.dtype).eps
     # Two floors bound the steps: for rows that are wrong, and for columns whose rows are all sure.
     weight = objective.weight.astype(error.dtype)
     doubt = weight * error * jnp.maximum(1 - error, 0.5)
-    doubt += floor * doubt.sum(1, keepdims=True) * weight
+    tameness = objective.tameness.astype(error.dtype)
+    doubt = (
+        doubt * jnp.where(tamed, tameness, 1)
+        + floor * doubt.sum(1, keepdims=True) * weight * tameness
+    )
     mass = jnp.maximum(doubt.sum(1, keepdims=True).astype(jnp.float64), 1e-30)
     mean = X.sums(doubt) / mass * objective.fit_intercept
     square = X.sums(doubt, power=2)
@@ -52,7 +76,7 @@ def curvature_at(objective: Objective, theta: Theta, floor: float = 0.003) -> Cu
     diagonal = variance + objective.l2[:-1]
     scale = jnp.where(diagonal > 1e-200, lax.rsqrt(diagonal), 0.0)
     n_rows, n_features = X.shape
-    if not isinstance(X, Dense) or len(theta) * n_features**2 > _MOST_BLOCK_ENTRIES:
+    if not blocks:
         return Curvature(mass, mean, scale, None)
 
     def block(of_class: tuple[Array, ...]) -> Float[Array, "features features"]:
@@ -77,7 +101,7 @@ def curvature_at(objective: Objective, theta: Theta, floor: float = 0.003) -> Cu
         inverse = solve_triangular(factor, identity, lower=True)
         return jnp.where(jnp.isfinite(inverse).all(), inverse, identity)
 
-    size = max(_LEAST_SAMPLE, _SAMPLE_PER_FEATURE * n_features)
+    size = _sample_size(n_features)
     leverage = Dense(X.values**2).times(jnp.minimum(scale**2 * mass, 1e20)) + n_features / 4
     parts = doubt, leverage, mean, scale, variance * scale**2
     return Curvature(mass, mean, scale, lax.map(block, tuple(a.astype(error.dtype) for a in parts)))

@@ -1,42 +1,73 @@
 """Any optax optimiser on the raw columns, with all rows or in mini-batches."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from jaxtyping import Float, Int, UInt
+from jaxtyping import Bool, Float, UInt
 
 from jaxml._numerics import Shuffle, derive
-from jaxml.softmax._model import Info
 from jaxml.softmax._objective import Evaluation, Objective, Theta
+from jaxml.softmax._runner import Progress, Runner, repeat_steps
 
 
 class _State(NamedTuple):
     theta: Theta
     optimizer: Any
     at: Evaluation
-    n_iter: Int[Array, ""]
+    progress: Progress
+    tol: Float[Array, ""]
+    converged: Bool[Array, ""]
     curve: Float[Array, " steps"]
 
 
-def plain_descent(learning_rate: Any) -> optax.GradientTransformation:
-    return optax.sgd(learning_rate)
+class Steering(NamedTuple):
+    seed: UInt[Array, ""]
+    learning_rate: Float[Array, ""] | None
+    """For plain descent, which is what no optimiser means."""
+
+    def optimizer(self, given: Any) -> optax.GradientTransformationExtraArgs:
+        return optax.with_extra_args_support(given or optax.sgd(self.learning_rate))
 
 
-def descend(
-    objective: Objective,
-    theta: Theta,
-    tol: Array,
-    max_iter: Array,
-    curve: Array,
-    optimizer: optax.GradientTransformation,
+def _column_sizes(objective: Objective) -> Float[Array, " features+1"]:
+    return jnp.sqrt(jnp.append(objective.X.sums(objective.weight[None], power=2)[0], 1.0))
+
+
+def _judged(objective: Objective, size: Array, state: _State) -> _State:
+    """The gradient is measured against each column's size, so it has no unit."""
+    steepest = objective.steepest(state.theta, state.at.gradient)
+    converged = (state.tol > 0) & jnp.all((jnp.abs(steepest) <= state.tol * size) | (size == 0))
+    going = ~converged & jnp.isfinite(state.at.value)
+    progress = state.progress._replace(going=going, loss=state.at.value)
+    return state._replace(progress=progress, converged=converged)
+
+
+def _first_state(
+    optimizer: Any, objective: Objective, steering: Steering, theta: Theta, *limits: Array
+) -> _State:
+    (tol, max_iter, curve), at, no = limits, objective.evaluate(theta), jnp.bool_(False)
+    progress, inner = (
+        Progress(jnp.int32(0), max_iter, max_iter, no, at.value),
+        steering.optimizer(optimizer).init(theta),
+    )
+    return _judged(
+        objective, _column_sizes(objective), _State(theta, inner, at, progress, tol, no, curve)
+    )
+
+
+def _take_steps(
+    given: Any,
     batch_size: int | None,
-    seed: UInt[Array, ""],
-) -> tuple[Theta, Info]:
-    optimizer = optax.with_extra_args_support(optimizer)
+    objective: Objective,
+    steering: Steering,
+    state: _State,
+    n: Array,
+) -> _State:
+    optimizer, seed, size = steering.optimizer(given), steering.seed, _column_sizes(objective)
     n_rows, used = (objective.weight > 0).sum(dtype=jnp.int32), jnp.argsort(objective.weight <= 0)
-    size = jnp.sqrt(jnp.append(objective.X.sums(objective.weight[None], power=2)[0], 1.0))
 
     def update(part: Objective, theta: Theta, state: Any, at: Evaluation) -> tuple[Theta, Any]:
         steepest = part.steepest(theta, at.gradient)
@@ -55,7 +86,9 @@ def descend(
             place = batch * batch_size + jnp.arange(batch_size, dtype=jnp.int32)
             real = place < n_rows
             index = used[
-                Shuffle.of(derive(seed, state.n_iter), n_rows).at(jnp.where(real, place, 0))
+                Shuffle.of(derive(seed, state.progress.n_iter), n_rows).at(
+                    jnp.where(real, place, 0)
+                )
             ]
             index = jnp.where(real, index, used[-1])
             part = objective.on_rows(index, objective.weight[index] * real * n_rows / real.sum())
@@ -67,22 +100,33 @@ def descend(
         theta, inner = (
             update(objective, *state[:3]) if batch_size is None else in_batches(state, batch_size)
         )
-        curve = state.curve.at[state.n_iter].set(state.at.value)
-        return _State(theta, inner, objective.evaluate(theta), state.n_iter + 1, curve)
+        n_iter = state.progress.n_iter
+        state = state._replace(
+            theta=theta,
+            optimizer=inner,
+            at=objective.evaluate(theta),
+            progress=state.progress._replace(n_iter=n_iter + 1),
+            curve=state.curve.at[n_iter].set(state.at.value),
+        )
+        return _judged(objective, size, state)
 
-    def converged(state: _State) -> Array:
-        """The gradient is measured against each column's size, so it has no unit."""
-        steepest = objective.steepest(state.theta, state.at.gradient)
-        return (tol > 0) & jnp.all((jnp.abs(steepest) <= tol * size) | (size == 0))
+    return repeat_steps(step, state, n)
 
-    def running(state: _State) -> Array:
-        return (state.n_iter < max_iter) & ~converged(state) & jnp.isfinite(state.at.value)
 
-    state = _State(theta, optimizer.init(theta), objective.evaluate(theta), jnp.int32(0), curve)
-    state = lax.while_loop(running, step, state)
-    separable = (
-        objective.unpenalised & objective.fits_every_row(state.theta) & (objective.n_classes > 1)
-    )
-    return state.theta, Info(
-        state.n_iter, converged(state) & ~separable, separable, state.at.value, state.curve
-    )
+def _is_separable(objective: Objective, theta: Theta) -> Bool[Array, ""]:
+    return objective.unpenalised & objective.fits_every_row(theta) & (objective.n_classes > 1)
+
+
+def descend(
+    run: Runner,
+    optimizer: Any,
+    batch_size: int | None,
+    objective: Objective,
+    steering: Steering,
+    *start: Array,
+) -> tuple[_State, Bool[Array, ""]]:
+    """As `minimise`, from `start`: theta, tol, max_iter and an empty curve."""
+    state = run(_first_state, optimizer)(objective, steering, *start)
+    take_steps = partial(run(_take_steps, optimizer, batch_size), objective, steering)
+    state = run.until_pause(take_steps, state)
+    return state, run(_is_separable)(objective, state.theta)

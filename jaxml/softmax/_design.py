@@ -8,12 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxml._runtime import never_miscompiled, pad_rows, round_up
 from jaxml._validation import as_table
 
 _CHUNK = 2**14
+_HUGE = 256
+"""A cell is huge if it is this many times as far from the others as is usual in its column."""
+_SAMPLE = 127
+
+
+def _if_huge(ratio: Array) -> Array:
+    return jnp.where(ratio > _HUGE, ratio, 0)
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -45,6 +52,17 @@ class Dense:
     def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
         """Weighted column sums of the values, or of their squares."""
         return matmul(by.astype(self.values.dtype), self.values**power).astype(jnp.float64)
+
+    def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
+        """How many times the usual size each row's largest huge cell has, or zero."""
+        ends = jnp.cumsum(present, dtype=jnp.int64)
+        places = jnp.arange(_SAMPLE) * ends[-1] // _SAMPLE
+        sample = self.values[jnp.searchsorted(ends, places, side="right")]
+        a, b, c = sample[0], sample[_SAMPLE // 2], sample[-1]
+        middle = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+        gap = jnp.abs(sample - middle)
+        usual = jnp.exp(jnp.log(jnp.where(gap > 0, gap, 1)).sum(0) / (gap > 0).sum(0, gap.dtype))
+        return _if_huge((jnp.abs(self.values - middle) * jnp.nan_to_num(1 / usual)).max(1))
 
     def rows(self, index: Int[Array, " batch"]) -> "Dense":
         return Dense(self.values[index])
@@ -81,6 +99,15 @@ class Sparse:
 
     def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
         return self._apply(by, self.row, self.column, self.shape[1], power).astype(jnp.float64)
+
+    def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
+        size = jnp.abs(self.values)
+        logs, counts = (
+            replace(self, values=values).sums(present[None])[0]
+            for values in (jnp.log(jnp.where(size > 0, size, 1)), jnp.sign(size))
+        )
+        ratio = size * jnp.exp(-logs / jnp.maximum(counts, 1))[self.column]
+        return jnp.zeros(self.shape[0]).at[self.row].max(_if_huge(ratio))
 
     def rows(self, index: Int[Array, " batch"]) -> "Sparse":
         size = min(round_up(len(index) * self.longest_row, 1), len(self.values))

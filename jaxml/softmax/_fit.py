@@ -1,23 +1,22 @@
 """Fitting softmax regression."""
 
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int
 
-from jaxml._numerics import as_key, callers_float, is_traced, seed_of, x64
+from jaxml._numerics import as_key, callers_float, is_traced, x64
 from jaxml._validation import as_labels, as_weights, check_choice, check_number
-from jaxml.softmax._design import Design, as_design
+from jaxml.softmax._design import as_design
 from jaxml.softmax._implicit import pull_through_optimum
-from jaxml.softmax._lbfgs import class_shares, fix_gauge, minimise, start_from_shares
 from jaxml.softmax._model import Info, Softmax
-from jaxml.softmax._objective import Objective, Theta, pose, standardise
+from jaxml.softmax._objective import Objective, standardise
+from jaxml.softmax._runner import Runner
+from jaxml.softmax._solve import Inputs, Plan, centred_model, objective_of, rows_of_theta, solve
 
 if TYPE_CHECKING:
     import optax
@@ -25,79 +24,7 @@ if TYPE_CHECKING:
 MAX_ITER = 2**24
 
 
-class Inputs(NamedTuple):
-    """The traced arguments of a fit."""
-
-    X: Design
-    y: Int[Array, " rows"]
-    weight: Float[Array, " rows"]
-    alpha: Float[Array, ""]
-    l1_ratio: Float[Array, ""]
-    tol: Float[Array, ""]
-    max_iter: Int[Array, ""]
-    init: Softmax | None = None
-    key: Array | None = None
-    learning_rate: Float[Array, ""] | None = None
-    """If given, the optimiser is plain descent."""
-    n_classes: Int[Array, ""] | None = None
-    """If given, the plan's further classes are padding."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The static ones."""
-
-    n_classes: int
-    fit_intercept: bool
-    curve_size: int
-    optimizer: "optax.GradientTransformation | None" = None
-    batch_size: int | None = None
-
-
-def _objective(plan: Plan, inputs: Inputs) -> Objective:
-    n_real = plan.n_classes if inputs.n_classes is None else inputs.n_classes
-    real = jnp.arange(plan.n_classes) < n_real
-    return pose(*inputs[:5], real, plan.fit_intercept)  # type: ignore[call-arg]
-
-
-def _finish(objective: Objective, theta: Theta) -> Softmax:
-    """The model whose intercepts sum to zero, of all those with the same probabilities."""
-    model, present = objective.to_model(theta), class_shares(objective) > 0
-    return replace(
-        model, intercept=model.intercept - (model.intercept * present).sum() / present.sum()
-    )
-
-
-def _rows_of_theta(plan: Plan) -> int:
-    return 1 if plan.n_classes == 2 else plan.n_classes
-
-
-@partial(jax.jit, static_argnums=0)
-def solve(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
-    objective, curve = _objective(plan, inputs), jnp.zeros(plan.curve_size)
-    limits = inputs.tol, inputs.max_iter, curve
-    if plan.optimizer is None and inputs.learning_rate is None:
-        objective, k = standardise(objective), _rows_of_theta(plan)
-        theta = start_from_shares(objective, k)
-        if inputs.init is not None:
-            theta += fix_gauge(
-                objective, class_shares(objective), objective.from_model(inputs.init, k) - theta
-            )
-        theta, info = minimise(objective, theta, *limits)
-        model = _finish(objective, theta)
-    else:
-        # optax takes long to import, and the default solver does without it.
-        from jaxml.softmax._descent import descend, plain_descent
-
-        optimizer = plan.optimizer or plain_descent(inputs.learning_rate)
-        theta = jnp.zeros((plan.n_classes, inputs.X.shape[1] + 1))
-        if inputs.init is not None:
-            theta = objective.from_model(inputs.init, plan.n_classes)
-        seed = jnp.uint64(0) if inputs.key is None else seed_of(inputs.key)
-        theta, info = descend(objective, theta, *limits, optimizer, plan.batch_size, seed)
-        model = objective.to_model(theta)
-    taken = jnp.arange(plan.curve_size) < info.n_iter
-    return model, info._replace(loss_curve=jnp.where(taken, info.loss_curve, info.loss))
+_solve_whole = jax.jit(partial(solve, Runner()), static_argnums=0)
 
 
 def _in_precision(dtype: Any, arrays: Any) -> Any:
@@ -109,7 +36,7 @@ def _in_precision(dtype: Any, arrays: Any) -> Any:
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 @x64
 def _solve(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[Softmax, Info]:
-    return _in_precision(dtype, solve(plan, inputs))
+    return _in_precision(dtype, _solve_whole(plan, inputs))
 
 
 @x64
@@ -120,7 +47,7 @@ def _forward(
         raise ValueError(
             "Only the default solver can be differentiated through: leave optimizer=None."
         )
-    model, info = solve(plan, inputs)
+    model, info = _solve_whole(plan, inputs)
     return _in_precision(dtype, (model, info)), (inputs, model)
 
 
@@ -132,11 +59,11 @@ def _backward(
     (inputs, model), (of_model, of_info) = saved, cotangent
 
     def build(inputs: Inputs) -> Objective:
-        return standardise(_objective(plan, inputs))
+        return standardise(objective_of(plan, inputs))
 
     objective = build(inputs)
-    theta = objective.from_model(model, _rows_of_theta(plan))
-    (of_theta,) = jax.vjp(partial(_finish, objective), theta)[1](
+    theta = objective.from_model(model, rows_of_theta(plan))
+    (of_theta,) = jax.vjp(partial(centred_model, objective), theta)[1](
         _in_precision(jnp.float64, of_model)
     )
     through = pull_through_optimum(build, inputs, theta, of_theta)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxml.softmax._curvature import curvature_at
+from jaxml.softmax._curvature import blocks_fit, curvature_at
 from jaxml.softmax._lbfgs import class_shares, fix_gauge
 from jaxml.softmax._objective import Objective, Theta
 
@@ -47,7 +47,10 @@ def pull_through_optimum(
     """The cotangent of `inputs`, where `theta` minimises `build(inputs)`. Zeros stay zero."""
     objective = build(inputs)
     gauge = partial(fix_gauge, objective, class_shares(objective))
-    free, curvature = (theta != 0) | (objective.l1 == 0), curvature_at(objective, theta)
+    free, curvature = (
+        (theta != 0) | (objective.l1 == 0),
+        curvature_at(objective, theta, blocks_fit(objective, len(theta))),
+    )
     free = free.at[:, -1].set(objective.fit_intercept)
     _, bend = jax.linearize(lambda theta: objective.evaluate(theta).gradient, theta)
 

@@ -1,4 +1,4 @@
-"""The default solver: L-BFGS on a preconditioner that follows the fit, in one compiled loop.
+"""The default solver: L-BFGS on a preconditioner that follows the fit.
 
 With an L1 penalty each step stays within an orthant (Andrew and Gao's OWL-QN), which gives
 exact zeros.
@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxml.softmax._curvature import Curvature, curvature_at
-from jaxml.softmax._model import Info
+from jaxml.softmax._curvature import Curvature, blocks_fit, curvature_at, steps_as_dear_as_blocks
 from jaxml.softmax._objective import Evaluation, Objective, Theta
+from jaxml.softmax._runner import Progress, Runner, repeat_steps
 
 _MEMORY = 10
 _MOST_HALVINGS = 30
@@ -35,9 +35,15 @@ class _State(NamedTuple):
     theta: Theta
     at: Evaluation
     history: _History
-    n_iter: Int[Array, ""]
+    progress: Progress
+    tol: Float[Array, ""]
+    shares: Float[Array, " classes"]
+    unpenalised: Bool[Array, ""]
     converged: Bool[Array, ""]
-    stuck: Bool[Array, ""]
+    tamed: Bool[Array, ""]
+    """Whether the preconditioner in use leaves out the rows with huge cells."""
+    doubted: Float[Array, ""]
+    """The loss when the fit last seemed to converge, if the next steps are to check that."""
     curve: Float[Array, " steps"]
 
 
@@ -103,7 +109,8 @@ def _search_line(
         n, length = last[:2]
         theta = objective.within_orthant(state.theta + length * direction, state.theta, steepest)
         at, slope = objective.evaluate(theta), (steepest * (theta - state.theta)).sum()
-        rise = at.value - state.at.value
+        # No step can remove more loss than there is, however steep a huge cell makes its start.
+        rise, slope = at.value - state.at.value, jnp.maximum(slope, -state.at.value)
         shrink = jnp.clip(jnp.nan_to_num(slope / (2 * (slope - rise))), 0.1, 0.5)
         return n + 1, length * shrink, theta, at, rise <= 1e-4 * jnp.minimum(slope, 0) + noise  # type: ignore[return-value]
 
@@ -111,9 +118,8 @@ def _search_line(
     return lax.while_loop(lambda s: ~s[4] & (s[0] < _MOST_HALVINGS), attempt, first)[2:]  # type: ignore[arg-type,return-value]
 
 
-def _step(
-    objective: Objective, shares: Array, tol: Array, curvature: Curvature, state: _State
-) -> _State:
+def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
+    progress, tol, shares = state.progress, state.tol, state.shares
     steepest = objective.steepest(state.theta, state.at.gradient)
     free = (state.theta != 0) | (steepest != 0) | (objective.l1 == 0)
     gauge = partial(fix_gauge, objective, shares)
@@ -128,7 +134,12 @@ def _step(
     # class alone, however rare, and one for all together. Neither has a unit.
     alone = (gauge(steepest) * solve(steepest)).sum(1, keepdims=True) / curvature.mass
     together = -(steepest * direction).sum() / curvature.mass.sum()
-    converged = (jnp.maximum(alone.max(), together) <= (_SCORE_TOLERANCE * tol) ** 2) & (tol > 0)
+    slack = (_SCORE_TOLERANCE * tol) ** 2
+    seems_done = (jnp.maximum(alone.max(), together) <= slack) & (tol > 0)
+    # One huge cell can make every step look small. Then steps that ignore its curvature must fail
+    # to lower the loss too.
+    settled = state.tamed | (state.doubted - state.at.value <= slack * curvature.mass.sum())
+    converged = seems_done & (settled | (objective.tameness.min() == 1))
 
     old, slot = state.history, state.history.n % _MEMORY
     steps = old.steps.at[slot].set(theta - state.theta)
@@ -136,46 +147,74 @@ def _step(
     theta, at = jax.tree.map(partial(jnp.where, accepted), (theta, at), (state.theta, state.at))
     # A failed search starts afresh once. A loss of next to nothing shows separated classes.
     rarest = jnp.where(objective.real, shares, 1).min()
-    stuck = (~accepted & (old.n == 0)) | (objective.unpenalised & (at.value < 1e-9 * rarest))
-    curve = state.curve.at[state.n_iter].set(state.at.value)
-    history = _History(steps, changes, jnp.where(accepted, old.n + 1, 0))
-    return _State(theta, at, history, state.n_iter + 1, converged, stuck & (tol > 0), curve)
+    stuck, separated = ~accepted & (old.n == 0), state.unpenalised & (at.value < 1e-9 * rarest)
+    ends = converged | (((stuck & ~state.tamed) | separated) & (tol > 0))
+    n_iter = progress.n_iter + 1
+    pause = jnp.where(seems_done | (stuck & state.tamed), n_iter, progress.pause)
+    return state._replace(
+        theta=theta,
+        at=at,
+        history=_History(steps, changes, jnp.where(accepted, old.n + 1, 0)),
+        progress=Progress(n_iter, progress.max_iter, pause, ~ends, at.value),
+        converged=converged,
+        doubted=jnp.where(seems_done, at.value, state.doubted),
+        curve=state.curve.at[progress.n_iter].set(state.at.value),
+    )
 
 
-def _recedes(objective: Objective, shares: Array, state: _State) -> Bool[Array, ""]:
+def _take_steps(objective: Objective, curvature: Curvature, state: _State, n: Array) -> _State:
+    return repeat_steps(partial(_step, objective, curvature), state, n)
+
+
+def _renew(blocks: bool, objective: Objective, state: _State) -> tuple[Curvature, _State]:
+    n_iter, tamed = state.progress.n_iter, ~state.tamed & (state.doubted == state.at.value)
+    progress = state.progress._replace(pause=n_iter + jnp.clip(2 * n_iter, 4, 24))
+    # Steps taken under the old curvature would mislead.
+    history = state.history._replace(n=jnp.int32(0))
+    curvature = curvature_at(objective, state.theta, blocks, tamed=tamed)
+    return curvature, state._replace(progress=progress, history=history, tamed=tamed)
+
+
+def _recedes(objective: Objective, state: _State) -> Bool[Array, ""]:
     """Whether a Newton step still moves some score far, as it does forever with no optimum."""
-    gauge = partial(fix_gauge, objective, shares)
-    step = curvature_at(objective, state.theta, floor=0).solve(
-        gauge(state.at.gradient), objective.fit_intercept
-    )
-    moved = jnp.where(objective.weight > 0, jnp.abs(objective.scores(step)), 0).max()
-    return ((state.converged & (moved > 0.5)) | objective.fits_every_row(state.theta)) & (
-        (shares > 0).sum() > 1
-    )
+    gradient = fix_gauge(objective, state.shares, state.at.gradient)
+    curvature = curvature_at(objective, state.theta, blocks_fit(objective, len(gradient)), floor=0)
+    change = jnp.abs(objective.scores(curvature.solve(gradient, objective.fit_intercept)))
+    moved = jnp.where((objective.weight > 0) & (objective.tameness == 1), change, 0).max()
+    endless = (state.converged & (moved > 0.5)) | objective.fits_every_row(state.theta)
+    return endless & ((state.shares > 0).sum() > 1)
 
 
-def minimise(
+def first_state(
     objective: Objective, theta: Theta, tol: Array, max_iter: Array, curve: Array
-) -> tuple[Theta, Info]:
-    shares = class_shares(objective)
-
-    def running(until: Array, state: _State) -> Array:
-        return ~state.converged & ~state.stuck & (state.n_iter < jnp.minimum(until, max_iter))
-
-    def refresh(state: _State) -> _State:
-        step = partial(_step, objective, shares, tol, curvature_at(objective, state.theta))
-        until = state.n_iter + jnp.clip(2 * state.n_iter, 4, 24)
-        # Steps taken under the old curvature would mislead.
-        state = state._replace(history=state.history._replace(n=jnp.int32(0)))
-        return lax.while_loop(partial(running, until), step, state)
-
-    blank, no = jnp.zeros((_MEMORY, *theta.shape)), jnp.bool_(False)
-    history = _History(blank, blank, jnp.int32(0))
-    state = _State(theta, objective.evaluate(theta), history, jnp.int32(0), no, no, curve)
-    state = lax.while_loop(partial(running, max_iter), refresh, state)
-    separable = lax.cond(
-        objective.unpenalised, partial(_recedes, objective, shares), lambda _: no, state
+) -> _State:
+    at, zero, no = objective.evaluate(theta), jnp.int32(0), jnp.bool_(False)
+    blank = jnp.zeros((_MEMORY, *theta.shape))
+    return _State(
+        *(theta, at, _History(blank, blank, zero), Progress(zero, max_iter, zero, ~no, at.value)),
+        *(tol.astype(jnp.float64), class_shares(objective), objective.unpenalised),
+        converged=no,
+        tamed=no,
+        doubted=jnp.float64(jnp.inf),
+        curve=curve,
     )
-    return state.theta, Info(
-        state.n_iter, state.converged & ~separable, separable, state.at.value, state.curve
-    )
+
+
+def minimise(run: Runner, objective: Objective, state: _State) -> tuple[_State, Bool[Array, ""]]:
+    """The last state, and whether the classes were found separable."""
+
+    def period(blocks: bool, state: _State) -> _State:
+        curvature, state = run(_renew, blocks)(objective, state)
+        return run.until_pause(partial(run(_take_steps), objective, curvature), state)
+
+    # Blocks are built only once the steps without them have cost as much, or half are used up.
+    k = state.theta.shape[0]
+    blocks = blocks_fit(objective, k)
+    if blocks and (n_steps := steps_as_dear_as_blocks(objective, k)):
+
+        def is_early(progress: Progress) -> Array:
+            return progress.is_before(n_steps) & (2 * progress.n_iter < progress.max_iter)
+
+        state = run.loop(is_early, partial(period, False), state)
+    state = run.loop(lambda p: p.is_before(p.max_iter), partial(period, blocks), state)
+    return state, run.only_if(state.unpenalised, lambda: run(_recedes)(objective, state))

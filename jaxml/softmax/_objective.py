@@ -30,6 +30,8 @@ class Objective:
     y: Int[Array, " rows"]
     weight: Float[Array, " rows"]
     """Sums to 1."""
+    tameness: Float[Array, " rows"]
+    """1, unless the row has a huge cell. Times that cell's square, it is of an ordinary size."""
     l2: Float[Array, " features+1"]
     l1: Float[Array, " features+1"]
     centre: Float[Array, " features"]
@@ -133,14 +135,19 @@ def pose(
     strength = jnp.ones(n_features + 1).at[-1].set(0) * alpha / total
     l2, l1 = strength * (1 - l1_ratio), strength * l1_ratio
     centre, scale = jnp.zeros(n_features), jnp.ones(n_features)
-    return Objective(X, y, weight / total, l2, l1, centre, scale, real, fit_intercept)
+    return Objective(
+        X, y, weight / total, jnp.ones_like(weight), l2, l1, centre, scale, real, fit_intercept
+    )
 
 
 def standardise(objective: Objective) -> Objective:
     """The same objective on dense columns near [-1, 1], where float32 loses least."""
-    if not isinstance(objective.X, Dense):
+    design, weight = lax.stop_gradient((objective.X, objective.weight))
+    excess = jnp.where(weight > 0, design.excess(weight > 0).astype(jnp.float64), 0)
+    objective = replace(objective, tameness=jnp.where(excess > 0, 1 / excess**2, 1))
+    if not isinstance(design, Dense):
         return objective
-    X, weight = lax.stop_gradient((objective.X.values, objective.weight))
+    X, weight = design.values, weight * objective.tameness / (weight * objective.tameness).sum()
     low, high, centre = X.min(0), X.max(0), jnp.zeros_like(X[0])
     if objective.fit_intercept:
         mean = Dense(X).sums(weight[None])[0].astype(X.dtype)

@@ -1,5 +1,6 @@
 """Fitting a table that is not traced, padded to one of a few sizes that share their programs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 
 from jaxml._runtime import (
     Devices,
-    Program,
     aligned_zeros,
     by_blocks,
     form_for,
@@ -24,11 +24,14 @@ from jaxml._runtime import (
     to_host,
 )
 from jaxml.softmax._design import Dense, Design, sparse_design
-from jaxml.softmax._fit import Inputs, Plan, solve
 from jaxml.softmax._model import Info, Softmax, outputs_of
+from jaxml.softmax._row_span import row_span
+from jaxml.softmax._runner import HostRunner
+from jaxml.softmax._solve import Inputs, Plan, solve
 
 _SPARE_WORK = 2**21
 """About a millisecond of each step, which padding may always waste."""
+_WORK_AT_ONCE = 2**27
 _CELLS_AT_ONCE = 2**20
 
 
@@ -51,7 +54,7 @@ def _power_of_four(n: int, least: int) -> int:
 def padded_sizes(sizes: Sizes) -> Sizes:
     """From the coarsest scale that wastes little. Two classes have a program of their own."""
     scales: list[Any] = [(_power_of_four, (1024, 32, 4))]
-    scales += [(partial(round_up, steps=steps), (512, 8, 3)) for steps in (1, 2, 4, 8, 16)]
+    scales += [(partial(round_up, steps=steps), (64, 8, 3)) for steps in (1, 2, 4, 8, 16)]
     for scale, least in scales:
         padded = Sizes(*map(scale, sizes, least))
         padded = padded._replace(classes=2) if sizes.classes == 2 else padded
@@ -77,9 +80,17 @@ def _design(X: Any, room: Sizes, in_batches: bool) -> Design:
     return Dense(_padded(X, room[:2], np.float32 if single else np.float64))
 
 
-def fit_padded(plan: Plan, inputs: Inputs, devices: Devices) -> tuple[Softmax, Info]:
-    """`solve`, from and to NumPy arrays. `inputs.X` is an array or a SciPy sparse matrix."""
+def fit_padded(
+    plan: Plan, inputs: Inputs, devices: Devices, report: Callable[[int, float], None]
+) -> tuple[Softmax, Info]:
+    """`solve`, from and to NumPy arrays. `inputs.X` is an array or a SciPy sparse matrix.
+
+    `report` gets the number of steps and the loss from time to time.
+    """
     X: Any = inputs.X
+    if runs_on_host(devices) and (span := row_span(plan, inputs)):
+        model, info = fit_padded(plan, inputs._replace(X=span.coordinates), devices, report)
+        return span.restore(model), info
     if scipy.sparse.issparse(X) and len(devices) > 1:
         raise ValueError("A sparse X is fitted on one device. Pass a single device, or a dense X.")
     sizes = Sizes(*X.shape, plan.n_classes)  # type: ignore[call-arg]
@@ -90,16 +101,20 @@ def fit_padded(plan: Plan, inputs: Inputs, devices: Devices) -> tuple[Softmax, I
     stored = default and runs_on_host(devices)
     X = np.asarray(X) if stored and isinstance(X, Array) else X
 
-    rows = _design(X, room, bool(plan.batch_size)), *(pad_rows(a, room.rows) for a in inputs[1:3])
+    rows = (
+        _design(X, room, bool(plan.batch_size)),
+        *(pad_rows(np.asarray(a), room.rows) for a in inputs[1:3]),
+    )
     shape = room.classes, room.features
     init = jax.tree.map(lambda array: _padded(array, shape[: array.ndim]), inputs.init)
     rest = inputs._replace(init=init, n_classes=np.int32(sizes.classes))[3:]  # type: ignore[arg-type]
     plan = replace(plan, n_classes=room.classes)
-    if stored:
-        result = Program(solve, (plan,), "softmax regression")(Inputs(*rows, *rest))
-    else:
-        result = solve(plan, Inputs(*place(rows, devices, split=True), *place(rest, devices)))
-    model, info = to_host(result)
+    placed = (
+        (*rows, *rest) if stored else (*place(rows, devices, split=True), *place(rest, devices))
+    )
+    work = 8 * X.nnz * room.classes if scipy.sparse.issparse(X) else room.work
+    run = HostRunner(stored, max(_WORK_AT_ONCE // max(work, _SPARE_WORK), 1), report)
+    model, info = to_host(solve(run, plan, Inputs._make(placed)))
     used = slice(sizes.classes)
     return Softmax(model.coef[used, : sizes.features], model.intercept[used]), info
 

@@ -1,5 +1,6 @@
 """A kernel that XLA interprets, or that copies a buffer in a loop, is right but 25 times slower."""
 
+import itertools
 import math
 import re
 from collections import OrderedDict
@@ -15,9 +16,10 @@ from jaxml import criteria, tree
 from jaxml._runtime import programs, steering
 
 LARGE = 1024
+IN_PLACE = "parameter get-tuple-element bitcast call fusion dynamic-update-slice".split()  # noqa: SIM905
 
 
-def large_copies_in_loops(hlo):
+def large_results_in_loops(hlo):
     bodies = dict(re.findall(r"(?ms)^(?:ENTRY )?%?([\w.\-]+) [^\n]*\{\n(.*?)^\}", hlo))
     pending, seen = re.findall(r"body=%?([\w.\-]+)", hlo), set()
     assert pending, "no loop was found"
@@ -25,8 +27,12 @@ def large_copies_in_loops(hlo):
         seen.add(name := pending.pop())
         called = re.findall(r"(?:to_apply|calls|condition)=%?([\w.\-]+)", bodies[name])
         pending += set(called) - seen
-    copies = (re.findall(r"\w+\[([\d,]+)\]\S* copy\(", bodies[name]) for name in seen)
-    return [s for shapes in copies for s in shapes if math.prod(map(int, s.split(","))) > LARGE]
+    results = (re.findall(r"= \w+\[([\d,]+)\]\S* ([\w\-]+)\(", bodies[name]) for name in seen)
+    return [
+        (operation, shape)
+        for shape, operation in itertools.chain(*results)
+        if operation not in IN_PLACE and math.prod(map(int, shape.split(","))) > LARGE
+    ]
 
 
 def assert_one_native_call(executable):
@@ -34,7 +40,7 @@ def assert_one_native_call(executable):
     assert hlo.count('xla_cpu_small_call="true"') == 1
     assert 'outer_dimension_partitions":["' not in hlo.partition("ENTRY")[0]
     assert steering.is_native(programs.host_device().client.serialize_executable(executable))
-    assert large_copies_in_loops(hlo) == []
+    assert large_results_in_loops(hlo) == []
 
 
 @pytest.fixture
@@ -50,7 +56,7 @@ def test_a_copy_in_a_loop_is_noticed():
         return pair[1], pair[0].at[i].add(pair[1][i])
 
     run = jax.jit(lambda a, n: jax.lax.fori_loop(0, n, swap_halves, (a, a + 1)))
-    assert large_copies_in_loops(run.lower(np.zeros(2 * LARGE), 3).compile().as_text())
+    assert large_results_in_loops(run.lower(np.zeros(2 * LARGE), 3).compile().as_text())
 
 
 @pytest.mark.parametrize(
@@ -60,6 +66,7 @@ def test_a_copy_in_a_loop_is_noticed():
         ("gini", {}),
         ("squared_error", {}),
         ("gini", {"splitter": "random"}),
+        ("squared_error", {"splitter": "random"}),
     ],
     ids=str,
 )
@@ -97,4 +104,4 @@ def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one():
         compiled = jax.jit(grow).lower(7).compile()
         assert_same(grow(7), compiled(7))
     hlo = compiled.as_text()
-    assert 'xla_cpu_small_call="true"' in hlo and large_copies_in_loops(hlo) == []
+    assert 'xla_cpu_small_call="true"' in hlo and large_results_in_loops(hlo) == []

@@ -1,3 +1,5 @@
+import itertools
+import types
 import warnings
 
 import jax
@@ -12,6 +14,8 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxml import LogisticRegression, softmax
+from jaxml.estimators import _logistic
+from jaxml.softmax import _lbfgs, _padded
 
 
 def table(k, n=300):
@@ -41,9 +45,11 @@ def newton(X, y, w, alpha, intercept=True):
 
 @pytest.mark.parametrize("k", [2, 3])
 @pytest.mark.parametrize("kind", ["dense", "sparse", "float32", "no intercept"])
-def test_coefficients_match_newton(k, kind):
+def test_coefficients_match_newton(k, kind, monkeypatch):
     X, y, w = table(k)
     coef, intercept = newton(X, y, w, 2.0, kind != "no intercept")
+    if kind == "float32":
+        monkeypatch.setattr(_padded, "_SPARE_WORK", 0)  # a small table is widened to float64
     given = {"sparse": scipy.sparse.csr_array(X), "float32": X.astype(np.float32)}.get(kind, X)
     model = LogisticRegression(C=0.5, fit_intercept=kind != "no intercept").fit(given, y, w)
     assert_allclose(model.coef_, coef, atol=1e-3)
@@ -57,6 +63,58 @@ def test_raw_units_and_a_timestamp_reach_the_optimum():
     coef, intercept = newton(X, y, w, 1.0)
     expected = scipy.special.softmax(X @ coef.T + intercept, axis=1)
     assert_allclose(LogisticRegression().fit(X, y, w).predict_proba(X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_huge_cell_hides_no_optimum(k, sparse):
+    for seed, size in enumerate([3e3, 1e6, -1e6, 1e9, 1e12]):
+        X, y, w = table(k)
+        coef = newton(X[1:], y[1:], w[1:], 1.0)[0]
+        # On its own class's side the row costs nothing. On another's it pins a coefficient.
+        X[0, seed % 4] = size
+        scores = np.pad(coef[:, seed % 4], (k - len(coef), 0)) * size
+        fit = LogisticRegression().fit
+        y[0], given = scores.argmax(), scipy.sparse.csr_array(X) if sparse else X
+        assert_allclose(fit(given, y, w).coef_, coef, atol=5e-3)
+        if k == 2:
+            y[0], others = scores.argmin(), np.arange(4) != seed % 4
+            pinned = newton(X[1:, others], y[1:], w[1:], 1.0)[0]
+            assert_allclose(fit(given, y, w).coef_[:, others], pinned, atol=5e-3)
+
+
+def test_a_wide_table_is_solved_in_the_span_of_its_rows():
+    r = np.random.default_rng(0)
+    X, y, w = r.normal(5, 1, (40, 600)), np.arange(40) % 3, r.uniform(0, 2, 40)
+    model = LogisticRegression(C=0.01, tol=1e-7).fit(X, y, w)
+    pull = (np.eye(3)[y] - model.predict_proba(X)).T * w
+    assert_allclose(model.coef_, 0.01 * pull @ X, atol=1e-6)
+    assert_allclose(pull.sum(1), 0, atol=1e-5)
+
+
+def test_slices_change_nothing_and_report_progress(monkeypatch, capsys):
+    X, y, w = table(3)
+    whole = LogisticRegression().fit(X, y, w)
+    monkeypatch.setattr(_padded, "_WORK_AT_ONCE", 1)
+    monkeypatch.setattr(
+        _logistic, "time", types.SimpleNamespace(monotonic=itertools.count().__next__)
+    )
+    sliced = LogisticRegression(verbose=1).fit(X, y, w)
+    assert (sliced.coef_ == whole.coef_).all()
+    assert all(
+        f"after {n} steps" in text
+        for text in [capsys.readouterr().err]
+        for n in range(whole.n_iter_[0] + 1)
+    )
+
+
+def test_blocks_wait_until_the_steps_have_cost_as_much(monkeypatch):
+    X, y, w = table(3)
+    X[:, 1] = X[:, 0] + X[:, 1] / 50
+    monkeypatch.setattr(_lbfgs, "steps_as_dear_as_blocks", lambda *_: 3)
+    assert_allclose(
+        LogisticRegression(C=1e3).fit(X, y, w).coef_, newton(X, y, w, 1e-3)[0], rtol=0.01, atol=0.01
+    )
 
 
 def test_rare_events_and_rare_classes():
@@ -134,6 +192,7 @@ def test_warm_start_resumes_and_tuning_compiles_nothing(compilations):
     assert model.n_iter_[0] > 3 >= model.fit(X, y).n_iter_[0]
     compilations.clear()
     LogisticRegression(C=0.1, random_state=3, max_iter=500, l1_ratio=0.5).fit(X[9:], y[9:])
+    LogisticRegression().fit(np.tile(X, 5)[:99], np.arange(99) % 4).predict(np.ones((7, 20)))
     assert not compilations
 
 

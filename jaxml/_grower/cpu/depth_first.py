@@ -159,17 +159,17 @@ def _take_nodes(
     slots: ClassSlots | None,
     resume: Bool[Array, ""],
 ) -> None:
-    """Take steps until the trees are complete or the output could overflow."""
+    """Take steps until the trees are complete or it is time to return."""
     layout, output = layout_of(static.criterion, y.shape[1:]), memory.output
     rules, bins = Rules(table, memory.columns, params, static, layout), Bins.new(memory)
     last = Status(*(memory.status[i] * resume for i in range(len(memory.status))))
     emptied = last._replace(
         n_earlier=last.n_earlier + last.n_nodes, n_nodes=0, n_shares=0, n_words=0
     )
-    status = Status(*map(Variable, emptied))
+    status, n_cells = Status(*map(Variable, emptied)), Variable(0, jnp.int64)
 
     def has_room() -> Array:
-        room = status.n_nodes.value < len(output.integers)
+        room = (status.n_nodes.value < len(output.integers)) & (n_cells.value < trees.most_cells)
         if slots and output.shares:
             room &= status.n_shares.value + slots.n_classes < len(output.shares.values)
         if output.levels:
@@ -187,6 +187,7 @@ def _take_nodes(
         def each_node() -> None:
             status.height.value -= 1
             node = load(memory.stack, status.height.value)
+            n_cells.value += node.size.astype(jnp.int64) * params.n_drawn
             # Half of a regression tree's nodes are single rows, which need no loop at all.
             alone, others = (node.size == 1, node.size > 1) if layout.gain else (False, True)
 

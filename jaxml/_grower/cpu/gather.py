@@ -11,11 +11,12 @@ from jaxtyping import Bool, Int
 from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.levels import line_up_levels
-from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.random_cuts import SideBySide, gathered
+from jaxml._grower.cpu.refine import Contenders
+from jaxml._grower.cpu.rows import AT_ONCE, NodeRows
 from jaxml._grower.cpu.sparse import list_lane
 from jaxml._grower.frontier import SummedNode
 from jaxml._runtime import (
-    Buffer,
     Variable,
     as_bits,
     for_vectors,
@@ -25,8 +26,6 @@ from jaxml._runtime import (
     vectorised,
     when,
 )
-
-_DRAWS_AT_ONCE = 8
 
 
 class Draws:
@@ -41,45 +40,70 @@ class Draws:
         self.missing_left = Variable(False, bool)
         """Whether the current draw is being listed again, with its missing values on the left."""
         self.low, self.n_lined_up = Variable(0), Variable(0)
-        self.may_vary = Variable(0)
-        """As bits, from the current draw on. One more bit stands for the next to be shuffled."""
+        self.to_list = Variable(0)
+        """The draws that need a lane, as bits from the current one to the next to be shuffled."""
 
     def remain(self) -> Bool[Array, ""]:
         last = jnp.where(self.varied.value, self.n_drawn, self.rules.params.n_pool)
         return (self.draw.value < last) | self.missing_left.value
 
-    def fill(self, batch: Batch) -> None:
+    def fill(self, batch: Batch, contenders: Contenders) -> None:
         """Add lanes to an empty batch."""
         shuffle = self.rules.shuffle(self.node)
+        side_by_side = self.rules.static.random_cuts and not batch.sparse
 
-        @repeat_while(lambda: self.remain() & batch.has_room())
+        def goes_on() -> Bool[Array, ""]:
+            needs_the_memory = side_by_side & (self.draw.value == self.n_shuffled.value)
+            return (
+                self.remain() & batch.has_room() & ~(needs_the_memory & (batch.n_lanes.value > 0))
+            )
+
+        @repeat_while(goes_on)
         def _() -> None:
             @when(self.draw.value == self.n_shuffled.value)
             def _() -> None:
-                draws = self.draw.value + lax.iota(jnp.int32, _DRAWS_AT_ONCE)
+                draws = self.draw.value + lax.iota(jnp.int32, AT_ONCE)
                 features = partial(self.rules.feature, shuffle, draws)
-                self.memory.drawn.set_block(self.draw.value, features, _DRAWS_AT_ONCE)
-                self.n_shuffled.value += _DRAWS_AT_ONCE
-                self.may_vary.value = self._not_known_constant() | 1 << _DRAWS_AT_ONCE
+                self.memory.drawn.set_block(self.draw.value, features, AT_ONCE)
+                self.n_shuffled.value += AT_ONCE
+                self.to_list.value = as_bits(gathered(self._may_vary) > 0) | 1 << AT_ONCE
+                if side_by_side:
+                    fits = self.node.size * AT_ONCE <= len(self.memory.ranks)
+                    when(fits)(partial(self._try_side_by_side, batch.rows, contenders))
 
-            @when(self.may_vary.value & 1)
+            @when(self.to_list.value & 1)
             def _() -> None:
                 self._add_lane(batch, self.memory.drawn[self.draw.value])
 
-            step = lowest_bit(self.may_vary.value & -2) * ~self.missing_left.value
+            step = lowest_bit(self.to_list.value & -2) * ~self.missing_left.value
             self.draw.value += step
-            self.may_vary.value >>= step & 31
+            self.to_list.value >>= step & 31
 
-    def _not_known_constant(self) -> Int[Array, ""]:
-        """For the draws just shuffled, as bits."""
-        flags, (starts, ends) = Buffer.zeros(_DRAWS_AT_ONCE), self.memory.constant
+    def _may_vary(self) -> Bool[Array, " draws"]:
+        """Which of the features just shuffled are not known to be constant."""
+        feature, (starts, ends) = (
+            self.memory.drawn.block(self.draw.value, AT_ONCE),
+            self.memory.constant,
+        )
+        return (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
 
-        def outside() -> Bool[Array, " draws"]:
-            feature = self.memory.drawn.block(self.draw.value, _DRAWS_AT_ONCE)
-            return (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
+    def _try_side_by_side(self, rows: NodeRows, contenders: Contenders) -> None:
+        """Settle the plain features among those just shuffled, and leave the others to list."""
+        first = self.draw.value
+        tried = SideBySide(
+            rows, self.node, vectorised(lambda: self.memory.drawn.block(first, AT_ONCE))
+        )
 
-        flags.set_block(0, outside, _DRAWS_AT_ONCE)
-        return vectorised(lambda: as_bits(flags.block(0, _DRAWS_AT_ONCE)))
+        def below(end: Array) -> Int[Array, ""]:
+            return (1 << jnp.clip(end - first, 0, AT_ONCE)) - 1
+
+        varying = as_bits(tried.varies) & below(self.rules.params.n_pool)
+        wanted = varying & (below(self.n_drawn) | -varying * ~self.varied.value)
+        chosen = wanted & as_bits(tried.is_plain)
+        self.memory.notes.set_block(first, 0, AT_ONCE)
+        when(chosen != 0)(lambda: tried.offer(chosen, first, contenders))
+        self.varied.value |= chosen != 0
+        self.to_list.value = wanted & ~chosen | 1 << AT_ONCE
 
     def _add_lane(self, batch: Batch, feature: Array) -> None:
         table, size, again = self.rules.table, self.node.size, self.missing_left.value

@@ -34,6 +34,7 @@ from jaxml._runtime import (
     pad_rows,
     pool_of,
     round_up,
+    stop_if_abandoned,
 )
 from jaxml.criteria import Layout, is_built_in, layout_of
 
@@ -42,6 +43,7 @@ _LEAST_CLASSES = 2**12
 _LEAST_LEVELS = 2**15
 _MOST_TREES = 64
 _ROWS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**24
 
 
 class Grower:
@@ -104,6 +106,7 @@ class Grower:
             pad_rows(starts, _MOST_TREES + 1),
             pad_rows(seeds, _MOST_TREES),
             np.int32(len(seeds)),
+            np.int64(_CELLS_AT_ONCE),
         )
         return Input(places, weights, *about)
 
@@ -142,6 +145,7 @@ class Grower:
             slots,
         )
         while True:
+            stop_if_abandoned()
             memory = self.program(memory, *inputs, np.bool_(bool(parts)))
             status = Status(*np.array(memory.status).tolist())
             parts.append(_used_part(memory.output, status))

@@ -56,6 +56,8 @@ class Input(NamedTuple):
     """Where each tree's places start."""
     seeds: UInt[Any, " trees"]
     n_trees: Int[Any, ""]
+    most_cells: Int[Any, ""]
+    """The kernel returns once it has searched this many, so that a fit can be interrupted."""
 
 
 class ClassSlots(NamedTuple):
@@ -210,7 +212,7 @@ def new_memory(
         columns=zeros(n_features),
         constant=pair(n_features),
         drawn=zeros(2 * n_features),
-        notes=zeros(room.features),
+        notes=zeros(n_features),
         ranks=zeros(n_ranks),
         slots=zeros(rows),
         cells=zeros(2 * rows, "int64"),

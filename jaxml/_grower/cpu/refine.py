@@ -35,11 +35,11 @@ class Contenders:
         self.scores = Buffer(jnp.full(_SLOTS, -jnp.inf))
         self.cuts = Buffer.zeros(_SLOTS, jnp.int64)
 
-    def offer(self, score: Array, lane: Lane, above: Array) -> None:
+    def offer(self, score: Array, draw: Array, above: Array, missing_left: Any) -> None:
         @when((score >= lowest_tie(self.top.value)) & (score > -jnp.inf))
         def _() -> None:
             slot = signed_key(score) & (_SLOTS - 1)
-            cut = (lane.draw.astype(jnp.int64) << _RANK_BITS | above) << 1 | lane.missing_left
+            cut = (draw.astype(jnp.int64) << _RANK_BITS | above) << 1 | missing_left
             earlier = jnp.where(self.scores[slot] == score, self.cuts[slot], cut)
             self.scores[slot], self.cuts[slot] = score, jnp.minimum(cut, earlier)
             self.top.value = jnp.where(score > self.top.value, score, self.top.value)
@@ -87,7 +87,9 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
 
         @when(is_cut & batch.rules.allows(node, counted, right_weight.value))
         def _() -> None:
-            contenders.offer(rows.score(node, right_weight.value), lane, rank)
+            contenders.offer(
+                rows.score(node, right_weight.value), lane.draw, rank, lane.missing_left
+            )
 
 
 def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""]]:

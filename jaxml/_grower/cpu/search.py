@@ -24,7 +24,7 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
     @repeat_while(draws.remain)
     def _() -> None:
         batch = Batch(rows, node, bins)
-        draws.fill(batch)
+        draws.fill(batch, contenders)
 
         @when(batch.n_lanes.value > 0)
         def _() -> None:

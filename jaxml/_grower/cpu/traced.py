@@ -33,7 +33,14 @@ def grow(
 
     @one_by_one
     def one(table: Ranks, rows: Rows, seed: Array, params: Params) -> Tree:
-        tree = Input(rows.number, rows.weight, jnp.int32([0, n_rows]), seed[None], jnp.int32(1))
+        tree = Input(
+            rows.number,
+            rows.weight,
+            jnp.int32([0, n_rows]),
+            seed[None],
+            jnp.int32(1),
+            jnp.int64(2**62),
+        )
         inputs = (
             tree,
             rows.target,

@@ -1,0 +1,82 @@
+"""How the pieces of a solver are run: as one traced loop, or in slices that the host calls."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxml._runtime import Program, to_host
+
+S = TypeVar("S", bound=Any)
+
+
+class Progress(NamedTuple):
+    """The part of a solver's state that steers its loops."""
+
+    n_iter: Int[Array, ""]
+    max_iter: Int[Array, ""]
+    pause: Int[Array, ""]
+    """The steps stop at this count, for the preconditioner to be renewed."""
+    going: Bool[Array, ""]
+    loss: Float[Array, ""]
+
+    def is_before(self, end: Any) -> Bool[Array, ""]:
+        return self.going & (self.n_iter < end) & (self.n_iter < self.max_iter)
+
+
+class Runner:
+    """Under a trace."""
+
+    def __call__(self, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+        return partial(function, *static)
+
+    def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
+        return lax.while_loop(lambda state: condition(state.progress), body, state)
+
+    def until_pause(self, take_steps: Callable[[S, Any], S], state: S) -> S:
+        """`take_steps(state, n)` takes up to `n` steps."""
+        return take_steps(state, state.progress.max_iter)
+
+    def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
+        return lax.cond(flag, test, lambda: flag)
+
+
+class HostRunner(Runner):
+    """Between slices an interrupt can land, and `report(n_iter, loss)` is called."""
+
+    def __init__(self, stored: bool, n_steps: int, report: Callable[[int, float], None]) -> None:
+        self.stored, self.n_steps, self.report = stored, np.int32(n_steps), report
+
+    def __call__(self, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+        if self.stored:
+            return Program(function, static, "softmax regression")
+        return partial(jax.jit(function, static_argnums=range(len(static))), *static)
+
+    def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
+        while condition(progress := to_host(state.progress)):
+            self.report(int(progress.n_iter), float(progress.loss))
+            state = body(state)
+        return state
+
+    def until_pause(self, take_steps: Callable[[S, Any], S], state: S) -> S:
+        return self.loop(
+            lambda p: p.is_before(p.pause), lambda s: take_steps(s, self.n_steps), state
+        )
+
+    def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
+        return test() if to_host(flag) else flag
+
+
+def repeat_steps(step: Callable[[S], S], state: S, n_steps: Array) -> S:
+    """Up to `n_steps` steps, in one compiled loop."""
+    end = state.progress.n_iter + n_steps
+
+    def going(state: S) -> Array:
+        return state.progress.is_before(jnp.minimum(end, state.progress.pause))
+
+    return lax.while_loop(going, step, state)

@@ -1,7 +1,6 @@
 """The CPU's walk: a block of rows descends one tree at a time, and rows leave as they arrive."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,13 +9,20 @@ from jaxtyping import Int
 
 from jaxml._nodes.routes import LEAF, Routes, child
 from jaxml._numerics import order_key
-from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, kernel, loop, repeat_while
+from jaxml._runtime import (
+    VECTOR,
+    Buffer,
+    Variable,
+    for_vectors,
+    kernel,
+    loop,
+    repeat_while,
+    vectorised,
+)
 
 ROWS_AT_ONCE = 2**11
-_SIDE_BY_SIDE = 8
-"""This many rows step together, so that their loads overlap."""
-_STEPS = 6
-"""Between checks for rows that have arrived."""
+_STEPS = 5
+"""Between checks for rows that have arrived, after the first."""
 
 COUNT_SHIFT = 31
 """For totals, a leaf's limit is `LEAF | count << COUNT_SHIFT | first`. From `first` on, the
@@ -50,29 +56,33 @@ def new_walk_memory(
     return WalkMemory._make([zeros(n_keys, "int64"), *block, *results])
 
 
-def _descend(memory: WalkMemory, routes: Routes, root: Array, n_rows: Array, width: Array) -> None:
-    """Fill `memory.arrived`."""
-    n_active = Variable(n_rows)
+def _descend(
+    memory: WalkMemory,
+    routes: Routes,
+    root: Array,
+    n_rows: Array,
+    width: Array,
+    first_check: Variable,
+) -> None:
+    """Fill `memory.arrived`. The first check drifts to the depth by which most rows arrive."""
+    n_active, n_steps, is_first = Variable(n_rows), Variable(first_check.value), Variable(1)
 
-    @loop(n_rows)
-    def _(i: Array) -> None:
-        memory.rows[i], memory.nodes[i] = i, root
+    @for_vectors(n_rows)
+    def _(at: Array) -> None:
+        memory.rows.set_block(at, at + lax.iota(jnp.int32, VECTOR))
+        memory.nodes.set_block(at, root)
 
     @repeat_while(lambda: n_active.value > 0)
     def _() -> None:
-        @for_vectors(n_active.value, _SIDE_BY_SIDE)
+        @for_vectors(n_active.value)
         def _(at: Array) -> None:
-            places = [at + i for i in range(_SIDE_BY_SIDE)]
-            nodes = [Variable(memory.nodes[place]) for place in places]
-            starts = [(memory.rows[place] * width).astype(jnp.uint32) for place in places]
+            starts = vectorised(lambda: (memory.rows.block(at) * width).astype("uint32"))
 
-            @loop(_STEPS)
-            def _(_: Array) -> None:
-                for node, start in zip(nodes, starts, strict=True):
-                    node.value = child(routes, partial(_key_of, memory, start), node.value)
+            def stepped() -> Int[Array, " rows"]:
+                nodes = memory.nodes.block(at)
+                return child(routes, lambda feature: memory.keys[starts + feature], nodes)
 
-            for place, node in zip(places, nodes, strict=True):
-                memory.nodes[place] = node.value
+            loop(n_steps.value)(lambda _: memory.nodes.set_block(at, stepped))
 
         n_kept = Variable(0)
 
@@ -83,11 +93,9 @@ def _descend(memory: WalkMemory, routes: Routes, root: Array, n_rows: Array, wid
             memory.nodes[n_kept.value] = memory.arrived[row] = node
             n_kept.value += routes.records[2 * node] < LEAF
 
-        n_active.value = n_kept.value
-
-
-def _key_of(memory: WalkMemory, start: Array, feature: Array) -> Int[Array, ""]:
-    return memory.keys[start + feature]
+        drift = jnp.where(3 * n_kept.value > n_rows, 1, -1) * is_first.value
+        first_check.value = jnp.maximum(first_check.value + drift, 1)
+        n_active.value, n_steps.value, is_first.value = n_kept.value, _STEPS, 0
 
 
 @kernel
@@ -95,6 +103,7 @@ def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: Sizes) 
     """`values` holds the rows end to end, and at least a vector more."""
     n_trees, n_rows, width, n_values = sizes
     step = jnp.minimum(lax.div(jnp.int32(len(memory.keys) - VECTOR), width), ROWS_AT_ONCE)
+    first_check = Variable(2 * _STEPS)
 
     @loop(n_rows * n_values)
     def _(i: Array) -> None:
@@ -111,7 +120,7 @@ def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: Sizes) 
         @loop(n_trees)
         def _(tree: Array) -> None:
             root = routes.roots[tree]
-            _descend(memory, routes, root, size, width)
+            _descend(memory, routes, root, size, width, first_check)
 
             @loop(size * (n_values == 0))
             def list_leaf(i: Array) -> None:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from jaxml import _moved
 
 if TYPE_CHECKING:
-    from jaxml import criteria, display, export, forest, selection, softmax, tree
+    from jaxml import criteria, display, explain, export, forest, selection, softmax, tree
     from jaxml._storage import load, save
     from jaxml.estimators import (
         DecisionTreeClassifier,
         DecisionTreeRegressor,
+        ExtraTreeClassifier,
+        ExtraTreeRegressor,
         ExtraTreesClassifier,
         ExtraTreesRegressor,
         LogisticRegression,
@@ -23,6 +25,8 @@ __version__ = "0.1.0"
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "LogisticRegression",
@@ -31,6 +35,7 @@ __all__ = [
     "criteria",
     "display",
     "evaluate",
+    "explain",
     "export",
     "forest",
     "load",

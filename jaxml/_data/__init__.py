@@ -1,12 +1,10 @@
 """From frames to arrays: what a column is, levels, dates, targets and weights."""
 
-from jaxml._data.columns import (
-    Columns,
-    Table,
-    learn_columns,
-    looks_like_free_text,
-    refuse_values,
-)
+from jaxml._data.columns import Columns, Table, is_frame, learn_columns, refuse_values
+from jaxml._data.flags import flag_names, flag_owners, medians_of, with_flags
+from jaxml._data.kinds import Words, as_numbers, decide, looks_like_an_id, looks_like_free_text
+from jaxml._data.levels import find, levels_of
+from jaxml._data.notation import Notation, date_formats, looks_like_a_number
 from jaxml._data.targets import (
     class_weights,
     hold_out,
@@ -16,22 +14,37 @@ from jaxml._data.targets import (
     read_targets,
     read_weights,
 )
-from jaxml._data.values import Frame, Values, is_missing
+from jaxml._data.values import Frame, Values, as_objects, from_array
 
 __all__ = [
     "Columns",
     "Frame",
+    "Notation",
     "Table",
     "Values",
+    "Words",
+    "as_numbers",
+    "as_objects",
     "class_weights",
+    "date_formats",
+    "decide",
+    "find",
+    "flag_names",
+    "flag_owners",
+    "from_array",
     "hold_out",
-    "is_missing",
+    "is_frame",
     "learn_columns",
     "learn_labels",
+    "levels_of",
+    "looks_like_a_number",
+    "looks_like_an_id",
     "looks_like_free_text",
+    "medians_of",
     "place_labels",
     "read_labels",
     "read_targets",
     "read_weights",
     "refuse_values",
+    "with_flags",
 ]

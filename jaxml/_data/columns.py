@@ -9,8 +9,12 @@ import jax
 import narwhals as nw
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from jaxml._data.kinds import as_dates, as_numbers, decide
+from jaxml._data.levels import codes_of, levels_of
+from jaxml._data.notation import Notation
 from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Categories
@@ -18,14 +22,6 @@ from jaxml._runtime import form_for
 
 Table = Any
 """A 2-D NumPy array, a SciPy CSR matrix, or a JAX array on an accelerator."""
-
-_FEW_LEVELS = 20
-_ROWS_PER_LEVEL = 5
-
-
-def looks_like_free_text(n_levels: int, n_rows: int) -> bool:
-    """Splits on names and ids fit the training rows and nothing else."""
-    return n_levels > _FEW_LEVELS and n_rows < _ROWS_PER_LEVEL * n_levels
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,11 @@ class Columns:
     """Each categorical column's values, in the order of their codes."""
     dates: tuple[int, ...] = ()
     left_out: tuple[int, ...] = ()
+    date_forms: tuple[tuple[int, bool, str | None], ...] = ()
+    """For each date column, whether it named a time zone, and its format if it was text."""
+    notation: Notation = Notation()  # noqa: RUF009
+    unused: tuple[str, ...] = ()
+    """Columns that the command left out, or took as the target. A table may still hold them."""
 
     @property
     def categories(self) -> Categories:
@@ -47,26 +48,31 @@ class Columns:
 
     @property
     def usable(self) -> list[int]:
-        return [column for column in range(self.n_features) if column not in self.left_out]
+        return sorted(set(range(self.n_features)).difference(self.left_out))
 
     def label(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column)
 
-    def encode(self, X: Any, owner: str) -> Table:
+    def encode(self, X: Any, owner: str, warn: bool = True) -> Table:
+        """With `warn`, say so if columns are matched by place although one side has names."""
         names, source = _open(X)
-        if names is not None and self.names is not None and names != self.names:
-            source = [source[names.index(name)] for name in self._matched(names)]
+        if names is not None and self.names is not None:
+            source = source if names == self.names else self._matched(names, source)
+        elif names != self.names and warn:
+            now, then = ("has", "without") if names else ("does not have valid", "with")
+            message = f"X {now} feature names, but {owner} was fitted {then} feature names"
+            warnings.warn(message, UserWarning, stacklevel=2)
         width = len(source) if isinstance(source, list) else source.shape[1]
         if width != self.n_features:
             raise ValueError(
                 f"X has {width} features, but {owner} is expecting {self.n_features} features "
                 "as input."
             )
-        return self._encode(source)
+        return self._encode(source, X.notation if isinstance(X, Frame) else Notation())
 
-    def _matched(self, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _matched(self, names: tuple[str, ...], source: list[Values]) -> list[Values]:
         assert self.names is not None
-        absent, extra = set(self.names) - set(names), set(names) - set(self.names)
+        absent, extra = set(self.names) - set(names), set(names) - {*self.names, *self.unused}
         if absent or extra:
             faults = {"lacks": absent, "has no use for": extra}
             problems = [f"{verb} {sorted(which)}" for verb, which in faults.items() if which]
@@ -74,32 +80,45 @@ class Columns:
                 "X must have the columns that the model was fitted on, but it "
                 f"{' and '.join(problems)}."
             )
-        return self.names
+        return list(map(dict(zip(names, source, strict=True)).__getitem__, self.names))
 
-    def _encode(self, source: Any) -> Table:
+    def _encode(self, source: Any, notation: Notation) -> Table:
         if not isinstance(source, list) and not self.levels and not self.left_out:
             return source
         columns = _as_columns(source)
-        for j, values in enumerate(columns):
-            if (
-                j not in self.levels
-                and j not in self.left_out
-                and values.kind == "date"
-                and j not in self.dates
-            ):
-                raise ValueError(
-                    f"Column {values.name!r} holds dates, but held numbers when the model was "
-                    "fitted."
-                )
         narrow = all(np.can_cast(values.array.dtype, np.float32) for values in columns)
         table = np.zeros(
             (len(columns[0].array), len(columns)), np.float32 if narrow else np.float64, "F"
         )
+        notations = (
+            notation.over(self.notation),
+            notation.over(Notation(missing=self.notation.missing)),
+        )
         for j in self.usable:
-            table[:, j] = (
-                columns[j].codes(self.levels[j]) if j in self.levels else columns[j].numbers()
-            )
+            if j in self.levels:
+                table[:, j] = codes_of(columns[j], self.levels[j])
+            elif j in self.dates:
+                table[:, j] = self._dates(j, columns[j], notations[0])
+            else:
+                table[:, j] = as_numbers(columns[j], *notations).array
         return table
+
+    def _dates(self, column: int, values: Values, notation: Notation) -> NDArray:
+        zoned, form = next((rest for j, *rest in self.date_forms if j == column), (None, None))
+        values = as_dates(values, notation, form)  # type: ignore[arg-type]
+        if (
+            values.kind == "date"
+            and zoned == (not values.zoned)
+            and not np.isnan(values.array).all()
+        ):
+            then, now = ("a time zone", "none") if zoned else ("no time zone", "one")
+            warnings.warn(
+                f"Column {values.name!r} had {then} when the model was fitted, but has {now} now. "
+                "Times without a zone are taken as UTC.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return values.array
 
 
 def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
@@ -109,7 +128,7 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "iuf":
         return None, X if form_for(next(iter(X.devices()))) == "gpu" else np.asarray(X)
     if isinstance(X, Frame):
-        return tuple(values.name for values in X.columns), X.columns
+        return tuple(values.name for values in X.columns) if X.named else None, X.columns
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         if 0 in frame.shape:
@@ -161,6 +180,10 @@ def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) 
     return {names.index(item) if names and isinstance(item, str) else int(item) for item in items}
 
 
+def is_frame(X: Any) -> bool:
+    return isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | Frame)
+
+
 def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     """Decide how to read each column, and read them."""
     names, source = _open(X)
@@ -172,42 +195,37 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
                 warn_if_merged(j, column)
         return Columns(n_features, names), source
 
-    by_dtype = categorical_features is not None and isinstance(
-        nw.from_native(X, pass_through=True), nw.DataFrame | Frame
-    )
-    source, levels, dates, left_out = _as_columns(source), {}, [], []
+    by_dtype = categorical_features is not None and is_frame(X)
+    notation, unused = (X.notation, X.unused) if isinstance(X, Frame) else (Notation(), ())
+    source, levels = list(_as_columns(source)), {}
     for j, values in enumerate(source):
-        if j in named or (by_dtype and values.kind in ("text", "category")):
-            found = values.levels()
-            if (
-                j not in named
-                and values.kind == "text"
-                and looks_like_free_text(len(found), values.n_known)
-            ):
-                left_out.append(j)
-            elif len(found) > MAX_LEVELS:
+        values = source[j] = decide(values, notation) if by_dtype and j not in named else values
+        if j in named or (by_dtype and values.kind == "category"):
+            levels[j] = levels_of(values)
+            if len(levels[j]) > MAX_LEVELS:
                 raise ValueError(
-                    f"Column {values.name!r} has {len(found):,} levels, and the limit is "
+                    f"Column {values.name!r} has {len(levels[j]):,} levels, and the limit is "
                     f"{MAX_LEVELS:,}. Merge its rare levels, encode it as numbers or drop it."
                 )
-            else:
-                levels[j] = found
-        elif values.kind == "date":
-            dates.append(j)
-        else:
+        elif values.kind == "number":
             warn_if_merged(values.name, values.array)
-    columns = Columns(n_features, names, levels, tuple(dates), tuple(left_out))
+    dates = {
+        j: (j, v.zoned, v.form) for j, v in enumerate(source) if v.kind == "date" and j not in named
+    }
+    left_out = tuple(j for j, values in enumerate(source) if values.kind == "free text")
+    columns = Columns(
+        n_features, names, levels, tuple(dates), left_out, tuple(dates.values()), notation, unused
+    )
     if left_out:
         message = (
             "Columns that look like names or ids are left out: "
-            f"{', '.join(map(columns.label, left_out))}. "
-            f"Each has over {_FEW_LEVELS} levels with under {_ROWS_PER_LEVEL} rows a level. "
-            "Name one in categorical_features to use it."
+            f"{', '.join(map(columns.label, left_out))}. Each has many values that occur only "
+            "once. Name one in categorical_features to use it."
         )
         if not columns.usable:
             raise ValueError(f"X has no usable column. {message}")
         warnings.warn(message, UserWarning, stacklevel=2)
-    return columns, columns._encode(source)
+    return columns, columns._encode(source, notation)
 
 
 def refuse_values(X: Table, columns: Columns, advice: str, allow_nan: bool) -> None:

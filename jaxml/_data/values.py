@@ -1,10 +1,11 @@
-"""One column of a user's table, whatever library it came from, as numbers or as levels."""
+"""One column of a user's table, whatever library it came from."""
 
 import datetime
 import math
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +13,10 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["number", "date", "text", "category"]
+from jaxml._data.notation import Notation, seconds_of
+
+Kind = Literal["number", "date", "category", "text", "cells", "free text"]
+"""A frame's text and a file's cells have yet to be given one of the other kinds."""
 
 
 class Values(NamedTuple):
@@ -21,56 +25,27 @@ class Values(NamedTuple):
     name: Any
     kind: Kind
     array: NDArray
-
-    @property
-    def n_known(self) -> int:
-        return sum(not is_missing(value) for value in self.array.tolist())
-
-    def numbers(self) -> NDArray:
-        if self.kind in ("number", "date"):
-            return self.array
-        for value in self.array:
-            if isinstance(value, str | bytes):
-                raise ValueError(
-                    f"Column {self.name!r} holds text, such as {value!r}, where numbers are "
-                    "needed. Convert it to numbers, encode it (for example with OneHotEncoder) or "
-                    "drop it."
-                )
-        return self.array.astype(np.float64)
-
-    def levels(self) -> tuple[Any, ...]:
-        """The distinct values, sorted so that their order does not depend on the rows'."""
-        try:
-            distinct = {
-                v.item() if isinstance(v, np.generic) else v for v in set(self.array.tolist())
-            }
-        except TypeError:
-            raise ValueError(
-                f"Column {self.name!r} holds lists or other containers. Flatten or drop it."
-            ) from None
-        known = (value for value in distinct if not is_missing(value))
-        return tuple(sorted(known, key=lambda v: (0, v) if isinstance(v, Real) else (1, str(v))))
-
-    def codes(self, levels: Sequence[Any]) -> NDArray:
-        """Each value's place in `levels`, or NaN."""
-        place = {level: i for i, level in enumerate(levels)}
-        words = levels and all(isinstance(level, str) for level in levels)
-        if words and self.kind == "number" and not np.isnan(self.array).all():
-            raise ValueError(
-                f"Column {self.name!r} held text, such as {levels[0]!r}, when the model was "
-                "fitted, but holds numbers now. Read it as text."
-            )
-        return np.array([place.get(value, np.nan) for value in self.array.tolist()], np.float64)
+    zoned: bool = False
+    """Whether dates name their time zone."""
+    form: str | None = None
+    """The format of dates that were text."""
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A table of named columns, for callers that have no dataframe library."""
+    """A table of columns, for callers that have no dataframe library."""
 
     columns: list[Values]
+    notation: Notation = Notation()  # noqa: RUF009
+    named: bool = True
+    unused: tuple[str, ...] = ()
+    """The file's other columns, which a model then allows beside its own."""
+
+    def __len__(self) -> int:
+        return len(self.columns[0].array)
 
     def take(self, rows: NDArray) -> "Frame":
-        return Frame([values._replace(array=values.array[rows]) for values in self.columns])
+        return replace(self, columns=[v._replace(array=v.array[rows]) for v in self.columns])
 
 
 def is_missing(value: Any) -> bool:
@@ -103,20 +78,52 @@ def from_array(name: Any, array: NDArray) -> Values:
         return Values(name, "date", _seconds(array))
     if array.dtype.kind in "biuf":
         return Values(name, "number", array)
-    objects = np.fromiter(
-        (None if is_missing(v) else v for v in array.tolist()), object, len(array)
-    )
+    objects = as_objects(array.tolist())
     types = set(map(type, objects)) - {type(None)}
-    if types == {datetime.date}:
-        return from_array(name, objects.astype("datetime64[D]"))
+
+    def all_are(*kinds: type) -> bool:
+        return bool(types) and all(issubclass(one, kinds) for one in types)
+
+    def numbers(function: Callable[[Any], float]) -> NDArray:
+        return np.array([np.nan if v is None else function(v) for v in objects], np.float64)
+
+    if all_are(Real, Decimal, np.bool_) and not all_are(np.timedelta64):
+        whole = (
+            all_are(int) and None not in objects and np.array(objects.tolist()).dtype.kind in "iu"
+        )
+        return Values(name, "number", np.array(objects.tolist()) if whole else numbers(float))
+    if all_are(datetime.date):
+        zoned = any(getattr(value, "tzinfo", None) for value in objects)
+        return Values(name, "date", numbers(seconds_of), zoned)
+    if all_are(datetime.time):
+        return from_array(
+            name,
+            as_objects(
+                v and datetime.datetime.combine(datetime.date(1970, 1, 1), v) for v in objects
+            ),
+        )
+    if all_are(datetime.timedelta):
+        return Values(name, "date", numbers(datetime.timedelta.total_seconds))
+    if all_are(np.datetime64) or all_are(np.timedelta64):
+        return from_array(
+            name, np.array(objects.tolist(), "M8[us]" if all_are(np.datetime64) else "m8[us]")
+        )
+    if types and all(hasattr(one, "start_time") for one in types):  # pandas' periods
+        return Values(name, "date", numbers(lambda period: seconds_of(period.start_time)))
     return Values(name, "text", objects)
+
+
+def as_objects(values: Iterable[Any]) -> NDArray:
+    """With None for whatever is missing."""
+    return np.fromiter((v if type(v) is str or not is_missing(v) else None for v in values), object)
 
 
 def from_series(series: nw.Series) -> Values:
     name, dtype = series.name, series.dtype
     if dtype == nw.Datetime or dtype == nw.Date:
         micro = series.dt.timestamp("us").cast(nw.Float64).to_numpy()
-        return Values(name, "date", np.where(series.is_null().to_numpy(), np.nan, micro / 1e6))
+        seconds = np.where(series.is_null().to_numpy(), np.nan, micro / 1e6)
+        return Values(name, "date", seconds, bool(getattr(dtype, "time_zone", None)))
     if dtype.is_numeric() or dtype == nw.Boolean:
         has_nulls = dtype.is_float() or series.null_count() or dtype == nw.Decimal
         array = (
@@ -129,7 +136,12 @@ def from_series(series: nw.Series) -> Values:
         )
     if dtype == nw.Duration:
         return from_array(name, series.to_numpy())
-    values = from_array(name, np.fromiter(series.to_list(), object, len(series)))
-    return (
-        values._replace(kind="category") if dtype == nw.Categorical or dtype == nw.Enum else values
-    )
+    objects = as_objects(series.to_list())
+    if dtype == nw.Categorical or dtype == nw.Enum:
+        return Values(name, "category", objects)
+    values = from_array(name, objects)
+    if values.kind == "text" and any(
+        isinstance(v, list | dict | set | np.ndarray) for v in objects
+    ):
+        raise ValueError(f"Column {name!r} holds lists or other containers. Flatten or drop it.")
+    return values

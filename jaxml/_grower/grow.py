@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -60,7 +61,7 @@ def describe_on_host(
         layout_of(criterion, y.shape[1:]),
         "first_seen" if first_seen else "class_order",
     )
-    rules = {"shuffle": False, "max_depth": 0, "tie_break": tie_break}
+    rules: Any = {"shuffle": False, "max_depth": 0, "tie_break": tie_break}
     params, _, static = resolve(criterion, "cpu", len(y), [0], layout, **rules)
     # With no rows in the table, all the groups read one array of weights.
     table = replace(cpu.rank_on_host(np.zeros((1, 1)), (), 1), n_rows=np.int64(0))

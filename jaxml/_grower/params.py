@@ -25,6 +25,7 @@ class Params(NamedTuple):
     min_samples_leaf: Int[Array, ""]
     min_weight_fraction_leaf: Float[Array, ""]
     min_impurity_decrease: Float[Array, ""]
+    level_smoothing: Float[Array, ""]
     columns: Int[Array, " features"]
     """Those that trees may use. Any after the first `n_columns` are padding."""
     n_columns: Int[Array, ""]
@@ -51,9 +52,9 @@ class StaticParams:
 class PruneParams(NamedTuple):
     """Rules that are met by cutting back a grown tree. None is a rule not in force."""
 
-    min_impurity_decrease: Float[Array, ""] | None
-    max_leaf_nodes: Int[Array, ""] | None
-    ccp_alpha: Float[Array, ""] | None
+    min_impurity_decrease: Float[Any, ""] | None
+    max_leaf_nodes: Int[Any, ""] | None
+    ccp_alpha: Float[Any, ""] | None
 
 
 class Settings(NamedTuple):
@@ -116,6 +117,7 @@ def resolve(
     feature_sampling: str = "split",
     splitter: str = "best",
     tie_break: str = "class_order",
+    level_smoothing: Any = 0.0,
 ) -> Settings:
     """Check the user's keywords, for `n_rows` rows of positive weight and the usable `columns`."""
 
@@ -138,6 +140,7 @@ def resolve(
             "min_weight_fraction_leaf", min_weight_fraction_leaf, 0.5
         ),
         "min_impurity_decrease": decrease,
+        "level_smoothing": _real("level_smoothing", level_smoothing, 1e15),
         "columns": np.asarray(columns, np.int32),
         "n_columns": np.int32(len(columns)),
         "n_pool": drawn if per_tree else np.int32(len(columns)),

@@ -36,17 +36,17 @@ class Ranks:
     Widths are run-time values, and any array may be padded, so that tables share programs.
     """
 
-    words: UInt[Array, " words"]
+    words: UInt[Any, " words"]
     """The ranks, of `2 ** log_bits` bits each: row by row, then again column by column."""
-    values: UInt[Array, " values"]
+    values: UInt[Any, " values"]
     """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
-    first_value: Int[Array, " features"]
-    n_values: Int[Array, " features"]
-    categorical: Bool[Array, " features"]
-    n_rows: Int[Array, ""]
-    n_features: Int[Array, ""]
-    log_bits: UInt[Array, ""]
-    is_float64: Bool[Array, ""]
+    first_value: Int[Any, " features"]
+    n_values: Int[Any, " features"]
+    categorical: Bool[Any, " features"]
+    n_rows: Int[Any, ""]
+    n_features: Int[Any, ""]
+    log_bits: UInt[Any, ""]
+    is_float64: Bool[Any, ""]
     max_rank: int = field(metadata={"static": True})
     max_levels: int = field(metadata={"static": True})
     """The most levels that a column has; zero if none is categorical."""
@@ -133,7 +133,7 @@ def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bo
         level = jnp.where(jnp.isnan(X), n_levels, X).astype(jnp.int32).T
         ranks = jnp.where(n_levels[:, None] > 0, level, ranks)
         n_values = jnp.where(n_levels > 0, n_levels, n_values)
-    narrow = ranks.astype(np.min_scalar_type(max(n_rows, n_levels.max())))
+    narrow = ranks.astype(np.min_scalar_type(max(n_rows, n_levels.max())))  # type: ignore[arg-type]
     return described_ranks(
         _as_words(jnp.concatenate([narrow.T.ravel(), narrow.ravel()])),
         _as_words(values.ravel()),

@@ -122,14 +122,37 @@ class Rules(NamedTuple):
         score = jnp.asarray(score, jnp.float64)
         return jnp.where(score > -jnp.inf, jnp.where(score < 1e308, score, 1e308), -jnp.inf)
 
-    def level_key(self, node: SummedNode, feature: Array, level: Array, totals: Array) -> Array:
-        """The uint32 by which a categorical feature's levels are lined up to be cut."""
+    def level_key(
+        self,
+        node: SummedNode,
+        feature: Array,
+        level: Array,
+        totals: Array,
+        whole: Array | None = None,
+    ) -> Array:
+        """The uint32 by which a categorical feature's levels are lined up to be cut.
+
+        `totals` are the level's, and `whole`, if given, the node's in the same channels.
+        """
         if self.static.random_cuts:
             return derive(self._cut_seed(node, feature), level).astype(jnp.uint32)
         sums = node.sums
-        order = self.static.criterion.order(sums.summary(totals), sums.summary(sums.totals))
+        whole = sums.totals if whole is None else whole
+
+        def order(part: Array) -> Float[Array, ""]:
+            found = self.static.criterion.order(sums.summary(part), sums.summary(sums.totals))
+            return jnp.asarray(found, jnp.float64)
+
+        # Smoothing pulls a level toward the node, and a lighter level is given no order at all.
+        own, usual, smoothing = order(totals), order(whole), self.params.level_smoothing
+        share = exact.divide(*(exact.to_float(part[:, 0].sum()) for part in (totals, whole)))
+        n_rows = exact.product(share, node.size.astype(jnp.float64))
+        trust = jnp.where(
+            n_rows * (1 + ROUNDING) < smoothing, 0.0, exact.divide(n_rows, n_rows + smoothing)
+        )
+        own = jnp.where(smoothing > 0, usual + exact.product(trust, own - usual), own)
         # The top 32 bits of a float64 keep 20 of its mantissa; squeeze the exponent to keep 24.
-        key = exact.order_key(jnp.asarray(order, jnp.float64))
+        key = exact.order_key(own)
         size = jnp.clip((jnp.abs(key) >> 28) - ((1023 - 64) << 24), 0, 2**31 - 1)
         return (2**31 + jnp.sign(key) * size).astype(jnp.uint32)
 

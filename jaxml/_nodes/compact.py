@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse
+from jaxtyping import Bool
 from numpy.typing import NDArray
 
 from jaxml._nodes.sparse import SparseTable, expanded
@@ -60,7 +61,7 @@ def divide_trees(joined: Tree, starts: NDArray) -> Iterator[Tree]:
         yield joined.replace(**own)
 
 
-def keep_nodes(tree: Tree, nodes: NDArray, is_split: NDArray) -> Tree:
+def keep_nodes(tree: Tree, nodes: NDArray, is_split: Bool[Any, " nodes"]) -> Tree:
     """The compact tree of these nodes, in breadth-first order, of which only some stay splits."""
     kept = map_nodes(lambda a: a.take(nodes) if isinstance(a, SparseTable) else a[nodes], tree)
     for name in SPLIT_FIELDS:

@@ -15,6 +15,7 @@ from jaxml._nodes.host_routes import host_routes
 from jaxml._nodes.importances import importances_of, normalised
 from jaxml._nodes.packed import pack_trees, unpack_trees
 from jaxml._nodes.routes import Routes, routes_of
+from jaxml._nodes.shap_host import shap_on_host
 from jaxml._nodes.sparse import compacted, expanded
 from jaxml._nodes.table import Tree
 from jaxml._nodes.walk import leaves_of, total_of
@@ -64,7 +65,7 @@ class HeldTrees:
 
     def importances(self) -> NDArray:
         def add_up() -> NDArray:
-            return normalised(functools.reduce(np.add, map(importances_of, self.compact)))
+            return normalised(functools.reduce(np.add, map(importances_of, self.compact)))  # type: ignore[arg-type,return-value]
 
         return self._cached("importances", add_up).copy()
 
@@ -82,10 +83,18 @@ class HeldTrees:
             total = by_blocks(partial(total_of, *self._placed(device), votes=votes), X, device)
         return np.divide(total, len(self), out=total)
 
+    def shap_values(self, X: Any, n_threads: int, votes: bool) -> NDArray:
+        """Of `mean`. Shape (rows, features, outputs)."""
+        total = shap_on_host(self.compact, self._host_routes(votes), X, n_threads)
+        return np.divide(total, len(self), out=total)
+
+    def _host_routes(self, votes: bool) -> Routes:
+        return self._cached(("host", votes), lambda: on_host(host_routes(self.compact, votes)))
+
     def _placed(self, device: jax.Device) -> tuple[Tree, Routes]:
         return self.on(device), self._cached(("routes", device), lambda: routes_of(self.on(device)))
 
     def _walk_on_host(self, X: Any, n_values: int, n_threads: int, votes: bool) -> NDArray:
-        routes = self._cached(("host", votes), lambda: on_host(host_routes(self.compact, votes)))
+        routes = self._host_routes(votes)
         X = X if scipy.sparse.issparse(X) else np.asarray(X)
         return walk_on_host(routes, len(self), n_values, X, self.compact[0].categories, n_threads)

@@ -56,7 +56,7 @@ def host_routes(trees: Sequence[Tree], votes: bool) -> Routes:
         )
     records, first = with_room(n_records, _LEAST_RECORDS, "int64"), 2 * n_nodes
     cuts = np.flatnonzero(np.diff(ends[:-1] // _NODES_AT_ONCE, prepend=-1, append=-1))
-    for part in map(slice, cuts, cuts[1:]):
+    for part in map(slice, cuts.tolist(), cuts[1:].tolist()):
         first = _pack(trees[part], values[part], ends[part], first, records)
 
     roots = with_room(len(trees), _LEAST_TREES, "int32")

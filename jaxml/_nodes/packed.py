@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 from numpy.typing import DTypeLike, NDArray
 
 from jaxml._nodes.compact import divide_trees
@@ -76,7 +77,7 @@ def pack_trees(trees: Sequence[Tree]) -> dict[str, Any]:
     }
 
 
-def _depths(left: NDArray) -> NDArray:
+def _depths(left: Int[Any, " nodes"]) -> NDArray:
     n_splits, ends = np.cumsum(left > 0), [0, 1]
     while ends[-2] < ends[-1] <= len(left):
         ends.append(1 + 2 * int(n_splits[ends[-1] - 1]))

@@ -53,7 +53,7 @@ def routes_of(trees: Tree) -> Routes:
     roots = jnp.arange(n_trees, dtype=jnp.int64) * n_slots
     threshold = widen(lax.stop_gradient(trees.threshold))
     fields = trees.left, trees.feature, threshold, trees.missing_left, jnp.repeat(roots, n_slots)
-    records = jnp.stack(records_of(*map(jnp.ravel, fields)), axis=-1).ravel()
+    records = jnp.stack(records_of(*map(jnp.ravel, fields)), axis=-1).ravel()  # type: ignore[arg-type]
     return Routes(records, _whole_tables(trees) if n_words else None, roots.astype(jnp.int32))
 
 

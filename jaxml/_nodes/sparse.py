@@ -20,7 +20,7 @@ class SparseTable(NamedTuple):
     rows: Int[Any, " entries"]
     columns: Int[Any, " entries"]
     values: Shaped[Any, " entries"]
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
 
     @classmethod
     def of(cls, table: Any) -> "SparseTable":

@@ -118,7 +118,7 @@ def level_counts(categories: Categories, n_features: int) -> NDArray[np.int32]:
     return counts
 
 
-def with_unseen_as_missing(X: Shaped[Array, "rows features"], categories: Categories) -> Array:
+def with_unseen_as_missing(X: Shaped[Any, "rows features"], categories: Categories) -> Array:
     if not categories:
         return X
     n_levels = level_counts(categories, X.shape[1])

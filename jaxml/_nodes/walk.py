@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,10 +29,10 @@ def _stepper(routes: Routes, X: Array, categories: Categories) -> Callable[[Arra
     return partial(child, routes, lambda feature: keys[rows, feature])
 
 
-def advance_in(model: Tree, X: Array) -> Callable[[Int[Array, " rows"]], Int[Array, " rows"]]:
+def advance_in(model: Tree, X: Any) -> Callable[[Int[Any, " rows"]], Int[Any, " rows"]]:
     """A function that takes each row of `X` one step down from its node. Takes NumPy arrays too."""
     if isinstance(X, np.ndarray):
-        return _stepper(host_routes([compacted(model)], votes=False), X, model.categories)
+        return _stepper(host_routes([compacted(model)], votes=False), X, model.categories)  # type: ignore[arg-type]
     return _stepper(routes_of(as_stack(model)), X, model.categories)
 
 

@@ -46,7 +46,7 @@ def walk_on_host(
         block = X[rows].toarray() if scipy.sparse.issparse(X) else X[rows]
         values = aligned_zeros(n_cells, "float64", cleared=False)
         values[: block.size].reshape(block.shape)[...] = with_unseen_as_missing(block, categories)
-        sizes = Sizes(*np.int32([n_trees, len(block), width, n_values]))
+        sizes = Sizes(*np.array([n_trees, len(block), width, n_values], np.int32))
         memory = _WALK(pool.take(), routes, values, sizes)
         out, found = (result[rows], memory.totals) if n_values else (result[:, rows], memory.leaves)
         out[...] = np.asarray(found)[: out.size].reshape(out.shape)

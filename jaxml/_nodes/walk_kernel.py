@@ -56,6 +56,19 @@ def new_walk_memory(
     return WalkMemory._make([zeros(n_keys, "int64"), *block, *results])
 
 
+def for_leaf_values(routes: Routes, limit: Array) -> Callable[[Callable[..., None]], None]:
+    """Runs the function below it for each output of a leaf that is not zero, with its value."""
+    start = (limit & (2**COUNT_SHIFT - 1)).astype(jnp.int32)
+
+    def run(body: Callable[..., None]) -> None:
+        @loop((limit - LEAF) >> COUNT_SHIFT)
+        def _(k: Array) -> None:
+            output, bits = (routes.records[start + 2 * k + half] for half in (0, 1))
+            body(output.astype(jnp.int32), lax.bitcast_convert_type(bits, jnp.float64))
+
+    return run
+
+
 def _descend(
     memory: WalkMemory,
     routes: Routes,
@@ -128,11 +141,6 @@ def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: Sizes) 
 
             @loop(size * (n_values > 0))
             def add_values(i: Array) -> None:
-                limit = routes.records[2 * memory.arrived[i]]
-                start = (limit & (2**COUNT_SHIFT - 1)).astype(jnp.int32)
-
-                @loop((limit - LEAF) >> COUNT_SHIFT)
-                def _(k: Array) -> None:
-                    output, bits = (routes.records[start + 2 * k + half] for half in (0, 1))
-                    value = lax.bitcast_convert_type(bits, jnp.float64)
+                @for_leaf_values(routes, routes.records[2 * memory.arrived[i]])
+                def _(output: Array, value: Array) -> None:
                     memory.totals.add((first + i) * n_values + output, value)

@@ -28,7 +28,14 @@ from jaxml._runtime.kernels import (
     when,
     while_loop,
 )
-from jaxml._runtime.padding import aligned_zeros, capacity, pad_rows, round_up, with_room
+from jaxml._runtime.padding import (
+    aligned_zeros,
+    capacity,
+    pad_rows,
+    returnable,
+    round_up,
+    with_room,
+)
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
@@ -80,6 +87,7 @@ __all__ = [
     "pool_of",
     "repeat_while",
     "resolve_devices",
+    "returnable",
     "round_up",
     "runs_on_host",
     "stop_if_abandoned",

@@ -267,7 +267,8 @@ def vectorised(statement: Callable[[], R], target: Buffer | None = None) -> R:
     trace = _trace.get()
     if trace.rehearsing:
         return statement()
-    trace.fusing = read = []
+    read: list[_Cell] = []
+    trace.fusing = read
     result = steering.unfused(statement)
     trace.fusing = None
     for buffer in read:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml import criteria, estimators
-from jaxml._data import Columns
+from jaxml._data import Columns, Notation, flag_owners
 from jaxml._nodes import HeldTrees, Tree, pack_trees, trim, unpack_trees, unstack
 from jaxml._numerics import x64
 from jaxml._storage import trees, values
@@ -24,6 +24,7 @@ _RECORDS: dict[str, Any] = {
     "Forest": Forest,
     "Softmax": Softmax,
     "Columns": Columns,
+    "Notation": Notation,
     "Bags": Samples,
     "StoredLeaves": StoredLeaves,
     **{
@@ -32,7 +33,17 @@ _RECORDS: dict[str, Any] = {
     },
 }
 _TAGS = {kind: tag for tag, kind in _RECORDS.items()}
-_STATE = ("columns", "model", "bags", "stored", "class_weights", "recipe")
+_STATE = (
+    "columns",
+    "model",
+    "bags",
+    "stored",
+    "class_weights",
+    "recipe",
+    "medians",
+    "means",
+    "in_forest",
+)
 _ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 
 
@@ -77,6 +88,20 @@ def _version_1_trees(**fields: Any) -> HeldTrees:
     return HeldTrees([trim(unstack(stacked, number)) for number in range(len(stacked.n_nodes))])
 
 
+def _adopt_flags(model: Any) -> None:
+    """Version 1 kept a logistic model's levels and medians in the command's recipe."""
+    recipe = vars(model).get("_recipe", {})
+    if recipe.get("fill") is None:
+        return
+    names, kinds = tuple(recipe["kinds"]), list(recipe["kinds"].values())
+    levels = {names.index(name): found for name, found in recipe["levels"].items()}
+    dates = tuple(j for j, kind in enumerate(kinds) if kind == "date")
+    model._columns = Columns(len(names), names, levels, dates, unused=(recipe["target"],))
+    model._medians = np.array([recipe["fill"].get(name, 0.0) for name in names])
+    model._recipe = {"target": recipe["target"]}
+    model.n_features_in_, model.feature_names_in_ = len(names), np.array(names, object)
+
+
 def _estimator(
     kind: type[Estimator], parameters: dict[str, Any], attributes: dict[str, Any], **state: Any
 ) -> Estimator:
@@ -92,7 +117,10 @@ def _estimator(
         require(table.categories == model._columns.categories, "bad trees")
         width, n_features = table.value.shape[-1], table.n_features
     else:
-        width, n_features = model._softmax().coef.shape
+        _adopt_flags(model)
+        width, n_flags = model._softmax().coef.shape
+        n_features = model._columns.n_features
+        require(n_flags == len(flag_owners(model._columns)), "the parts do not match")
         require(model._softmax().intercept.shape == (width,), "bad intercepts")
     expected = len(model.classes_) if "Regressor" not in kind.__name__ else attributes["n_outputs_"]
     require((width, n_features) == (expected, model._columns.n_features), "the parts do not match")

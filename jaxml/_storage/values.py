@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import math
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,12 +11,21 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+_MICROSECOND = datetime.timedelta(microseconds=1)
+_PANDAS = {"Interval": ("left", "right", "closed"), "Period": ("start_time", "freqstr")}
+"""Labels that pandas makes, and the arguments that make them again."""
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "datetime": (datetime.datetime, lambda v: v.isoformat(), datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "timedelta": (
+        datetime.timedelta,
+        lambda v: str(v // _MICROSECOND),
+        lambda t: int(t) * _MICROSECOND,
+    ),
+    "uuid": (uuid.UUID, str, uuid.UUID),
     "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
 }
 
@@ -48,7 +58,7 @@ class Writer:
             if value.dtype.kind in "biuf":
                 return {"tensor": self._tensor(value)}
             items = value.astype(np.int64) if value.dtype.kind in "mM" else value
-            dtype = value.dtype.kind if value.dtype.kind in "OSU" else value.dtype.name
+            dtype = value.dtype.kind if value.dtype.kind in "OSUT" else value.dtype.name
             return {"array": [dtype, self.write(items.tolist())]}
         if isinstance(value, Mapping):
             return {"dict": [[self.write(key), self.write(item)] for key, item in value.items()]}
@@ -57,6 +67,8 @@ class Writer:
         for tag, (kind, to_text, _) in _AS_TEXT.items():
             if isinstance(value, kind):
                 return {tag: to_text(value)}
+        if (tag := type(value).__name__) in _PANDAS and type(value).__module__.startswith("pandas"):
+            return {tag: self.write([getattr(value, name) for name in _PANDAS[tag]])}
         if isinstance(value, list | range | set) or hasattr(value, "tolist"):
             return [self.write(item) for item in value]
         raise ValueError(
@@ -78,8 +90,13 @@ def read(value: Any, tensors: dict[str, NDArray], records: Mapping[str, Callable
     if tag == "tensor":
         return tensors[body]
     body = read(body, tensors, records)
+    if tag in _PANDAS:
+        import pandas
+
+        parts = (pandas.Timestamp(v) if isinstance(v, datetime.datetime) else v for v in body)
+        return getattr(pandas, tag)(*parts)
     if tag == "array" and (
-        body[0] in ("O", "S", "U") or body[0].startswith(("datetime64", "timedelta64"))
+        body[0] in ("O", "S", "U", "T") or body[0].startswith(("datetime64", "timedelta64"))
     ):
         return np.array(body[1], body[0])
     return {"tuple": tuple, "dict": dict}[tag](body)

@@ -11,8 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
+import jaxml
 from jaxml.cli._console import note
-from jaxml.cli._reading import Dialect
+from jaxml.cli._flags import Reading, with_reading_flags
 
 app = typer.Typer(
     help="Trees, forests and softmax regression on CSV, TSV, gzip and Parquet files.",
@@ -34,7 +35,7 @@ class Task(StrEnum):
     regression = "regression"
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A table with a header row.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV or Parquet file.")]
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file written by jaxml fit or jaxml.save.")
 ]
@@ -47,23 +48,43 @@ Categorical = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="Read this column as categories. May be repeated."),
 ]
-Sep = Annotated[
-    str | None, typer.Option(help="The separator, such as ';' or 'tab'. By default, detected.")
+Drop = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Leave this column out. May be repeated.")
 ]
-Encoding = Annotated[str, typer.Option(help="The text encoding, such as cp1252 or utf-16.")]
-Decimal = Annotated[str, typer.Option(help="The decimal mark: '.' or ','.")]
-SkipRows = Annotated[int, typer.Option(min=0, help="Lines to skip above the header.")]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN", help="Copy this column, such as an id, to the output. May be repeated."
+    ),
+]
+Results = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A CSV or Parquet file. By default, standard output."),
+]
 
 
-def _started() -> Any:
-    """The commands, imported late so that the help does not wait for JAX."""
-    from jaxml.cli import _commands
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"jaxml {jaxml.__version__}")
+        raise typer.Exit
 
-    return _commands
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+# Each command imports its module only when it runs, so that the help does not wait for JAX.
 
 
 @app.command()
+@with_reading_flags
 def compare(
+    reading: Reading,
     file: File,
     target: Target = None,
     report: Annotated[
@@ -71,18 +92,19 @@ def compare(
     ] = None,
     task: TaskOption = None,
     categorical: Categorical = None,
-    sep: Sep = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    skip_rows: SkipRows = 0,
+    drop: Drop = None,
 ) -> None:
     """Train each model beside scikit-learn's, and score them on 30% of the rows."""
-    table = Dialect(sep, encoding, decimal, skip_rows).read(file)
-    _started().compare(table, target, task, categorical or [], report)
+    from jaxml.cli import _compare
+
+    choices = _compare.Choices(target, task, categorical or [], drop or [], reading.notation())
+    _compare.compare(reading.dialect().read(file), choices, report)
 
 
 @app.command()
+@with_reading_flags
 def fit(
+    reading: Reading,
     file: File,
     output: Output,
     target: Target = None,
@@ -93,60 +115,82 @@ def fit(
             "--set", metavar="NAME=VALUE", help="An estimator's parameter. May be repeated."
         ),
     ] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Choose settings by cross-validation.")
+    ] = False,
     task: TaskOption = None,
     categorical: Categorical = None,
-    sep: Sep = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    skip_rows: SkipRows = 0,
+    drop: Drop = None,
 ) -> None:
-    """Train a model on all the rows, and save it."""
-    table = Dialect(sep, encoding, decimal, skip_rows).read(file)
-    _started().fit(table, target, task, categorical or [], model, settings or [], output)
+    """Train a model on all the rows, say how good it is, and save it."""
+    from jaxml.cli import _fitting
+
+    choices = _fitting.Choices(target, task, categorical or [], drop or [], reading.notation())
+    _fitting.fit(reading.dialect().read(file), choices, model, settings or [], tune, output)
 
 
 @app.command()
+@with_reading_flags
 def predict(
+    reading: Reading,
     model: Model,
     file: File,
     proba: Annotated[bool, typer.Option("--proba", help="Add each class's probability.")] = False,
-    sep: Sep = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    skip_rows: SkipRows = 0,
+    quantile: Annotated[
+        list[float] | None, typer.Option(metavar="Q", help="Add this quantile. May be repeated.")
+    ] = None,
+    keep: Keep = None,
+    output: Results = None,
 ) -> None:
-    """Write each row's prediction to standard output, as CSV."""
-    table = Dialect(sep, encoding, decimal, skip_rows).read(file)
-    _started().predict(model, table, proba)
+    """Write each row's prediction."""
+    from jaxml.cli import _applying
+
+    job = _applying.Job.of(model, file, reading.dialect(), reading.notation())
+    _applying.predict(job, proba, quantile or [], keep or [], output)
 
 
 @app.command()
+@with_reading_flags
+def explain(
+    reading: Reading, model: Model, file: File, keep: Keep = None, output: Results = None
+) -> None:
+    """Write each row's SHAP values: what each column adds to its prediction."""
+    from jaxml.cli import _applying
+
+    job = _applying.Job.of(model, file, reading.dialect(), reading.notation())
+    _applying.explain(job, keep or [], output)
+
+
+@app.command()
+@with_reading_flags
 def evaluate(
+    reading: Reading,
     model: Model,
     file: File,
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="By default, the model's target.")
     ] = None,
-    sep: Sep = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    skip_rows: SkipRows = 0,
 ) -> None:
     """Score a model on a table that has its target."""
-    table = Dialect(sep, encoding, decimal, skip_rows).read(file)
-    _started().evaluate(model, table, target)
+    from jaxml.cli import _applying
+
+    _applying.evaluate(_applying.Job.of(model, file, reading.dialect(), reading.notation()), target)
 
 
 @app.command()
 def show(model: Model) -> None:
     """Describe a model: its tree, importances or weights."""
-    _started().show(model)
+    from jaxml.cli import _showing
+
+    _showing.show(model)
 
 
 @app.command()
 def export(model: Model, output: Output) -> None:
     """Convert a model to ONNX."""
-    _started().export(model, output)
+    from jaxml.cli import _showing
+
+    _showing.export(model, output)
 
 
 def _interrupt(*_: Any) -> None:

@@ -1,6 +1,7 @@
 """`jaxml compare`: our models beside scikit-learn's on one split."""
 
 import time
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +13,15 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxml
 from jaxml import display
-from jaxml._data import Frame
+from jaxml._data import flag_names, learn_columns, medians_of, with_flags
+from jaxml._grower import densify
 from jaxml.cli._console import note, print_table
-from jaxml.cli._dataset import Dataset, read_dataset
+from jaxml.cli._dataset import Choices, Dataset, read_dataset
 from jaxml.cli._reading import Table
-from jaxml.cli._recipe import Recipe
-from jaxml.display import names_of
+from jaxml.cli._showing import print_importances
 
 _LEAST_ROWS = 7
+_MOST_FLAGS = 2**29
 _DEPTHS = (1, 2, 3, 4, 5, None)
 
 
@@ -55,31 +57,23 @@ def _splits(data: Dataset) -> tuple[Split, Split, Split, list[str]]:
     rows = train_test_split(np.arange(len(data.y)), test_size=0.3, random_state=0)
     parts, targets = [data.X.take(part) for part in rows], [data.y[part] for part in rows]
 
-    def encoded(fill: bool) -> list[Frame]:
-        return list(map(Recipe.learn(parts[0], data.target, fill).one_hot, parts))
-
-    def matrix(X: Frame) -> Any:
-        return np.column_stack([values.array for values in X.columns]).astype(np.float64)
-
-    filled = encoded(fill=True)
-    scaler = StandardScaler().fit(matrix(filled[0]))
-    forms: Any = parts, map(matrix, encoded(fill=False)), map(scaler.transform, map(matrix, filled))
+    with warnings.catch_warnings(action="ignore"):
+        columns, X = learn_columns(data.X, "from_dtype")
+    if X.shape[0] * len(flag_names(columns)) > _MOST_FLAGS:
+        raise ValueError(
+            "The categorical columns have too many levels to give scikit-learn as flags. Pass "
+            "--drop."
+        )
+    medians = np.full(X.shape[1], np.nan), medians_of(X, rows[0])
+    flagged, filled = (densify(with_flags(X, columns, fill)) for fill in medians)
+    filled = StandardScaler().fit(filled[rows[0]]).transform(filled)
+    forms = parts, [flagged[part] for part in rows], [filled[part] for part in rows]
     as_read, flags, scaled = (Split._make([*pair, *targets]) for pair in forms)
-    return as_read, flags, scaled, [values.name for values in filled[0].columns]
+    return as_read, flags, scaled, flag_names(columns)
 
 
-def print_importances(model: Any) -> None:
-    shares = model.feature_importances_
-    names, order = names_of(model, None, len(shares)), np.argsort(-shares, kind="stable")
-    print_table(["column", "importance"], ([names[j], f"{shares[j]:.3f}"] for j in order[:30]))
-    if len(order) > 30:
-        print(f"and {len(order) - 30} more")
-
-
-def compare(
-    table: Table, target: str | None, task: str | None, categorical: list[str], report: Path | None
-) -> None:
-    data = read_dataset(table, target, task, categorical)
+def compare(table: Table, choices: Choices, report: Path | None) -> None:
+    data = read_dataset(table, choices)
     if len(data.y) < _LEAST_ROWS:
         raise ValueError(
             f"compare needs at least {_LEAST_ROWS} rows, but {table.path} has {len(data.y)}."

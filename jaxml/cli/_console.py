@@ -11,6 +11,11 @@ def note(text: str) -> None:
     print("".join(c if c.isprintable() else " " for c in text), file=sys.stderr)
 
 
+def listing(items: Iterable[object], most: int = 10) -> str:
+    texts = list(map(str, items))
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """The first column to the left, the rest to the right."""
     lines = [header, *rows]

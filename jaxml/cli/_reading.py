@@ -1,147 +1,180 @@
-"""Reading a file into cells of text, and those into numbers, dates or words."""
+"""Reading a file into named columns of cells. What those cells mean is decided in `_data`."""
 
+import csv
+import datetime
 import gzip
 import io
+import itertools
+import json
+import re
+import shutil
 import tempfile
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-_MISSING = "('', '?', 'NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'null', '<NA>')"
-_SPACE = "' ' || chr(9) || chr(13) || chr(160) || chr(65279)"
-# Digits with the signs, marks and units that people put around them.
-_NUMBER_LIKE = (
-    r"[-+\x{2212}\x{2013}(<>~'\s\p{Sc}]*[.,]?\p{Nd}[\p{Nd}.,'\x{2019}\s\p{Zs}]*"
-    r"([eE][-+]?\d+)?[-+)%\s\p{Zs}\p{Sc}]*(\s\pL{1,3})?"
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxml._data import Notation, Values, as_objects, from_array
+from jaxml.cli._header import is_data
+
+MAX_COLUMNS = 2**16
+MAX_CELLS = 2**28
+_SPACE = " \t\r\n\xa0\ufeff"
+_LINES_TO_SNIFF = 20
+HINT = (
+    "If lines stand above the header, pass --skip-rows. To name the separator, pass --sep, or "
+    "--sep whitespace for columns that are lined up with spaces."
 )
-_YEAR_FIRST = r"'\d{4}[-/].*'"
-_THOUSANDS = r"'[-+]?\d{1,3}(\.\d{3})+(,\d*)?'"
-_HINT = "If lines stand above the header, pass --skip-rows. To name the separator, pass --sep."
 
 
-class Survey(NamedTuple):
-    """How many of a column's cells are of each sort."""
-
-    n_filled: int
-    n_distinct: int
-    n_numbers: int
-    n_number_like: int
-    n_dates: int
-    n_distinct_words: int
-
-
+@dataclass(frozen=True)
 class Table:
-    """Columns of trimmed text, with NULL for missing. Blank rows are gone."""
+    path: Path
+    cells: dict[str, NDArray]
+    """As written: text, or a Parquet file's own types, masked where they are missing."""
+    has_header: bool = True
+    index: tuple[str, ...] = ()
+    """The columns in which pandas stored a frame's index."""
 
-    def __init__(self, path: Path, database: Any, names: list[str], decimal: str) -> None:
-        self.path, self._database, self.names, self.decimal = path, database, names, decimal
-        self.n_rows: int = database.execute("select count(*) from cells").fetchone()[0]
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.cells if name not in self.index]
 
-    def _cell(self, name: str) -> str:
-        if name not in self.names:
+    @property
+    def n_rows(self) -> int:
+        return len(next(iter(self.cells.values())))
+
+    def written(self, name: str) -> NDArray:
+        if name not in self.cells:
             listed = ", ".join(self.names[:30]) + ", ..." * (len(self.names) > 30)
-            raise ValueError(f"{self.path} has no column {name!r}. Its columns are: {listed}.")
-        return f"c{self.names.index(name)}"
+            hint = f" {HINT}" * (len(self.names) == 1)
+            raise ValueError(
+                f"{self.path} has no column {name!r}. Its columns are: {listed}.{hint}"
+            )
+        return self.cells[name]
 
-    def _as(self, kind: str, name: str) -> str:
-        cell = self._cell(name)
-        if kind == "date":
-            seconds = f"epoch(try_cast({cell} as timestamptz))"
-            return f"case when {cell} similar to {_YEAR_FIRST} then {seconds} end"
-        if self.decimal == ",":
-            grouped = f"{cell} similar to {_THOUSANDS} or {cell} not like '%.%'"
-            cell = f"case when {grouped} then replace(replace({cell}, '.', ''), ',', '.') end"
-        if kind == "flag":
-            flag = f"case lower({cell}) when 'true' then 1 when 'false' then 0 end"
-            return f"coalesce(try_cast({cell} as double), {flag})"
-        return f"try_cast({cell} as double)"
+    def objects(self, name: str, notation: Notation) -> NDArray:
+        """Trimmed, with None for missing."""
+        gaps, cells = notation.gaps, self.written(name).tolist()
+        trimmed = (v.strip(_SPACE) if type(v) is str else v for v in cells)
+        return as_objects(None if type(v) is str and v in gaps else v for v in trimmed)
 
-    def _column(self, expression: str) -> Any:
-        return self._database.execute(
-            f"select {expression} as v from cells order by rowid"
-        ).fetchnumpy()["v"]
+    def values(self, name: str, notation: Notation) -> Values:
+        cells = self.written(name)
+        if cells.dtype.kind in "biufmM" and not np.ma.is_masked(cells):
+            return from_array(name, np.asarray(cells))
+        objects = self.objects(name, notation)
+        values = from_array(name, objects)
+        return values._replace(kind="cells") if values.kind == "text" else values
 
-    def survey(self, name: str) -> Survey:
-        cell, number = self._cell(name), self._as("number", name)
-        like = f"({number} is not null or regexp_full_match({cell}, $like))"
-        counts = f"""select sum(n), count(*), sum(n) filter ({number} is not null),
-            sum(n) filter ({like}),
-            sum(n) filter ({self._as("date", name)} is not null), count(*) filter (not {like})
-            from (select {cell}, count(*) as n from cells where {cell} is not null group by all)"""
-        return Survey(
-            *(n or 0 for n in self._database.execute(counts, {"like": _NUMBER_LIKE}).fetchone())
+    def empty_rows(self) -> NDArray:
+        rows = np.arange(self.n_rows)
+        for cells in self.cells.values():
+            rows = rows[[v is None or not str(v).strip(_SPACE) for v in cells[rows].tolist()]]
+            if not len(rows):
+                break
+        return rows
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def _check_size(path: Path, n_rows: int, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS or n_rows * n_columns > MAX_CELLS:
+        raise ValueError(
+            f"{path} has {n_rows:,} rows and {n_columns:,} columns; the command reads up to "
+            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Cut it down, or fit it from Python."
         )
 
-    def words(self, name: str) -> Any:
-        """An array of objects, with None for missing."""
-        import numpy as np
 
-        return np.array(self._column(self._cell(name)).tolist(), object)
+def _connect() -> Any:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    return database.execute("set enable_progress_bar = false; pragma disable_optimizer")
 
-    def numbers(self, name: str, kind: str = "number") -> Any:
-        """Numbers, or dates as seconds, with NaN for missing. True is 1; other words are errors."""
-        cell, value = self._cell(name), self._as("flag" if kind == "number" else kind, name)
-        unread = f"{cell} is not null and {value} is null"
-        query = f"select rowid + 1, {cell} from cells where {unread} order by 1 limit 1"
-        if bad := self._database.execute(query).fetchone():
-            other = {".": ",", ",": "."}[self.decimal]
-            mark = f"If its decimal mark is '{other}', pass --decimal '{other}'. "
-            raise ValueError(
-                f"Column {name!r} of {self.path} holds {kind}s, but row {bad[0]} below the header "
-                f"has {bad[1]!r}. {mark + 'Otherwise correct' if other in bad[1] else 'Correct'} "
-                f"or empty such cells, or when fitting pass --categorical {name!r}."
+
+def _read_parquet(path: Path) -> Table:
+    # DuckDB reads a copy under a plain name, because it takes some names for patterns.
+    with tempfile.TemporaryDirectory() as folder, _connect() as database:
+        copy = str(shutil.copyfile(path, Path(folder) / "table"))
+        try:
+            query = "select num_rows from parquet_file_metadata(?)"
+            (n_rows,), table = (
+                database.execute(query, [copy]).fetchall()[0],
+                database.read_parquet(copy),
             )
-        return self._column(f"coalesce({value}, 'nan'::double)")
+            _check_size(path, n_rows, len(table.columns))
+            cells, types = table.fetchnumpy(), dict(zip(table.columns, table.types, strict=True))
+            query = "select decode(value) from parquet_kv_metadata(?) where key = 'pandas'"
+            about = database.execute(query, [copy]).fetchall()
+        except duckdb.Error as error:
+            cause = str(error).replace(copy, str(path))[:200]
+            raise ValueError(f"{path} is not a whole Parquet file. ({cause})") from None
+    for name in (name for name, kind in types.items() if str(kind) == "TIMESTAMP WITH TIME ZONE"):
+        cells[name] = as_objects(v and v.replace(tzinfo=datetime.UTC) for v in cells[name].tolist())
+    index = json.loads(about[0][0]).get("index_columns", []) if about else []
+    return Table(path, cells, index=tuple(name for name in index if isinstance(name, str)))
+
+
+def _separator(path: Path, lines: list[str]) -> str:
+    """DuckDB's guess, from the first whole rows."""
+    head = [line for line in lines[: 50 * _LINES_TO_SNIFF] if line.strip(_SPACE)]
+    quotes = itertools.accumulate(line.count('"') for line in head)
+    ends = (end for end, n in enumerate(quotes, 1) if n % 2 == 0 and end >= _LINES_TO_SNIFF)
+    head = head[: next(ends, len(head))]
+    if max(map(head[0].count, ",;\t|")) > MAX_COLUMNS:
+        return max(",;\t|", key=head[0].count)
+    options = """quote = '"', escape = '"', comment = '', skip = 0, max_line_size = 67108864"""
+    query = (
+        f"select Delimiter from sniff_csv(?, all_varchar = true, ignore_errors = true, {options})"
+    )
+    with tempfile.TemporaryDirectory() as folder, _connect() as database:
+        (Path(folder) / "head").write_text("".join(head), "utf-8")
+        try:
+            (found,) = database.execute(query, [f"{folder}/head"]).fetchall()[0]
+        except duckdb.Error:
+            raise ValueError(f"The separator of {path} is unclear. {HINT}") from None
+    widths = {len(row) for row in csv.reader(head, delimiter=";")}
+    if found == "," and len(widths) == 1 and widths != {1}:
+        raise ValueError(f"Either ',' or ';' could separate the columns of {path}. Pass --sep.")
+    return found
 
 
 @dataclass(frozen=True)
 class Dialect:
-    sep: str | None
-    encoding: str
-    decimal: str
-    skip_rows: int
+    """How a text file is laid out."""
 
-    def read(self, path: Path) -> Table:
-        import duckdb
+    sep: str | None = None
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+    header: bool | None = None
 
+    def read(self, path: Path, known: Sequence[str] = ()) -> Table:
+        """A first line that holds all the `known` names is a header, whatever it looks like."""
         if not path.is_file():
             raise ValueError(f"There is no file at {path}.")
-        if self.decimal not in (".", ","):
-            raise ValueError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
-        database = duckdb.connect(config={"autoinstall_known_extensions": False})
-        database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
-        # DuckDB reads a copy, or a link, under a plain name: it takes some names for patterns.
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                load = self._parquet if path.suffix.lower() in (".parquet", ".pq") else self._text
-                names = load(database, path, Path(folder) / "table")
-            except duckdb.Error as error:
-                lines = str(error).replace(f"{folder}/table", str(path)).split("\n")
-                raise ValueError(
-                    f"{path} is not a table with the same number of cells in each row. {_HINT} "
-                    f"({' '.join(lines[:3])[:300]})"
-                ) from None
-        return self._tidy(database, path, names)
-
-    def _parquet(self, database: Any, path: Path, copy: Path) -> list[str]:
-        if self != Dialect(None, "utf-8", ".", 0):
+        if not is_parquet(path):
+            return self._table(path, list(self._rows(path, self._lines(path))), known)
+        if replace(self, header=self.header and None) != Dialect():
             raise ValueError(
-                "--sep, --encoding, --decimal and --skip-rows are for text files, not Parquet."
+                "--sep, --encoding, --skip-rows and --no-header are for text files, not Parquet."
             )
-        copy.write_bytes(path.read_bytes())
-        relation = database.read_parquet(str(copy))
-        relation.select("cast(columns(*) as varchar)").create("raw")
-        return list(relation.columns)
+        table = _read_parquet(path)
+        if not table.names or not table.n_rows:
+            raise ValueError(f"{path} has no rows.")
+        return table
 
-    def _text(self, database: Any, path: Path, copy: Path) -> list[str]:
+    def _lines(self, path: Path) -> list[str]:
         try:
             opener: Any = gzip.open if path.suffix.lower() == ".gz" else io.open
             with opener(path, "rt", encoding=self.encoding) as file:
-                lines = [
-                    line for line in file.readlines()[self.skip_rows :] if line.strip("\ufeff \t\n")
-                ]
+                lines = file.readlines()
         except (UnicodeError, LookupError) as error:
             raise ValueError(
                 f"{path} is not {self.encoding} text ({error}). Pass its --encoding, such as "
@@ -149,50 +182,73 @@ class Dialect:
             ) from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ValueError(f"{path} is not a whole gzip file ({error}).") from None
-        if len(lines) < 2 or "\0" in lines[0]:
+        # Skipped lines become blank ones, so that the others keep their numbers.
+        lines = ["\n"] * min(self.skip_rows, len(lines)) + lines[self.skip_rows :]
+        lines[:1] = [line.lstrip("\ufeff") for line in lines[:1]]
+        if not any(line.strip(_SPACE) for line in lines) or any("\0" in line for line in lines[:9]):
             raise ValueError(
                 f"{path} needs a header and at least one row of text. If it has them, pass its "
                 "--encoding."
             )
-        copy.write_text("".join(lines).lstrip("\ufeff"), "utf-8", newline="")
-        options = {"quotechar": '"', "escapechar": '"', "comment": "", "skiprows": 0}
-        if self.sep is not None:
-            options["sep"] = "\t" if self.sep in ("tab", r"\t") else self.sep
-        database.read_csv(str(copy), header=False, all_varchar=True, **options).create("raw")
-        header = database.execute("select * from raw where rowid = 0").fetchone()
-        database.execute("delete from raw where rowid = 0")
-        return [name or "" for name in header]
+        return lines
 
-    def _tidy(self, database: Any, path: Path, names: list[str]) -> Table:
-        cells = ['"' + name.replace('"', '""') + '"' for name in database.table("raw").columns]
-        cells = [f"trim({cell}, {_SPACE})" for cell in cells]
-        names = [name.strip() for name in names]
-        filled = database.execute(
-            f"select {', '.join(f'count(nullif({c}, $$$$))' for c in cells)} from raw"
-        ).fetchone()
-        kept = [
-            (name, cell) for name, cell, n in zip(names, cells, filled, strict=True) if name or n
-        ]
-        names = [name for name, _ in kept]
-        if not any(filled):
-            raise ValueError(f"{path} has no rows below its header.")
-        if "" in names[1:]:
-            raise ValueError(f"The first row of {path} does not name every column. {_HINT}")
-        numeric = (name.lstrip("-").replace(".", "", 1).isdigit() for name in names[:-1] or names)
-        if all(numeric) and any("." in name for name in names):
-            raise ValueError(f"The first row of {path} holds numbers, not names. Add a header row.")
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    def _rows(self, path: Path, lines: list[str]) -> Iterator[list[str]]:
+        sep = {"tab": "\t", r"\t": "\t"}.get(self.sep or "", self.sep)
+        if stated := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # as spreadsheets write it
+            sep, lines[0] = sep or stated[1], "\n"
+        if sep == "whitespace":
+            sep, lines = " ", [line.replace("\t", " ").strip(_SPACE) + "\n" for line in lines]
+        sep = sep or _separator(path, lines)
+        if len(sep) > 1:
+            sep, lines = "\x1f", [line.replace(sep, "\x1f") for line in lines]
+        reader, width = (
+            csv.reader(lines, delimiter=sep, skipinitialspace=self.sep != " ", strict=True),
+            0,
+        )
+        try:
+            for row in reader:
+                if len(row) < 2 and not lines[reader.line_num - 1].strip(_SPACE):
+                    continue
+                if not width:
+                    width, first = len(row), reader.line_num
+                    _check_size(path, len(lines), width)
+                if len(row) != width and any(row):
+                    raise ValueError(
+                        f"Line {reader.line_num} of {path} has {len(row)} cells, but line {first} "
+                        f"has {width}. Give every row the same number. {HINT}"
+                    )
+                yield row if len(row) == width else [""] * width
+        except csv.Error as error:
             raise ValueError(
-                f"The first row of {path} repeats the name {repeated[0]!r}. It must name each "
-                "column once."
+                f"Line {reader.line_num} of {path} is not valid CSV ({error}). Check its quotes. "
+                f"{HINT}"
+            ) from None
+
+    def _table(self, path: Path, rows: list[list[str]], known: Sequence[str]) -> Table:
+        rows = list(itertools.dropwhile(lambda row: not any(row), rows))
+        names = [name.strip(_SPACE) for name in rows[0]] if rows else []
+        if self.header is False:
+            names = [f"column{j + 1}" for j in range(len(names))]
+        elif not (self.header or (known and set(known) <= set(names))) and is_data(
+            names, rows[1:200]
+        ):
+            raise ValueError(
+                f"The first line of {path} looks like data, not like names. If it is data, pass "
+                "--no-header. Otherwise pass --header."
             )
-        columns = ", ".join(
-            f"case when {c} not in {_MISSING} then {c} end as c{j}" for j, (_, c) in enumerate(kept)
-        )
-        joined = ", ".join(cell for _, cell in kept)
-        database.execute(
-            f"create table cells as select {columns} from raw where concat({joined}) <> '' "
-            "order by rowid"
-        )
-        database.execute("drop table raw")
-        return Table(path, database, names, self.decimal)
+        cells = np.array(rows[self.header is not False :], object)
+        if not len(cells):
+            raise ValueError(f"{path} has no rows below its header.")
+        kept = [j for j, name in enumerate(names) if name or any(cells[:, j])]
+        if not all(names[j] for j in kept[1:]):
+            raise ValueError(
+                f"The first row of {path} does not name every column. If it is data, pass "
+                f"--no-header. {HINT}"
+            )
+        for name, count in Counter(names[j] for j in kept).items():
+            if count > 1:
+                raise ValueError(
+                    f"The first row of {path} repeats the name {name!r}. It must name each column "
+                    "once. If it is data, pass --no-header."
+                )
+        return Table(path, {names[j]: cells[:, j] for j in kept}, self.header is not False)

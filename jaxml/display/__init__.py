@@ -8,7 +8,7 @@ from jaxml.display._curves import (
 )
 from jaxml.display._diagram import plot_tree
 from jaxml.display._text import format_tree
-from jaxml.display._weights import plot_importances, plot_softmax_weights
+from jaxml.display._weights import plot_importances, plot_shap, plot_softmax_weights
 
 __all__ = [
     "format_tree",
@@ -17,10 +17,12 @@ __all__ = [
     "plot_importances",
     "plot_loss_curve",
     "plot_pruning_path",
+    "plot_shap",
     "plot_softmax_weights",
     "plot_tree",
 ]
 
 # For jaxml's other packages; not public.
+from jaxml.display._wording import coefficient_names as coefficient_names
 from jaxml.display._wording import names_of as names_of
 from jaxml.display._wording import printable as printable

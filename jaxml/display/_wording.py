@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml._data import Columns
+from jaxml._data import Columns, flag_names
 from jaxml._nodes import Tree, trim
 from jaxml.estimators import DecisionTree
 
@@ -24,6 +24,12 @@ def names_of(model: Any, feature_names: Sequence[Any] | None, n_features: int) -
     if names is not None and (isinstance(names, str) or len(names) != n_features):
         raise ValueError(f"feature_names must list one name for each of the {n_features} features.")
     return [f"x{j}" for j in range(n_features)] if names is None else list(map(printable, names))
+
+
+def coefficient_names(model: Any, feature_names: Sequence[Any] | None = None) -> list[str]:
+    """Of a logistic model, which has a coefficient for each level of a categorical column."""
+    names = flag_names(model._columns)
+    return names_of(None, names if feature_names is None else feature_names, len(names))
 
 
 def format_number(value: float) -> str:
@@ -69,6 +75,16 @@ class Wording:
                     f"{'-+'[int(centre < 0)]} {_short(abs(centre))})"
                 )
         return ", ".join(outputs)
+
+    def counts(self, node: int) -> str:
+        tree, rows = (
+            self.tree,
+            f"{self.tree.n_rows[node]:,} row{'s' * int(self.tree.n_rows[node] != 1)}",
+        )
+        if not tree.classifier:
+            return rows
+        shares = zip(map(printable, self.classes), tree.value[node], strict=True)
+        return f"{rows}: {', '.join(f'{label} {share:.0%}' for label, share in shares if share)}"
 
     def conditions(self, node: int) -> tuple[str, str]:
         """When a row goes left, and when right."""

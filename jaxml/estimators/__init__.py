@@ -7,11 +7,18 @@ from jaxml.estimators._forests import (
     RandomForestRegressor,
 )
 from jaxml.estimators._logistic import LogisticRegression
-from jaxml.estimators._trees import DecisionTreeClassifier, DecisionTreeRegressor
+from jaxml.estimators._trees import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
 
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "LogisticRegression",

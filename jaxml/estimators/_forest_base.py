@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import scipy.sparse
@@ -29,6 +29,19 @@ def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:
     from rich.progress import track
 
     return track(trees, "Growing trees", total, console=Console(file=sys.stderr))
+
+
+class _FixedList(list):
+    """A list that refuses changes, which would not reach the forest that it came from."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("estimators_ cannot be edited. To add trees, use warm_start=True.")
+
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)
 
 
 def _read_indices(indices: Any, n_rows: int, n_trees: int) -> NDArray:
@@ -215,12 +228,12 @@ class BaseForest(TreeBased):
                 shared["classes_"] = np.arange(shared["n_classes_"], dtype=np.float64)
             shared["max_features_"] = count_features(self.max_features, len(self._columns.usable))
             template = self.estimator_
-            self._model.cache["estimators"] = [
+            self._model.cache["estimators"] = _FixedList(
                 copy.copy(template)._set_fitted(
-                    self._columns, _model=self._model.part(i, i + 1), **shared
+                    self._columns, _model=self._model.part(i, i + 1), _in_forest=True, **shared
                 )
                 for i in range(len(self._model))
-            ]
+            )
         return self._model.cache["estimators"]
 
     def __len__(self) -> int:

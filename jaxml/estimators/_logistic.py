@@ -15,7 +15,19 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxml._data import class_weights, learn_columns, learn_labels, read_weights, refuse_values
+from jaxml._data import (
+    Columns,
+    Table,
+    class_weights,
+    flag_names,
+    is_frame,
+    learn_columns,
+    learn_labels,
+    medians_of,
+    read_weights,
+    refuse_values,
+    with_flags,
+)
 from jaxml._numerics import x64
 from jaxml._runtime import local_device, memory_errors, resolve_devices, round_up
 from jaxml._validation import check_choice, check_number
@@ -44,8 +56,19 @@ _SAME_OBJECTIVE = (
     "saga",
 )
 _FILL = (
-    "LogisticRegression needs finite numbers: fill the gaps first, for example with SimpleImputer."
+    "Pass a dataframe, whose gaps get the training median, or fill them first, for example "
+    "with SimpleImputer. Replace infinity with a number."
 )
+
+
+def _as_numbers(X: Table, columns: Columns, medians: NDArray | None) -> Table:
+    refuse_values(X, columns, _FILL, allow_nan=medians is not None and not scipy.sparse.issparse(X))
+    return with_flags(X, columns, medians)
+
+
+def _means_of(X: Table, weight: NDArray) -> NDArray:
+    shares = (weight / weight.sum()).astype(np.float32 if X.dtype == np.float32 else np.float64)
+    return np.asarray(shares @ X, np.float64)
 
 
 def _say(loss: Any, n_iter: Any) -> None:
@@ -68,7 +91,8 @@ class _Ticker:
 class LogisticRegression(ClassifierMixin, Estimator):
     """Softmax regression that reaches the optimum on unscaled columns.
 
-    It takes the parameters of scikit-learn's, and these.
+    It takes the parameters of scikit-learn's, and those below. In a dataframe, each level of a
+    categorical column becomes a flag with a coefficient of its own, and gaps get the median.
 
     Args:
         alpha: The penalty's strength, 1 / `C`. Give either one; neither means 1.
@@ -101,6 +125,9 @@ class LogisticRegression(ClassifierMixin, Estimator):
     n_jobs: int | None = None
     device: Any = None
 
+    _medians = _means = None
+    """What fills each column's gaps if the table was a frame, and the means of `_encode`."""
+
     if TYPE_CHECKING:
         classes_: NDArray = field(init=False)
         coef_: NDArray = field(init=False)
@@ -113,10 +140,11 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def _penalty(self) -> tuple[float, float]:
         """(alpha, l1_ratio)."""
-        if self.C is not None and self.alpha is not None:
+        C = None if isinstance(self.C, str) and self.C == "deprecated" else self.C
+        if C is not None and self.alpha is not None:
             raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
         alpha = check_number("alpha", 1.0 if self.alpha is None else self.alpha, 0, 1e300)
-        alpha = alpha if self.C is None else 1 / check_number("C", self.C, 1e-300)
+        alpha = alpha if C is None else 1 / check_number("C", C, 1e-300)
         ratio = check_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
         penalty = check_choice(
             "penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None
@@ -163,7 +191,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
             or not self.__sklearn_is_fitted__()
         ):
             return None
-        if self.classes_.tolist() != classes.tolist() or self._columns.n_features != n_features:
+        if self.classes_.tolist() != classes.tolist() or self._dense_coef().shape[1] != n_features:
             raise ValueError(
                 "With warm_start=True, X and y must have the same columns and classes as before."
             )
@@ -173,14 +201,18 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the weighted log loss plus the penalty."""
         devices, penalty = resolve_devices(self.device), self._penalty()
-        if self.warm_start and self.__sklearn_is_fitted__():
+        warm, fills = self.warm_start and self.__sklearn_is_fitted__(), is_frame(X)
+        if warm:
             columns, X = self._columns, self._columns.encode(X, type(self).__name__)
         else:
-            columns, X = learn_columns(X, None)
-        refuse_values(X, columns, _FILL, allow_nan=False)
+            columns, X = learn_columns(X, "from_dtype")
         classes, y = learn_labels(y, X.shape[0])
         weight = read_weights(sample_weight, len(y))
         weight = weight * class_weights(self.class_weight, classes, y, weight)[y]
+        medians = (
+            self._medians if warm else medians_of(X, np.flatnonzero(weight)) if fills else None
+        )
+        X = _as_numbers(X, columns, medians)
         optimizer, rate, batch_size = self._solver(len(y))
         check_verbose(self.verbose)
         max_iter = check_number("max_iter", self.max_iter, 0, MAX_ITER, whole=True)
@@ -198,9 +230,11 @@ class LogisticRegression(ClassifierMixin, Estimator):
         with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
             model, info = fit_padded(plan, Inputs(*arrays), devices, _Ticker(self.verbose))
         self._report(info)
-        return self._set_model(
+        self._set_model(
             columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
         )
+        self._medians, self._means = medians, _means_of(X, weight)
+        return self
 
     def _set_model(
         self, columns: Any, classes: NDArray, model: Softmax, single: bool, curve: Any
@@ -272,10 +306,22 @@ class LogisticRegression(ClassifierMixin, Estimator):
         self.coef_ = self._dense_coef()
         return self
 
+    def _encode(self, X: Any) -> Table:
+        """The numbers that `coef_` multiplies. A table may also bring those flags itself."""
+        columns, width = self._columns, self._dense_coef().shape[1]
+        if (
+            columns.levels
+            and width != columns.n_features
+            and getattr(X, "shape", ())[1:] == (width,)
+        ):
+            flags = Columns(width, tuple(flag_names(columns)))
+            if not is_frame(X) or set(getattr(X, "columns", ())) == set(flags.names or ()):
+                return _as_numbers(flags.encode(X, type(self).__name__, warn=False), flags, None)
+        return _as_numbers(columns.encode(X, type(self).__name__), columns, self._medians)
+
     def _scores(self, X: Any) -> tuple[NDArray, Any]:
         """Each class's score in float64, and the type to return results in."""
-        model, X = self._softmax(), self._columns.encode(X, type(self).__name__)
-        refuse_values(X, self._columns, _FILL, allow_nan=False)
+        model, X = self._softmax(), self._encode(X)
         scores = x64(scores_on)(local_device(self.device), model, X)
         return scores, np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
 

@@ -39,7 +39,7 @@ _BUILT_IN: dict[bool, dict[str, Any]] = {
 _RULES = (
     *("max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf"),
     *("min_impurity_decrease", "max_leaf_nodes", "ccp_alpha", "max_features"),
-    *("feature_sampling", "splitter", "tie_break"),
+    *("feature_sampling", "splitter", "tie_break", "level_smoothing"),
 )
 
 
@@ -73,6 +73,7 @@ class TreeBased(_Fitted):
     ccp_alpha: float = 0.0
     monotonic_cst: Any = None
     categorical_features: Any = "from_dtype"
+    level_smoothing: float = 0.0
     random_state: Any = None
     device: Any = None
 
@@ -128,7 +129,7 @@ class TreeBased(_Fitted):
         weight = read_weights(sample_weight, len(data.y))
         if data.classes is None:
             return weight, None
-        by_class = class_weights(class_weight, data.classes, data.y, weight > 0)
+        by_class = class_weights(class_weight, data.classes, data.y, weight)
         return weight * by_class[data.y], by_class
 
     def _settings(self, data: Data, weight: NDArray, **more: Any) -> Settings:
@@ -178,7 +179,7 @@ class TreeBased(_Fitted):
 
     def _encode(self, X: Any) -> Table:
         self._require_fitted()
-        return self._columns.encode(X, type(self).__name__)
+        return self._columns.encode(X, type(self).__name__, warn="_in_forest" not in vars(self))
 
     def _leaves(self, X: Table, model: HeldTrees | None = None) -> NDArray:
         """Shape (trees, rows)."""

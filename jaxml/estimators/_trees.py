@@ -184,6 +184,8 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
         criterion: "gini", "entropy", "log_loss" or a `jaxml.criteria.ClassCriterion`.
         categorical_features: "from_dtype" splits a dataframe's category, text and object
             columns by subsets. A list names more such columns; None allows none.
+        level_smoothing: Rows' worth of weight that pulls each level toward its node's mean
+            before the levels are lined up. A lighter level is not ordered by its targets at all.
         tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row.
         pruning: "reduced_error", "critical_value" or a sequence of them, applied in order.
         graft: Whether pruning replaces a node by one of its branches, not by a leaf.
@@ -248,3 +250,19 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
         X, tree = self._encode(X), self._compact
         rows: Any = None if tree.slope is None else np.asarray(densify(X))
         return as_predicted(np.asarray(leaf_values(tree, self._leaves(X)[0], rows)))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreeClassifier(DecisionTreeClassifier):
+    """`DecisionTreeClassifier` with one random cut for each drawn feature."""
+
+    splitter: str = "random"
+    max_features: float | str | None = "sqrt"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExtraTreeRegressor(DecisionTreeRegressor):
+    """`DecisionTreeRegressor` with one random cut for each drawn feature."""
+
+    splitter: str = "random"
+    max_features: float | str | None = 1.0

@@ -5,6 +5,3 @@ from jaxml.export._onnx import to_onnx
 from jaxml.export._to_sklearn import to_sklearn
 
 __all__ = ["from_sklearn", "to_onnx", "to_sklearn"]
-
-# For jaxml's other packages; not public.
-from jaxml.export._onnx import fill_missing as fill_missing

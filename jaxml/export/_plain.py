@@ -1,4 +1,4 @@
-"""Trees as both targets understand them: thresholds on float32, and a mean over the trees."""
+"""What the targets of an export cannot express."""
 
 import warnings
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._nodes import Tree
 from jaxml.estimators import Estimator
 
 
-def check_exportable(model: Any, target: str) -> None:
+def check_estimator(model: Any) -> None:
     if not isinstance(model, Estimator):
         raise ValueError(f"Only jaxml's estimators can be exported, not {type(model).__name__}.")
     model._require_fitted()
+
+
+def check_plain_columns(model: Any, target: str) -> None:
     columns = model._columns
     for what, which in (
         ("categorical", columns.levels),
@@ -28,23 +30,28 @@ def check_exportable(model: Any, target: str) -> None:
             )
 
 
-def plain_trees(model: Any, target: str) -> list[Tree]:
-    trees = list(model._as_averaged())
+def check_trees(model: Any, target: str) -> None:
+    trees = model._model.compact
     if trees[0].slope is not None:
         raise ValueError(
             f"{target} cannot express leaf_model='linear'. Refit with constant leaves."
         )
     ties = (
         len(trees) > 1
-        or ((trees[0].label != trees[0].value.argmax(1)) & (trees[0].left == 0)).any()
+        or (
+            (trees[0].label != next(model._averaged_values()).argmax(1)) & (trees[0].left == 0)
+        ).any()
     )
     if getattr(model, "tie_break", None) == "first_seen" and ties:
         raise ValueError(
             f"{target} cannot express tie_break='first_seen'. Refit with 'class_order'."
         )
+
+
+def warn_if_coarse(model: Any, target: str) -> None:
     coarse = {
         j
-        for t in trees
+        for t in model._model.compact
         for j in t.feature[np.isfinite(t.threshold) & (np.abs(t.threshold) > 2**24)]
     }
     if coarse:
@@ -55,7 +62,6 @@ def plain_trees(model: Any, target: str) -> list[Tree]:
             UserWarning,
             stacklevel=3,
         )
-    return trees
 
 
 def float32_below(threshold: NDArray) -> NDArray[np.float32]:

@@ -10,7 +10,7 @@ from sklearn.tree._tree import Tree as SklearnTree
 
 from jaxml._nodes import Tree
 from jaxml.estimators import LogisticRegression, TreeView
-from jaxml.export._plain import check_exportable, plain_trees
+from jaxml.export._plain import check_estimator, check_plain_columns, check_trees, warn_if_coarse
 
 _SHARED = (
     "n_features_in_",
@@ -85,7 +85,8 @@ def to_sklearn(model: Any) -> Any:
 
     Its trees round their input to float32, so predictions are equal for float32 input.
     """
-    check_exportable(model, "scikit-learn")
+    check_estimator(model)
+    check_plain_columns(model, "scikit-learn")
     if isinstance(model, LogisticRegression):
         twin, (alpha, l1_ratio) = _twin(model, linear_model), model._penalty()
         strength = (
@@ -96,7 +97,9 @@ def to_sklearn(model: Any) -> Any:
         if len(model.classes_) == 1:
             raise ValueError("scikit-learn cannot express a LogisticRegression of one class.")
         return twin
-    tables = map(_table, plain_trees(model, "scikit-learn"))
+    check_trees(model, "scikit-learn")
+    warn_if_coarse(model, "scikit-learn")
+    tables = map(_table, model._as_averaged())
     if not hasattr(model, "n_estimators"):
         twin = _twin(model, sklearn_tree)
         twin.tree_ = next(tables)

@@ -24,8 +24,10 @@ from jaxml._numerics import (
     folded_seeds,
     is_traced,
     namespace,
+    ordered_sum,
     power_of_two,
     seed_of,
+    segment_sum,
     uniform,
     x64,
 )
@@ -109,9 +111,9 @@ class Bootstrap:
     def _weigh(self, counts: Any, weight: Any, y: Any) -> Float[Any, " rows"]:
         if not self.balance:
             return counts * weight
-        sizes = count(y, self.balance, counts)
-        factor = 1.0 * sizes.sum() / namespace(sizes).maximum(sizes * (sizes > 0).sum(), 1)
-        return counts * weight * factor[y]
+        xp, sizes = namespace(counts), segment_sum(counts * weight, y, self.balance)
+        shared_by = xp.where(sizes > 0, sizes * (sizes > 0).sum(), 1.0)
+        return counts * weight * divide(ordered_sum(sizes), shared_by)[y]
 
     def weights(self, seed: Array, given: Array | None, y: Array) -> Float[Array, " rows"]:
         """Every row's weight in a tree."""
@@ -142,7 +144,7 @@ def tree_seeds(key: Any, numbers: range) -> NDArray[np.uint64]:
         return folded_seeds(key, np.array(numbers, np.uint32))
     if str(jax.random.key_impl(key)) == "threefry2x32":
         return tree_seeds(np.asarray(jax.random.key_data(key)), numbers)
-    return np.asarray(jax.vmap(partial(tree_seed, key))(np.array(numbers, np.int32)))
+    return np.asarray(jax.vmap(partial(tree_seed, key))(np.array(numbers, np.int32)))  # type: ignore[arg-type]
 
 
 def count_draws(max_samples: Any, n_rows: Any, most_rows: int) -> tuple[Any, int]:

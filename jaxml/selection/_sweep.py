@@ -1,5 +1,6 @@
 """Cross-validating a grid with the data ranked once."""
 
+import inspect
 import time
 import warnings
 from collections.abc import Iterator
@@ -11,13 +12,16 @@ from scipy.stats import rankdata
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.utils import _safe_indexing as rows_of
-from sklearn.utils import indexable
+from sklearn.utils import _safe_indexing, indexable
 
-from jaxml._data import learn_columns
+from jaxml._data import Frame, learn_columns, read_weights
 from jaxml._numerics import x64
 from jaxml.estimators import Data, TreeBased
 from jaxml.selection._nested import enclosing, read_off, readable_parameters
+
+
+def rows_of(table: Any, rows: NDArray) -> Any:
+    return table.take(rows) if isinstance(table, Frame) else _safe_indexing(table, rows)
 
 
 def _families(models: list[Any], grid: list[dict[str, Any]]) -> list[list[int]]:
@@ -43,17 +47,23 @@ def _weights_make_the_fold(model: Any, data: Data, X: Any, train: NDArray) -> bo
         return False
     if model.splitter == "random" and data.columns.levels and not hasattr(model, "n_estimators"):
         return False
-    if not data.columns.levels and not data.columns.left_out:
+    if not (data.columns.levels or data.columns.left_out or data.columns.dates):
         return True
     with warnings.catch_warnings(action="ignore"):
-        return (
-            learn_columns(rows_of(X, train), model.categorical_features)[0].left_out
-            == data.columns.left_out
-        )
+        own, _ = learn_columns(rows_of(X, train), model.categorical_features)
+    return (own.left_out, own.date_forms, own.levels.keys()) == (
+        data.columns.left_out,
+        data.columns.date_forms,
+        data.columns.levels.keys(),
+    )
+
+
+def _weighted(weight: NDArray | None, rows: NDArray) -> dict[str, NDArray]:
+    return {} if weight is None else {"sample_weight": weight[rows]}
 
 
 def _fit_folds(
-    model: Any, X: Any, y: Any, folds: list[Any], ranked: dict[str, Data]
+    model: Any, X: Any, y: Any, weight: NDArray | None, folds: list[Any], ranked: dict[str, Data]
 ) -> Iterator[Any]:
     data = None
     if isinstance(model, TreeBased):
@@ -61,23 +71,45 @@ def _fit_folds(
         data = ranked[key] = ranked.get(key) or x64(model._read)(X, y)
     for train, _ in folds:
         if data is not None and _weights_make_the_fold(model, data, X, train):
-            yield x64(clone(model)._fit)(data, np.bincount(train, minlength=len(data.y)))
+            counts = np.bincount(train, minlength=len(data.y))
+            yield x64(clone(model)._fit)(data, counts if weight is None else counts * weight)
         else:
-            yield clone(model).fit(rows_of(X, train), rows_of(y, train))
+            yield clone(model).fit(rows_of(X, train), rows_of(y, train), **_weighted(weight, train))
+
+
+def _takes_weights(scorer: Any) -> bool:
+    accepts = getattr(scorer, "_accept_sample_weight", None)
+    takes = accepts() if accepts else "sample_weight" in inspect.signature(scorer).parameters
+    if not takes:
+        message = "The scoring does not support sample_weight, so only the fits are weighted."
+        warnings.warn(message, UserWarning, stacklevel=3)
+    return takes
 
 
 def sweep(
-    estimator: Any, X: Any, y: Any, grid: Any, *, cv: Any = 5, scoring: Any = None
+    estimator: Any,
+    X: Any,
+    y: Any,
+    grid: Any,
+    *,
+    cv: Any = 5,
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Any = None,
 ) -> dict[str, Any]:
     """Cross-validate every combination in `grid`, and return GridSearchCV's `cv_results_`.
 
     For jaxml's trees and forests the data is ranked once, folds are zero weights, and values of
     `max_depth`, `n_estimators` and `ccp_alpha` are read off one grown model wherever that is
     exact. Anything else is refitted. Candidates that share a fit share its time equally.
+    `groups` goes to the splitter, and `sample_weight` to each fit and each score.
     """
-    X, y = indexable(X, y)
+    X, y, groups = (X, y, groups) if isinstance(X, Frame) else indexable(X, y, groups)
+    weight = None if sample_weight is None else read_weights(sample_weight, len(y))
     candidates, scorer = list(ParameterGrid(grid)), check_scoring(estimator, scoring)
-    splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y)
+    splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(
+        np.zeros((len(y), 1)) if isinstance(X, Frame) else X, y, groups
+    )
     folds = [
         tuple(np.flatnonzero(p) if np.asarray(p).dtype == bool else np.asarray(p) for p in s)
         for s in splits
@@ -85,12 +117,13 @@ def sweep(
     if not candidates or not folds:
         raise ValueError("sweep needs at least one candidate in grid and one fold in cv.")
     models = [clone(estimator).set_params(**parameters) for parameters in candidates]
+    scores_by_weight = weight is not None and _takes_weights(scorer)
     cells: list[list[dict[str, float]]] = [[] for _ in candidates]
     ranked: dict[str, Data] = {}
     for family in _families(models, candidates):
         members = [models[number] for number in family]
         widest = enclosing(members) if isinstance(members[0], TreeBased) else {}
-        fits = _fit_folds(clone(members[0]).set_params(**widest), X, y, folds, ranked)
+        fits = _fit_folds(clone(members[0]).set_params(**widest), X, y, weight, folds, ranked)
         for _, test in folds:
             start = time.perf_counter()
             grown = next(fits)
@@ -103,7 +136,9 @@ def sweep(
                     if widest
                     else grown
                 )
-                scores = scorer(model, *held_out)
+                scores = scorer(
+                    model, *held_out, **_weighted(weight if scores_by_weight else None, test)
+                )
                 scores = scores if isinstance(scores, dict) else {"score": scores}
                 times = {"fit_time": fit_time, "score_time": time.perf_counter() - start}
                 cells[number].append(

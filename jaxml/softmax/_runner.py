@@ -54,7 +54,7 @@ class HostRunner(Runner):
 
     def __call__(self, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
         if self.stored:
-            return Program(function, static, "softmax regression")
+            return Program(function, static, "softmax regression")  # type: ignore[return-value]
         return partial(jax.jit(function, static_argnums=range(len(static))), *static)
 
     def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:

@@ -87,6 +87,7 @@ def fit(
     feature_sampling: str = "split",
     splitter: str = "best",
     tie_break: str = "class_order",
+    level_smoothing: ArrayLike = 0.0,
 ) -> Tree:
     """Grow an exact tree, in a table of `2 * rows - 1` nodes.
 
@@ -116,6 +117,7 @@ def fit(
         feature_sampling=feature_sampling,
         splitter=splitter,
         tie_break=tie_break,
+        level_smoothing=level_smoothing,
     )
     params, _, static = problem.settings
     draws = is_traced(params.n_drawn) or params.n_drawn < params.n_columns or static.random_cuts

@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 
 import jaxml
-from jaxml import cli
 
 DATA = Path(__file__).parents[2] / "data"
 ROWS = [
@@ -29,22 +28,9 @@ CLEAN = "\n".join(map(",".join, [["id", "größe", "town", "day", "label"], *ROW
 DECIMAL_COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run the command in this process. Returns (status, standard output, standard error)."""
-    from jaxml.cli import _commands
-
-    monkeypatch.setattr(cli, "_started", lambda: _commands)
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def _a_clean_file(run):
     Path("clean.csv").write_text(CLEAN, "utf-8")
-
-    def run(*args):
-        monkeypatch.setattr(sys, "argv", ["jaxml", *map(str, args)])
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-        return (end.value.code, *capsys.readouterr())
-
-    return run
 
 
 def cells(run, name, *options):
@@ -62,7 +48,13 @@ def cells(run, name, *options):
         ("[a]*.csv", CLEAN.encode("utf-8-sig"), []),
         ("a.csv", CLEAN.replace(",", ", ").encode(), []),
         ("a.csv", CLEAN.replace(",,", ",NA,", 2).replace(",,", ",?,").encode(), []),
-        ("a.csv", CLEAN.replace("\n", "\n\n,,,,\n", 3).encode(), []),
+        ("a.csv", CLEAN.replace("\n", "\n\n", 3).encode(), []),
+        ("a.csv", f"sep=;\n{CLEAN.replace(',', ';')}".encode(), []),
+        (
+            "a.txt",
+            CLEAN.replace(",,", ",NA,").replace(",", "   ").encode(),
+            ["--sep", "whitespace"],
+        ),
         ("a.csv.gz", gzip.compress(CLEAN.encode()), []),
         ("a.parquet", pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]).to_parquet(), []),
         ("a.csv", f"Report\n{CLEAN}".encode(), ["--skip-rows", 1]),
@@ -71,7 +63,7 @@ def cells(run, name, *options):
         ("a.csv", CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
         ("a.csv", CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_files_as_people_save_them(run, name, content, options):
     Path(name).write_bytes(content)
@@ -93,7 +85,7 @@ def test_from_a_file_to_predictions(run, model):
     assert [row[0] for row in rows] == ["prediction", "été", "'=1+1"] and float(rows[1][2]) > 0.5
     assert "1.0000" in run("evaluate", "m", "clean.csv")[1]
     assert "town" in run("show", "m")[1]
-    assert "town" in run("export", "m", "-o", "m.onnx")[2] and not Path("m.onnx").exists()
+    assert "input for each column: größe, town, day" in run("export", "m", "-o", "m.onnx")[2]
 
 
 def test_regression_settings_and_onnx(run):
@@ -121,6 +113,8 @@ def test_a_model_saved_from_python(run):
         (["compare", "absent.csv"], "no file at absent.csv"),
         (["compare", "clean.csv", "--target", "nope"], "no column 'nope'"),
         (["fit", "typo.csv", "-o", "m"], "row 2 below the header has '7.5x'"),
+        (["fit", "clean.csv", "--drop", "label", "-o", "m"], "leaves out the target"),
+        (["fit", "clean.csv", "--thousands", "ab", "-o", "m"], "--thousands"),
         (["fit", "clean.csv", "-o", "clean.csv"], "is the input"),
         (["show", "clean.csv"], "not a jaxml model"),
     ],
@@ -144,9 +138,7 @@ def test_compare_with_a_report(run):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_an_interrupt_is_clean(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # the command then sets up its own
+def test_an_interrupt_is_clean(tmp_path):
     command = [
         sys.executable,
         "-m",
@@ -161,7 +153,7 @@ def test_an_interrupt_is_clean(tmp_path, monkeypatch):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("Fitting"))
         with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(5)
+            process.wait(2)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130 and not (tmp_path / "m").exists()

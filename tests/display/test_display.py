@@ -45,6 +45,16 @@ def test_missing_values_and_merged_leaves():
     assert text_of({"x": [0, 1, 1, 1]}, "aaab", merge_leaves=True) == "a"
 
 
+def test_counts_and_a_depth_limit():
+    assert text_of({"x": [0, 1, 2, 3]}, "aabc", max_depth=1, counts=True).split("\n") == [
+        "all rows  [4 rows: a 50%, b 25%, c 25%]",
+        "x <= 1.5000  [2 rows: a 100%]",
+        "  a",
+        "x > 1.5000  [2 rows: b 50%, c 50%]",
+        "  b ...",
+    ]
+
+
 def test_plots_show_the_numbers_and_keep_names_as_text():
     X = pd.DataFrame({r"$\bad{$": np.arange(40.0), "_b": np.arange(40) % 3})
     y = np.where(np.arange(40) > 24, "$x^$", "no")

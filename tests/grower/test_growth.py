@@ -49,6 +49,7 @@ def test_both_forms_grow_the_same_bits(name, splitter, gpu_form):
     def grow(seed):
         X, y, w = messy_table(name, seed)
         rules = {"max_features": 2, "min_samples_leaf": 1 + seed % 2, "splitter": splitter}
+        rules["level_smoothing"] = 1.5 * (seed // 2)
         key = jax.random.key(seed)
         return tree.fit(
             X, y, CRITERIA[name], sample_weight=w, categories=CATEGORIES, key=key, **rules

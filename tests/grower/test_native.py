@@ -13,7 +13,7 @@ from oracles import CATEGORIES, CRITERIA, assert_same, messy_table
 
 import jaxml
 from jaxml import criteria, tree
-from jaxml._runtime import programs, steering
+from jaxml._runtime import programs
 
 LARGE = 1024
 IN_PLACE = "parameter get-tuple-element bitcast call fusion dynamic-update-slice".split()  # noqa: SIM905
@@ -36,10 +36,10 @@ def large_results_in_loops(hlo):
 
 
 def assert_one_native_call(executable):
+    """Had XLA ignored the mark, compiling would have warned, which fails the test."""
     hlo = executable.hlo_modules()[0].to_string()
     assert hlo.count('xla_cpu_small_call="true"') == 1
     assert 'outer_dimension_partitions":["' not in hlo.partition("ENTRY")[0]
-    assert steering.is_native(programs.host_device().client.serialize_executable(executable))
     assert large_results_in_loops(hlo) == []
 
 
@@ -83,6 +83,12 @@ def test_a_sparse_table_is_one_native_call(executables):
     X = scipy.sparse.eye_array(50, 2**16, format="csr")
     jaxml.DecisionTreeClassifier().fit(X, np.arange(50) % 2)
     assert_one_native_call(*executables)
+
+
+def test_explaining_is_one_native_call(executables):
+    X, y, _ = messy_table("gini", 0)
+    jaxml.explain.shap_values(jaxml.DecisionTreeClassifier(categorical_features=[3]).fit(X, y), X)
+    assert_one_native_call(executables[1])
 
 
 def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import messy_table
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
 
 import jaxml
 
@@ -41,6 +41,14 @@ def test_a_sweep_equals_a_grid_search(model, grid, options):
     for name in found:
         if "test" in name:
             assert_allclose(found[name], expected[name], rtol=1e-12)
+
+
+def test_groups_and_weights_go_where_a_grid_search_sends_them():
+    given = {"groups": np.arange(len(Y)) % 7, "sample_weight": 1.0 + np.arange(len(Y)) % 3}
+    model, cv = jaxml.DecisionTreeClassifier(), GroupKFold(3)
+    expected = GridSearchCV(model, DEPTHS, cv=cv, refit=False).fit(X, Y, **given).cv_results_
+    found = jaxml.selection.sweep(model, X, Y, DEPTHS, cv=cv, **given)
+    assert_allclose(found["mean_test_score"], expected["mean_test_score"], rtol=1e-12)
 
 
 def test_a_sweep_ranks_once_and_grows_once_a_fold(monkeypatch):

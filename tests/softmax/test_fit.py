@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.special
@@ -196,11 +195,10 @@ def test_warm_start_resumes_and_tuning_compiles_nothing(compilations):
     assert not compilations
 
 
-def test_nan_and_text_are_refused_by_column():
-    frame = pd.DataFrame({"age": [1.0, np.nan], "town": ["a", "b"]})
-    for column, advice in ("age", "SimpleImputer"), ("town", "OneHotEncoder"):
-        with pytest.raises(ValueError, match=f"'{column}'.*{advice}"):
-            LogisticRegression().fit(frame[[column]], [0, 1])
+def test_nan_and_text_in_an_array_are_refused_by_column():
+    for X, cause in ([[1.0], [np.nan]], "NaN.*dataframe.*SimpleImputer"), ([["a"], ["b"]], "text"):
+        with pytest.raises(ValueError, match=f"Column 0 .*{cause}"):
+            LogisticRegression().fit(X, [0, 1])
 
 
 @pytest.mark.parametrize(("k", "wide"), [(2, True), (3, False)])

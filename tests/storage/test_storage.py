@@ -84,7 +84,7 @@ def unpickle(path):
 
 
 @pytest.mark.parametrize(("ending", "load"), [("jaxml", jaxml.load), ("pickle", unpickle)])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(path.stem for path in KEPT.glob("*.jaxml")))
 def test_version_1_files_and_pickles_still_open(name, ending, load):
     with jax.enable_x64(ending == "pickle" and name in ("Tree", "Forest")):
         model = load(KEPT / f"{name}.{ending}")

@@ -169,8 +169,10 @@ class ClassRows(NodeRows):
         totals.add(at + is_other, self.memory.amounts[i])
 
     def level_key(self, node: SummedNode, feature: Array, level: Array, totals: Array) -> Array:
+        own = self.memory.whole[self.classes.channels[self.heaviest] - 1]
+        whole = jnp.stack([own, node.sums.weight - own])
         node = node._replace(sums=node.sums._replace(totals=jnp.arange(1, -1, -1)[:, None]))
-        return self.rules.level_key(node, feature, level, totals[:, None])
+        return self.rules.level_key(node, feature, level, totals[:, None], whole[:, None])
 
 
 class _FirstLargest:

@@ -17,7 +17,7 @@ class Extreme:
     def __init__(self, sign: int, dtype: DTypeLike = jnp.int32, shape: tuple[int, ...] = ()):
         top = np.inf if dtype == jnp.float64 else np.iinfo(dtype).max
         self.sign = sign
-        self.held = Variable(np.array(-sign * top, dtype), dtype, (*shape, VECTOR))
+        self.held = Variable(np.array(-sign * top, dtype), dtype, (*shape, VECTOR))  # type: ignore[arg-type]
 
     @classmethod
     def like(cls, sign: int, value: Any) -> "Extreme":

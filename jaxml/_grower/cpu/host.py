@@ -129,7 +129,7 @@ class Grower:
             samples = [(rows, weight[rows]) for rows in groups[:step]]
             parts.append(node_arrays(expanded(self._grow(samples, np.zeros(step, np.uint64), 0.0))))
         fields = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-        return Tree(**fields, n_nodes=len(fields["left"]))
+        return Tree(**fields, n_nodes=len(fields["left"]))  # type: ignore[arg-type]
 
     def _grow(
         self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray, least_gain: float

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxml._grower.ranks import Ranks, described_ranks
 from jaxml._nodes import Categories, level_counts
-from jaxml._runtime import aligned_zeros, capacity, in_threads, with_room
+from jaxml._runtime import aligned_zeros, capacity, in_threads, returnable, with_room
 
 _CELLS_AT_ONCE = 2**16
 _COLUMNS_AT_ONCE = 16
@@ -82,9 +82,9 @@ def _rank_block(block: NDArray, columns: NDArray, n_levels: NDArray) -> list[_Ra
     parts = []
     for chosen, way in ways:
         if chosen.any():
-            ranks, *values = way(block if chosen.all() else block[chosen])
+            ranks, n_values, values = way(block if chosen.all() else block[chosen])
             narrow = ranks.astype(np.min_scalar_type(int(ranks.max())), copy=False)
-            parts.append(_Ranked(columns[chosen], narrow, *values))
+            parts.append(_Ranked(columns[chosen], returnable(narrow), n_values, returnable(values)))
     return parts
 
 

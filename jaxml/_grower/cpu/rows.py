@@ -104,7 +104,7 @@ class NodeRows(ABC):
         return jax.vmap(lambda row: jax.tree.map(_apart, function(node, row)), out_axes=-1)(rows)
 
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
-        row = Rows(*(jax.ShapeDtypeStruct(b.shape[1:], b.dtype) for b in self.memory.rows))
+        row = Rows(*(jax.ShapeDtypeStruct(b.shape[1:], b.dtype) for b in self.memory.rows))  # type: ignore[arg-type]
         like = jax.eval_shape(partial(function, node), row)
         parts = jax.eval_shape(partial(jax.tree.map, _apart), like)
         ends = [jax.tree.map(partial(Extreme.like, sign), parts) for sign in (-1, 1)]

@@ -1,5 +1,7 @@
 """Critical-value pruning, on the scores recorded while growing."""
 
+from typing import Any
+
 from jax import Array
 from jaxtyping import Float
 
@@ -14,7 +16,7 @@ def _ascending(tree: Tree, score: Float[Array, " nodes"]) -> Float[Array, " node
     return from_key(xp.sort(signed_key(xp.where(tree.left > 0, score, xp.inf))))
 
 
-def collapse(tree: Tree, fraction: Float[Array, ""]) -> Tree:
+def collapse(tree: Tree, fraction: Float[Any, ""]) -> Tree:
     xp, gain, n_splits = namespace(tree.left), gains(tree), (tree.left > 0).sum()
     critical = take(
         _ascending(tree, gain), n_splits - xp.ceil(n_splits * fraction).astype(xp.int64)
@@ -23,7 +25,7 @@ def collapse(tree: Tree, fraction: Float[Array, ""]) -> Tree:
     return rebuild(tree, upward(tree, lambda node, a, b: take(reaches, node) | a | b, reaches))
 
 
-def graft(tree: Tree, fraction: Float[Array, ""]) -> Tree:
+def graft(tree: Tree, fraction: Float[Any, ""]) -> Tree:
     score = divide(split_costs(tree), divide(tree.weight, tree.weight[0]))
     xp, split, n_splits = namespace(score), tree.left > 0, (tree.left > 0).sum()
     index = xp.minimum(xp.round(n_splits * fraction).astype(xp.int64), n_splits - 1)

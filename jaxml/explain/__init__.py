@@ -1,0 +1,6 @@
+"""Why a model predicts what it does, and how sure its coefficients are."""
+
+from jaxml.explain._errors import standard_errors
+from jaxml.explain._shap import Attribution, shap_values
+
+__all__ = ["Attribution", "shap_values", "standard_errors"]

@@ -1,0 +1,196 @@
+"""Ordinary files are read as clean ones are, or get a message that names the flag to pass."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.base
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxml
+from jaxml.cli import _reading
+
+STEP = np.arange(90)
+LABELS = np.where(STEP < 45, "early", "late")
+TREE = "--model", "tree", "-o", "m"
+
+
+def write(name="a.csv", **columns):
+    pd.DataFrame(columns).to_csv(name, index=False)
+
+
+def fitted(run, *flags, file="a.csv"):
+    status, _, notes = run("fit", file, *TREE, *flags)
+    assert status == 0, notes
+    return jaxml.load("m")
+
+
+def refusal(run, *flags):
+    status, _, message = run("fit", "a.csv", *TREE, *flags)
+    assert status == 1 and not Path("m").exists()
+    return message
+
+
+def predicted(run, file, *flags):
+    status, output, notes = run("predict", "m", file, *flags)
+    assert status == 0, notes
+    return pd.read_csv(io.StringIO(output), dtype=str, keep_default_na=False)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S", "%d-%m-%y", "%Y/%m/%d"),
+        *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%Y-%m-%dT%H:%M:%S+00:00"),
+    ],
+)
+def test_dates_are_dates_and_a_short_file_is_read_alike(run, form):
+    days = pd.date_range("2009-01-01", periods=90)
+    write(day=days.strftime(form), y=LABELS)
+    middle = (days[44].timestamp() + days[45].timestamp()) / 2
+    assert fitted(run).tree_.threshold[0] == middle
+    write("b.csv", day=pd.to_datetime(["2009-01-03", "2009-03-01"]).strftime(form), other=1)
+    assert predicted(run, "b.csv").prediction.tolist() == ["early", "late"]
+
+
+def test_an_unsettled_order_and_a_stray_date_are_not_guessed(run):
+    write(day=[f"{i % 12 + 1}/{i // 12 + 1}/2020" for i in STEP], y=LABELS)
+    assert "'day'" in (message := refusal(run)) and "--date-format" in message
+    fitted(run, "--date-format", "%d/%m/%Y")
+    write("b.csv", day=["1/1/2020", "1/13/2020"], other=1)
+    assert "'1/13/2020'" in run("predict", "m", "b.csv")[2]
+
+
+@pytest.mark.parametrize(
+    ("spell", "flags"),
+    [
+        ("{:.1f}%".format, []),
+        ("€{:.0f}".format, []),
+        (lambda x: f"({-x:.0f})" if x < 0 else f"{x:.0f}", []),
+        ("${:,.2f}".format, ["--thousands", ","]),
+        (lambda x: f"{x:,.0f}".replace(",", "\xa0"), ["--thousands", " "]),
+        (lambda x: f"{x:_.2f} €".replace(".", ",").replace("_", "."), ["--decimal", ","]),
+    ],
+)
+def test_numbers_as_spreadsheets_show_them(run, spell, flags):
+    write(x=list(map(spell, STEP * 100.0 - 500)), y=LABELS)
+    assert not flags or flags[0] in refusal(run)
+    assert fitted(run, *flags).tree_.threshold[0] == 3950
+    assert_array_equal(predicted(run, "a.csv").prediction, LABELS)
+
+
+def test_mixed_units_are_refused(run):
+    write(x=[f"{i}%" if i % 2 else i / 100 for i in STEP], y=LABELS)
+    assert "mixes units" in refusal(run)
+
+
+def test_text_that_only_looks_like_numbers_dates_or_gaps(run):
+    codes = {
+        "a": ["1_0", "10_", "1_00"],
+        "b": ["1.2.10", "1.2.11", "2.1.10"],
+        "c": [str(10**17 + i) for i in range(3)],
+    }
+    write(**{name: words * 30 for name, words in codes.items()}, y=["NA", "007", "EU"] * 30)
+    assert "--missing" in run("fit", "a.csv", *TREE)[2]
+    model = fitted(run, "--missing", "-")
+    assert model.is_categorical_.all() and model.classes_.tolist() == ["007", "EU", "NA"]
+    assert "1.0000" in run("evaluate", "m", "a.csv")[1]
+
+
+@pytest.mark.parametrize("column", [[1, 2, 3], [True, False, False], ["é", "b", "c"]])
+@pytest.mark.parametrize("flags", [[], ["--categorical", "x"]])
+def test_csv_parquet_and_python_spell_levels_alike(run, column, flags):
+    table = pd.DataFrame({"id": STEP, "x": column * 30, "y": ["p", "q", "q"] * 30})
+    table.to_csv("a.csv", index=False)
+    table.set_index(STEP[::-1]).to_parquet("a.parquet")
+    for one, other in ("a.csv", "a.parquet"), ("a.parquet", "a.csv"):
+        model = fitted(run, *flags, file=one)
+        assert_array_equal(predicted(run, other).prediction, table.y)
+        assert model.feature_names_in_.tolist() == ["x"] and model.score(table, table.y) == 1
+
+
+@pytest.mark.parametrize(
+    "row", ["{0},{0}.5,{1}", "{1},{1},{1}", "M,2020-01-{0:02},{1}", "{0},7,k{1}"]
+)
+def test_a_first_line_of_data_is_never_taken_as_names(run, row):
+    Path("a.csv").write_text("".join(row.format(i % 28 + 1, i % 2) + "\n" for i in range(60)))
+    assert "--no-header" in refusal(run)
+    assert fitted(run, "--no-header").tree_.n_node_samples[0] == len(predicted(run, "a.csv")) == 60
+
+
+def test_names_may_be_numbers(run):
+    write(**{"2019": STEP / 2, "2020": STEP / 3, "y": LABELS})
+    assert fitted(run).n_features_in_ == 2
+    write(**{"400.5": STEP / 2, "401": STEP % 2})
+    assert fitted(run, "--header").n_features_in_ == 1 and len(predicted(run, "a.csv")) == 90
+
+
+def test_a_short_row_and_a_doubtful_separator_are_named(run):
+    Path("a.csv").write_text("a,b,y\n\n1,2,p\n3,q\n")
+    assert "Line 4" in refusal(run)
+    Path("a.csv").write_text("a, cm;y\n1,5;p\n2,5;q\n")
+    assert "--sep" in refusal(run)
+
+
+def test_an_empty_row_is_not_learned_from_but_is_predicted(run):
+    Path("a.csv").write_text("a,y\n1,p\n,\n2,q\n")
+    assert fitted(run).tree_.n_node_samples[0] == 2 and len(predicted(run, "a.csv")) == 3
+
+
+def test_twenty_thousand_columns_and_the_limit(run, monkeypatch):
+    X = np.random.default_rng(0).integers(0, 9, (9, 20_000))
+    pd.DataFrame(X).add_prefix("c").assign(y=list("aaaabbbbb")).to_csv("a.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(_reading, "MAX_COLUMNS", 10_000)
+        assert "20,001 columns" in refusal(run)
+    assert fitted(run).n_features_in_ == 20_000
+
+
+def test_from_a_raw_table_to_a_submission(run):
+    r = np.random.default_rng(0)
+    size, town = r.normal(size=300), r.choice(["north", "south"], 300)
+    price = 10 * size + 9 * (town == "north") + r.normal(size=300)
+    ids = [f"{i:05}" for i in r.permutation(300)]
+    write(order_id=ids, size=size, town=town, tax=price / 5, price=price)
+    _, scores, notes = run("fit", "a.csv", "--set", "n_estimators=20", "-o", "m")
+    assert "--drop 'tax'" in notes and "--drop 'size'" not in notes and "'town' (2 levels)" in notes
+    flags = "--drop", "tax", "--tune", "--set", "store_leaves=true", "--set", "n_estimators=20"
+    _, scores, notes = run("fit", "a.csv", *flags, "-o", "m")
+    model = jaxml.load("m")
+    assert f"min_samples_leaf={model.min_samples_leaf}" in scores and "leak" not in notes
+    twin = (
+        sklearn.base.clone(model)
+        .set_params(oob_score=True)
+        .fit(pd.DataFrame({"size": size, "town": town}), price)
+    )
+    assert f"R² on unseen rows (out of bag): {twin.oob_score_:.3f}" in scores
+
+    flags = "--keep", "order_id", "--quantile", "0.1", "--quantile", "0.9"
+    shown = predicted(run, "a.csv", *flags)
+    assert shown.columns.tolist() == ["order_id", "prediction", "quantile_0.1", "quantile_0.9"]
+    for name in "out.csv", "out.parquet":
+        assert run("predict", "m", "a.csv", *flags, "-o", name)[:2] == (0, "")
+    saved = pd.read_parquet("out.parquet")
+    assert shown.equals(pd.read_csv("out.csv", dtype=str)) and saved.order_id.tolist() == ids
+    assert_allclose(saved.prediction, shown.prediction.astype(float))
+    assert (saved["quantile_0.1"] < saved["quantile_0.9"]).mean() > 0.9
+
+    run("explain", "m", "a.csv", "--keep", "order_id", "-o", "why.csv")
+    why = pd.read_csv("why.csv", index_col="order_id")
+    assert (
+        why.columns.tolist() == ["size", "town"]
+        and np.ptp(saved.prediction - why.sum(axis=1).to_numpy()) < 1e-9
+    )
+
+
+def test_the_version_does_not_wait_for_jax():
+    code = (
+        "import sys, atexit; atexit.register(lambda: print('jax' in sys.modules)); import "
+        "jaxml.__main__"
+    )
+    done = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True)
+    assert done.stdout.split() == ["jaxml", jaxml.__version__, "False"]

@@ -1,0 +1,114 @@
+import itertools
+import math
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import shap
+from numpy.testing import assert_allclose
+from oracles import goes_left, messy_table, on_host
+from sklearn.datasets import load_wine
+
+import jaxml
+from jaxml import explain
+
+matplotlib.use("agg")
+
+
+def shapley(tree, X):
+    """By the definition: every subset of known features, the others averaged by weight."""
+
+    def expected(known, node=0):
+        if not (left := tree.left[node]):
+            return np.tile(tree.value[node], (len(X), 1))
+        share = (
+            goes_left(tree, node, X)[:, None]
+            if tree.feature[node] in known
+            else tree.weight[left] / tree.weight[node]
+        )
+        return share * expected(known, left) + (1 - share) * expected(known, left + 1)
+
+    n = X.shape[1]
+    values = np.zeros((len(X), n, tree.value.shape[1]))
+    for j, size in itertools.product(range(n), range(n)):
+        for others in itertools.combinations(set(range(n)) - {j}, size):
+            values[:, j] += (expected({*others, j}) - expected(others)) / (
+                n * math.comb(n - 1, size)
+            )
+    return values
+
+
+@pytest.mark.parametrize("name", ["gini", "squared_error"])
+def test_tree_values_are_shapley_values(name):
+    X, y, w = messy_table(name, 0)
+    kind = jaxml.DecisionTreeClassifier if name == "gini" else jaxml.DecisionTreeRegressor
+    model, X = kind(categorical_features=[3]).fit(X, y, w), messy_table(name, 1, 40)[0]
+    values, base = explain.shap_values(model, X)
+    assert_allclose(values, shapley(on_host(model.model_), X).squeeze(), atol=1e-12)
+    assert_allclose(
+        base + values.sum(1), getattr(model, "predict_proba", model.predict)(X), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard"])
+def test_a_forest_agrees_with_the_shap_package(voting):
+    X, y = load_wine(return_X_y=True)
+    X = X.astype(np.float32)
+    model = jaxml.RandomForestClassifier(9, voting=voting, min_samples_leaf=2).fit(X, y)
+    values, base = explain.shap_values(model, X)
+    assert_allclose(base + values.sum(1), model.predict_proba(X), atol=1e-12)
+    assert_allclose(
+        values, shap.TreeExplainer(jaxml.export.to_sklearn(model)).shap_values(X), atol=1e-9
+    )
+
+
+def test_a_lone_leaf_explains_nothing():
+    values, base = explain.shap_values(jaxml.DecisionTreeRegressor().fit([[0], [1]], [3, 3]), [[0]])
+    assert (values.tolist(), base) == ([[0]], 3)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_logistic_values_and_their_plot(k):
+    r = np.random.default_rng(0)
+    X = pd.DataFrame({"$x{$": r.normal(size=99), "town": r.choice(["a", "b", None], 99)})
+    model = jaxml.LogisticRegression().fit(
+        X, np.digitize(X["$x{$"] + r.normal(size=99), range(k - 1))
+    )
+    found = explain.shap_values(model, X)
+    assert_allclose(found.base + found.values.sum(1), model.decision_function(X), atol=1e-12)
+    assert_allclose(found.values.mean(0), 0, atol=1e-12)
+    ax = jaxml.display.plot_shap(found, X)
+    ax.figure.canvas.draw()
+    assert_allclose(
+        ax.collections[0].get_offsets()[:, 0], found.values.reshape(99, 2, -1)[:, 0, -1]
+    )
+    matplotlib.pyplot.close("all")
+
+
+def test_standard_errors_of_two_by_two_counts():
+    counts = np.array([30, 10, 15, 25])
+    X, y = np.repeat([[0], [0], [1], [1]], counts, 0), np.repeat([0, 1, 0, 1], counts)
+    errors = explain.standard_errors(jaxml.LogisticRegression(C=np.inf, tol=1e-9).fit(X, y), X, y)
+    assert_allclose(errors.coef, [[np.sqrt((1 / counts).sum())]], rtol=1e-6)
+    assert_allclose(errors.intercept, [np.sqrt((1 / counts[:2]).sum())], rtol=1e-6)
+    with pytest.raises(ValueError, match="L1"):
+        explain.standard_errors(jaxml.LogisticRegression(l1_ratio=1).fit(X, y), X, y)
+
+
+def test_standard_errors_of_several_classes_follow_the_hessian():
+    r = np.random.default_rng(0)
+    X, y = r.normal(3, 2, (200, 2)), r.integers(0, 3, 200)
+    model, Z = jaxml.LogisticRegression(C=0.1).fit(X, y), np.column_stack([X, np.ones(200)])
+    P = model.predict_proba(X)
+    hessian = np.einsum("nab,ni,nj->aibj", P[:, :, None] * (np.eye(3) - P[:, None]), Z, Z).reshape(
+        9, 9
+    )
+    centring = np.kron(np.eye(3) - 1 / 3, np.eye(3))
+    covariance = (
+        centring @ np.linalg.pinv(hessian + np.diag([10, 10, 0] * 3), rcond=1e-10) @ centring
+    )
+    errors = explain.standard_errors(model, X, y)
+    assert_allclose(
+        np.column_stack([errors.coef, errors.intercept]).ravel(), np.sqrt(np.diag(covariance))
+    )

@@ -1,6 +1,6 @@
 """What is measured."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +22,7 @@ NAMES = (
     "criterion",
     "startup",
 )
+PEERS = ("intelex", "ydf")
 QUICK = ("sizes", "regression", "logistic")
 GRID = {"max_depth": [2, 4, 8, 12, 16, None], "n_estimators": [10, 25, 50, 100]}
 
@@ -38,7 +39,7 @@ class Suites:
     files: list[Path]
     threads: int
     quick: bool
-    peers: bool
+    peers: Sequence[str]
 
     def _tables(self, classes: bool, n_rows: int) -> list[Table]:
         if not self.files:
@@ -54,16 +55,12 @@ class Suites:
         ]
 
     def _forest(
-        self, suite: str, table: Table, n_trees: int, peers: bool = False, **more: Any
+        self, suite: str, table: Table, n_trees: int, peers: Sequence[str] = (), **more: Any
     ) -> Race:
         name = "RandomForestClassifier" if table.n_classes else "RandomForestRegressor"
         entries = both(n_estimators=n_trees, n_jobs=self.threads)
         if peers:
-            entries += [
-                Entry(p, p, entries[0].parameters)
-                for p in ("intelex", "ydf")
-                if find_spec(MODULES[p])
-            ]
+            entries += [Entry(p, p, entries[0].parameters) for p in peers if find_spec(MODULES[p])]
         return Race(suite, f"{table.name}, {n_trees} trees", table, name, entries, **more)
 
     def sizes(self) -> Iterator[Race]:

@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument(
         "--peers", nargs="*", choices=suites.PEERS, help="add these, or all, if installed"
     )
+    parser.add_argument("--repeats", type=int, default=3, help="the most warm fits to time")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/out"))
     options = parser.parse_args()
     files = sorted(options.data.glob("*.csv*")) if options.data else []
@@ -36,7 +37,9 @@ def main() -> None:
     plan = suites.Suites(Tables(), files, threads, options.quick, peers)
     for name in options.suite or (suites.QUICK if options.quick else suites.NAMES):
         for one in getattr(plan, name)():
-            new = report.with_speed_ups(race.run(one))
+            new = report.with_speed_ups(
+                race.run(one._replace(repeats=min(one.repeats, options.repeats)))
+            )
             print(report.as_markdown(new), flush=True)
             records += new
             report.write(records, report.machine(threads), options.out)

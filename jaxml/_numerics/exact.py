@@ -119,6 +119,7 @@ def segment_sum(
         operation.at(result := np.zeros(n_segments + 1, values.dtype), segment, values)
         return result[:-1]
 
+    x = namespace(x).where(segment < n_segments, x, 0.0)
     peak = _from_bits(reduce(np.maximum, _bits(abs(x))))
     power = fixed_point_power(peak, reduce(np.add, (x != 0).astype("int32")))
     terms = (x * take(power_of_two(power), segment)).astype("int64")

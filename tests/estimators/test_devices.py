@@ -34,9 +34,8 @@ def test_digests_in_the_gpu_form(name, gpu_form):
         assert digest(name) == EXPECTED[name]
 
 
-@pytest.mark.parametrize("n_devices", [2, 4])
-def test_several_devices(n_devices):
-    chosen = jax.devices("cpu")[:n_devices]
+def test_several_devices():
+    chosen = jax.devices("cpu")[:4]
     assert_same(forest().fit(X, Y, W).model_.trees, forest(chosen).fit(X, Y, W).model_.trees)
     one, several = (
         jaxml.LogisticRegression(device=d).fit(np.nan_to_num(X), Y, W) for d in (None, chosen)

@@ -14,6 +14,7 @@ from oracles import (
     split_cost,
 )
 
+import jaxml
 from jaxml import criteria, tree
 
 
@@ -88,13 +89,8 @@ def test_best_split_worked_values():
 
 def test_random_cuts_are_uniform_over_the_values_not_the_ranks():
     X, y = np.array([[0.0], [1], [2], [10]]), np.array([0, 1, 0, 1])
-
-    def cut(key):
-        return tree.fit(X, y, criteria.Gini(2), key=key, splitter="random", max_depth=1).threshold[
-            0
-        ]
-
-    cuts = np.asarray(jax.vmap(cut)(jax.random.split(jax.random.key(0), 4000)))
+    trees = jaxml.ExtraTreesClassifier(4000, max_depth=1, random_state=0).fit(X, y).model_.trees
+    cuts = np.asarray(trees.threshold)[:, 0]
     assert_allclose(np.histogram(cuts, 5, (0, 10))[0] / 4000, 0.2, atol=0.025)
 
 

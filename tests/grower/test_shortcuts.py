@@ -3,7 +3,6 @@
 import pickle
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -64,22 +63,29 @@ def test_ranking_on_the_host_orders_as_ranking_on_a_device_does(dtype):
     if dtype != "int64":
         X[r.random(300) < 0.2, 6], X[:, 7] = -np.nan, np.nan
 
+    feature, row = np.indices((8, 300))
+
     @x64
-    def values(ranks):
-        ranks = jax.tree.map(jnp.asarray, ranks)
-        feature, row = np.indices((8, 300))
+    @jax.jit
+    def read(ranks):
         by_row, by_column = (ranks.rank(feature, row, size) for size in (0, 300))
+        return by_row, by_column, ranks.value(feature, by_row), ranks.n_values[feature]
+
+    def values(ranks):
+        by_row, by_column, value, missing = map(np.asarray, read(ranks))
         assert_array_equal(by_row, by_column)
-        known = np.where(feature == 3, by_row, ranks.value(feature, by_row))
+        known = np.where(feature == 3, by_row, value)
         assert all(
             len(set(a.tolist())) == len(set(b)) for a, b in zip(by_row[:6], known, strict=False)
         )
-        return np.where(by_row == ranks.n_values[feature], np.nan, known)
+        return np.where(by_row == missing, np.nan, known)
 
     X = X.astype(dtype)
     expected = np.where((np.arange(8) == 3) & ((X < 0) | (X > 4)), np.nan, X).T
     assert_array_equal(values(rank_on_host(X, ((3, 5),), 2)), expected)
-    assert_array_equal(values(x64(lambda: rank(jnp.asarray(X), ((3, 5),), True))()), expected)
+    assert_array_equal(
+        values(x64(jax.jit(rank, static_argnums=(1, 2)))(X, ((3, 5),), True)), expected
+    )
 
 
 @pytest.mark.parametrize("name", ["RandomForestClassifier", "ExtraTreesRegressor"])

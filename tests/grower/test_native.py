@@ -91,7 +91,8 @@ def test_explaining_is_one_native_call(executables):
     assert_one_native_call(executables[1])
 
 
-def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one():
+@pytest.mark.parametrize("splitter", ["best", "random"])
+def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one(splitter):
     r = np.random.default_rng(0)
     X, w = r.normal(size=(6000, 7)), r.integers(0, 8, 6000)
     y = X.sum(1) + r.normal(size=len(X))
@@ -104,7 +105,9 @@ def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one():
 
     def grow(max_features):
         rules = {"sample_weight": w, "categories": {5: 16}, "max_features": max_features}
-        return tree.fit(X, y, criteria.SquaredError(), key=jax.random.key(0), **rules)
+        return tree.fit(
+            X, y, criteria.SquaredError(), key=jax.random.key(0), splitter=splitter, **rules
+        )
 
     with jax.default_device(programs.host_device()):
         compiled = jax.jit(grow).lower(7).compile()

@@ -66,7 +66,9 @@ class Draws:
                 features = partial(self.rules.feature, shuffle, draws)
                 self.memory.drawn.set_block(self.draw.value, features, AT_ONCE)
                 self.n_shuffled.value += AT_ONCE
-                self.to_list.value = as_bits(gathered(self._may_vary) > 0) | 1 << AT_ONCE
+                self.to_list.value = (
+                    as_bits(gathered(self.memory.slots, self._may_vary) > 0) | 1 << AT_ONCE
+                )
                 if side_by_side:
                     fits = self.node.size * AT_ONCE <= len(self.memory.ranks)
                     when(fits)(partial(self._try_side_by_side, batch.rows, contenders))

@@ -16,11 +16,10 @@ from jaxml._numerics import bit_length, signed_key
 from jaxml._runtime import Buffer, Variable, for_bits, loop, unknown_zero, vectorised, when
 
 
-def gathered(read: Any, dtype: str = "int32") -> Array:
+def gathered(scratch: Buffer, read: Any) -> Array:
     """The value of a function that reads `AT_ONCE` scattered elements of large buffers."""
-    held = Buffer.zeros(AT_ONCE, dtype)
-    held.set_block(0, read, AT_ONCE)
-    return vectorised(lambda: held.block(0, AT_ONCE))
+    scratch.set_block(0, read, AT_ONCE)
+    return vectorised(lambda: scratch.block(0, AT_ONCE))
 
 
 class SideBySide:
@@ -45,7 +44,8 @@ class SideBySide:
 
         self.low, self.high = low.value, high.value
         plain = gathered(
-            lambda: (self.high < table.n_values[features]) & ~table.categorical[features]
+            self.rows.memory.slots,
+            lambda: (self.high < table.n_values[features]) & ~table.categorical[features],
         )
         self.varies, self.is_plain = self.low < self.high, plain > 0
 
@@ -56,8 +56,8 @@ class SideBySide:
         """As `Rules.random_cut`. A small node tries its own ranks, and a large one halves."""
         rules, size, features = self.rows.rules, self.rows.size, self.features
         point = gathered(
+            self.rows.memory.cells,
             lambda: signed_key(rules.random_point(self.node, features, self.low, self.high)),
-            "int64",
         )
         low, high = (Variable(end, shape=(AT_ONCE,)) for end in (self.low, self.high))
         n_halvings = bit_length((self.high - self.low).max())
@@ -67,7 +67,13 @@ class SideBySide:
             probe = vectorised(
                 lambda: jnp.where(size <= n_halvings, self._ranks(i), (low.value + high.value) >> 1)
             )
-            below = gathered(lambda: signed_key(rules.table.value(features, probe)) <= point) > 0
+            below = (
+                gathered(
+                    self.rows.memory.slots,
+                    lambda: signed_key(rules.table.value(features, probe)) <= point,
+                )
+                > 0
+            )
             below &= probe < self.high
             low.value = jnp.where(below, jnp.maximum(probe, low.value), low.value)
             high.value = jnp.where(below, high.value, probe)

@@ -109,7 +109,7 @@ def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:
             f"sample_weight must have shape ({n_rows},) to match X, not {weight.shape}."
         )
     if is_traced(weight):
-        # Its type is kept, because a gradient cannot pass back through a conversion to 64 bits.
+        # Its type is kept: a derivative is taken only of conversions inside `differentiable`.
         return weight if weight.ndim else jnp.broadcast_to(weight, (n_rows,))
     weight = np.broadcast_to(np.asarray(weight, np.float64), (n_rows,))
     if not ((weight >= 0) & (weight < 1e290)).all():

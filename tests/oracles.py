@@ -1,6 +1,7 @@
 """Slow, plain NumPy statements of what the library computes."""
 
 import itertools
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -15,6 +16,22 @@ CRITERIA = {
     "poisson": criteria.Poisson(),
 }
 CATEGORIES = {3: 6}
+
+
+@dataclass(frozen=True)
+class Shrunk(criteria.Criterion):
+    """Leaves predict G / (H + penalty)."""
+
+    penalty: jax.Array
+
+    def statistics(self, y, low, high):
+        return y
+
+    def value(self, node):
+        return node.sums * node.unit / (node.weight * node.unit + self.penalty)
+
+    def impurity(self, node):
+        return -(self.value(node) * node.means).sum()
 
 
 def messy_table(name, seed, n=160):

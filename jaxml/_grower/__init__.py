@@ -12,11 +12,13 @@ from jaxml._grower.params import (
     resolve,
 )
 from jaxml._grower.problem import (
-    MAX_LEVELS,
+    Given,
     Problem,
+    as_ranked,
     described,
     pose,
 )
+from jaxml._grower.ranked import MAX_LEVELS, Ranked
 from jaxml._grower.ranks import Ranks, rank
 from jaxml._grower.rules import Stream, column_at, is_present
 from jaxml._grower.statistics import Rows, describe, summarise
@@ -25,9 +27,11 @@ from jaxml._grower.training_table import MEMORY_ADVICE, TrainingTable, densify, 
 __all__ = [
     "MAX_LEVELS",
     "MEMORY_ADVICE",
+    "Given",
     "Params",
     "Problem",
     "PruneParams",
+    "Ranked",
     "Ranks",
     "Rows",
     "Segments",
@@ -35,6 +39,7 @@ __all__ = [
     "StaticParams",
     "Stream",
     "TrainingTable",
+    "as_ranked",
     "column_at",
     "count_features",
     "cpu_grower",

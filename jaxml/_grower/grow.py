@@ -19,7 +19,7 @@ from jaxml._grower.rules import Rules, children_of
 from jaxml._grower.statistics import Rows
 from jaxml._nodes import Tree
 from jaxml._runtime import in_form
-from jaxml.criteria import Criterion, layout_of
+from jaxml.criteria import Criterion
 
 
 def split_nodes(frontier: Frontier, rules: Rules) -> None:
@@ -41,7 +41,7 @@ def grow_tree(
     static: StaticParams,
     axis_name: str | None = None,
 ) -> Tree:
-    """Grow a tree of `2 * rows - 1` slots on the rows of positive weight, under a trace."""
+    """Grow a tree of `static.slots` on the rows of positive weight, under a trace."""
     rows = Rows(jnp.arange(len(y), dtype=jnp.int32), y, weight)
     on_cpu = partial(cpu.grow, split_nodes, static)
     on_gpu = partial(gpu.grow, split_nodes, static, axis_name)
@@ -57,12 +57,9 @@ def describe_on_host(
     groups: Sequence[NDArray], y: NDArray, weight: NDArray, criterion: Criterion, first_seen: bool
 ) -> Tree:
     """A table with a node for each group of rows, as the grower would describe it."""
-    layout, tie_break = (
-        layout_of(criterion, y.shape[1:]),
-        "first_seen" if first_seen else "class_order",
-    )
+    tie_break = "first_seen" if first_seen else "class_order"
     rules: Any = {"shuffle": False, "max_depth": 0, "tie_break": tie_break}
-    params, _, static = resolve(criterion, "cpu", len(y), [0], layout, **rules)
+    params, _, static = resolve(criterion, "cpu", len(y), [0], y.shape[1:], **rules)
     # With no rows in the table, all the groups read one array of weights.
     table = replace(cpu.rank_on_host(np.zeros((1, 1)), (), 1), n_rows=np.int64(0))
     return cpu_grower(table, y, params, static).roots(groups, weight)

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxml._numerics import is_traced
+from jaxml._numerics import held_fixed, is_traced
 from jaxml._runtime import Form
 from jaxml._validation import check_choice, check_number, check_share, is_count, plain
-from jaxml.criteria import Criterion, Layout
+from jaxml.criteria import Blank, Criterion, Layout, layout_of, static_and_fields
 
-_UNLIMITED = 2**31 - 1
+UNLIMITED = 2**31 - 1
 
 
 class Params(NamedTuple):
@@ -35,18 +35,30 @@ class Params(NamedTuple):
     """How many of its tree's columns each node draws."""
     shuffle: Bool[Array, ""]
     """If false, every node takes the columns in order."""
+    max_nodes: Int[Array, ""]
+    """Growth stops at this many nodes, which it then takes in breadth-first order."""
+    fields: tuple[Array, ...]
+    """The criterion's arrays."""
 
 
 @dataclass(frozen=True)
 class StaticParams:
     """Settings that shape the program."""
 
-    criterion: Criterion
+    criterion: Criterion | Blank
     form: Form
     max_drawn: int
     """An upper bound on `Params.n_drawn`, for the GPU form."""
     random_cuts: bool = False
     first_seen: bool = False
+    grown_slots: int | None = None
+    """Under a trace, a bound on the nodes that are grown, besides that which the rows set."""
+
+    def layout(self, target_shape: tuple[int, ...]) -> Layout:
+        return layout_of(self.criterion, target_shape)
+
+    def slots(self, n_rows: int) -> int:
+        return min(2 * n_rows - 1, self.grown_slots or UNLIMITED)
 
 
 class PruneParams(NamedTuple):
@@ -55,6 +67,7 @@ class PruneParams(NamedTuple):
     min_impurity_decrease: Float[Any, ""] | None
     max_leaf_nodes: Int[Any, ""] | None
     ccp_alpha: Float[Any, ""] | None
+    max_nodes: Int[Any, ""] | None = None
 
 
 class Settings(NamedTuple):
@@ -65,7 +78,7 @@ class Settings(NamedTuple):
 
 def _count(name: str, value: Any, least: int) -> Any:
     value = check_number(name, value, least, whole=True)
-    return value.astype(jnp.int32) if is_traced(value) else np.int32(min(value, _UNLIMITED))
+    return value.astype(jnp.int32) if is_traced(value) else np.int32(min(value, UNLIMITED))
 
 
 def _rows(name: str, value: Any, least: int, n_rows: Any) -> Any:
@@ -103,7 +116,7 @@ def resolve(
     form: Form,
     n_rows: Any,
     columns: Any,
-    layout: Layout,
+    target_shape: tuple[int, ...],
     *,
     shuffle: bool,
     max_depth: Any = None,
@@ -118,17 +131,27 @@ def resolve(
     splitter: str = "best",
     tie_break: str = "class_order",
     level_smoothing: Any = 0.0,
+    max_nodes: int | None = None,
 ) -> Settings:
     """Check the user's keywords, for `n_rows` rows of positive weight and the usable `columns`."""
 
     def in_force(value: Any) -> Any:
         return value if is_traced(value) or value else None
 
-    depth = np.int32(_UNLIMITED) if max_depth is None else _count("max_depth", max_depth, 0)
+    depth = np.int32(UNLIMITED) if max_depth is None else _count("max_depth", max_depth, 0)
     leaves = None if max_leaf_nodes is None else _count("max_leaf_nodes", max_leaf_nodes, 2)
     if leaves is not None:
         depth = (jnp if is_traced(depth, leaves) else np).minimum(depth, leaves - 1)
     decrease = _real("min_impurity_decrease", min_impurity_decrease)
+    pruning = PruneParams(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
+    budget, grown_slots = UNLIMITED, None
+    if max_nodes is not None and any(rule is not None for rule in pruning):
+        # The nodes to keep are the first of the pruned tree, wherever they lie in the full one.
+        pruning = pruning._replace(max_nodes=np.int32(max_nodes))
+        grown_slots = None if is_traced(depth) else 2 ** (min(int(depth), 29) + 1) - 1
+    elif max_nodes is not None:
+        budget = grown_slots = max_nodes
+    blank, fields = static_and_fields(criterion)
     n_drawn = count_features(max_features, len(columns))
     drawn = n_drawn if is_traced(n_drawn) else np.int32(n_drawn)
     per_tree = check_choice("feature_sampling", feature_sampling, "split", "tree") == "tree"
@@ -146,15 +169,17 @@ def resolve(
         "n_pool": drawn if per_tree else np.int32(len(columns)),
         "n_drawn": drawn,
         "shuffle": np.bool_(shuffle),
+        "max_nodes": np.int32(budget),
+        "fields": held_fixed(fields),
     }
     first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
     static = StaticParams(
-        criterion,
+        blank,
         # Whole-array operations serve a criterion that cannot run inside a CPU kernel.
-        form if layout.native else "gpu",
+        form if layout_of(blank, target_shape).native else "gpu",
         max_drawn=len(columns) if is_traced(n_drawn) else int(n_drawn),
         random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
         first_seen=first_seen,
+        grown_slots=grown_slots,
     )
-    pruning = PruneParams(in_force(decrease), leaves, in_force(_real("ccp_alpha", ccp_alpha)))
     return Settings(Params(**traced), pruning, static)

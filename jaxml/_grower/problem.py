@@ -3,38 +3,57 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from jaxml._grower.params import Settings, resolve
-from jaxml._grower.training_table import check_size
+from jaxml._grower.ranked import Ranked, as_categories, rank_once
+from jaxml._grower.training_table import MAX_ROWS, check_size
 from jaxml._nodes import Categories, Tree
-from jaxml._numerics import is_traced
+from jaxml._numerics import held_fixed, is_traced
 from jaxml._runtime import form_of
-from jaxml._validation import as_labels, as_table, as_targets, as_weights, check_number
-from jaxml.criteria import ClassCriterion, Criterion, check_criterion, layout_of
+from jaxml._validation import as_array, as_labels, as_table, as_targets, as_weights, check_number
+from jaxml.criteria import ClassCriterion, Criterion, check_criterion, static_and_fields
 
-MAX_LEVELS = 2**14
+
+class Given(NamedTuple):
+    """The arguments in which a fit is differentiable, in the caller's own types."""
+
+    y: Any
+    weight: Any
+    fields: tuple[Any, ...]
+    """The criterion's arrays."""
 
 
 class Problem(NamedTuple):
     """The checked arguments of a fit."""
 
-    X: Array
+    X: Any
+    """A `Ranked`, or on the host perhaps still an array."""
     y: Array
     weight: Float[Array, " rows"]
     categories: Categories
-    may_miss: bool
+    n_slots: int
     settings: Settings
+    given: Given
 
 
-def targets_for(criterion: Criterion, y: Any, n_rows: int) -> Array:
-    y = lax.stop_gradient(y) if is_traced(y) else y
-    if isinstance(criterion, ClassCriterion):
-        return as_labels(y, n_rows, criterion.n_classes)
-    return as_targets(y, n_rows)
+def _table(X: Any, categories: Mapping[int, int] | None) -> tuple[Any, Categories]:
+    if not isinstance(X, Ranked):
+        X = as_table(X)
+        check_size(*X.shape)
+        return X, as_categories(categories, X.shape[1])
+    if X.n_values.ndim != 1:
+        raise ValueError("X must be a single result of tree.rank. For a batch, use jax.vmap.")
+    if categories is not None and as_categories(categories, X.shape[1]) != X.categories:
+        raise ValueError("X was ranked with other categories. Pass categories to tree.rank.")
+    return X, X.categories
+
+
+def as_ranked(X: Any, categories: Mapping[int, int] | None) -> Ranked:
+    X, pairs = _table(X, categories)
+    return X if isinstance(X, Ranked) else rank_once(X, pairs)
 
 
 def pose(
@@ -44,33 +63,35 @@ def pose(
     sample_weight: Any,
     categories: Mapping[int, int] | None,
     others: Any,
+    max_nodes: Any,
     **keywords: Any,
 ) -> Problem:
     """Check the arguments that `tree.fit` and `forest.fit` share."""
-    X = as_table(X)
-    check_size(*X.shape)
-    y, weight = targets_for(criterion, y, len(X)), as_weights(sample_weight, len(X))
+    X, pairs = _table(X, categories)
+    n_rows, n_features = X.shape
+    given = Given(as_array("y", y), as_weights(sample_weight, n_rows), ())
+    X, y, weight, keywords = held_fixed((X, given.y, given.weight, keywords))
+    classes = isinstance(criterion, ClassCriterion)
+    y = as_labels(y, n_rows, criterion.n_classes) if classes else as_targets(y, n_rows)  # type: ignore[attr-defined]
+    weight = as_weights(weight, n_rows).astype("float64")
     check_criterion(criterion, y, weight)
-    pairs = tuple(
-        (
-            check_number("A column in categories", column, 0, X.shape[1] - 1, whole=True),
-            check_number("A number of levels in categories", n_levels, 1, MAX_LEVELS, whole=True),
-        )
-        for column, n_levels in sorted((categories or {}).items())
-    )
-    form = form_of(X, y, weight, others, keywords)
-    if form == "cpu":
-        X, y = np.asarray(X), np.asarray(y)
-        X = X if X.dtype == np.float32 else X.astype(np.float64, copy=False)
-    layout = layout_of(criterion, y.shape[1:])
-    settings = resolve(criterion, form, (weight > 0).sum(), range(X.shape[1]), layout, **keywords)
-    may_miss = jnp.issubdtype(X.dtype, jnp.floating) and (is_traced(X) or bool(np.isnan(X).any()))
-    X, weight = (lax.stop_gradient(a) if is_traced(a) else a for a in (X, weight))
-    return Problem(X, y, weight.astype("float64"), pairs, bool(may_miss), settings)
+    fields = static_and_fields(criterion)[1]
+    given = Given(y if classes else given.y, given.weight, fields)
+    if is_traced(max_nodes):
+        raise ValueError("max_nodes sets a shape, so it cannot be traced. Trace max_depth instead.")
+    if max_nodes is not None:
+        max_nodes = check_number("max_nodes", max_nodes, 1, 2 * MAX_ROWS, whole=True)
+    form = form_of(X, y, weight, others, keywords, held_fixed(fields))
+    about = (weight > 0).sum(), range(n_features), y.shape[1:]
+    settings = resolve(criterion, form, *about, max_nodes=max_nodes, **keywords)
+    if settings.static.form != "cpu" or is_traced(given):
+        X = as_ranked(X, categories)
+    elif not isinstance(X, Ranked):
+        X = np.asarray(X).astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
+    return Problem(X, y, weight, pairs, max_nodes or 2 * n_rows - 1, settings, given)
 
 
 def described(tree: Tree, problem: Problem) -> Tree:
-    classifier = isinstance(problem.settings.static.criterion, ClassCriterion)
     return tree.replace(
-        n_features=problem.X.shape[1], categories=problem.categories, classifier=classifier
+        n_features=problem.X.shape[1], categories=problem.categories, classifier=problem.y.ndim == 1
     )

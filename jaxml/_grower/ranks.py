@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
 from jaxml._nodes import Categories, level_counts, with_unseen_as_missing
-from jaxml._numerics import order_key, sort, widen
+from jaxml._numerics import order_key, sort, take, widen
 from jaxml._runtime import round_up
 
 MAX_CELLS = 2**31
@@ -114,6 +115,24 @@ def _as_words(array: Array) -> UInt[Array, " words"]:
     return lax.bitcast_convert_type(array, jnp.uint32).ravel()
 
 
+def _in_order(column: Float[Array, " rows"]) -> tuple[Int[Array, " rows"], Int[Array, " rows"]]:
+    """Sorted keys and their rows. Sorting 32 bits with their place is several times faster than
+    sorting keys with a payload, so a float64 is sorted by its halves, the low one first."""
+    if column.dtype == jnp.float32:
+        bits = lax.bitcast_convert_type(column, jnp.int32)
+        key = jnp.where(column != column, 2**31 - 1, jnp.where(bits < 0, -(2**31) - bits, bits))
+        digits = [key.astype(jnp.int64) + 2**31]
+    else:
+        key = order_key(column)
+        digits = [key & 2**32 - 1, (key >> 32) + 2**31]
+    order = place = jnp.arange(len(column), dtype=jnp.uint32)
+    for digit in digits:
+        (packed,) = sort(take(digit, order).astype(jnp.uint64) << 32 | place)
+        order = take(order, packed.astype(jnp.uint32))
+    return take(key, order), order.astype(jnp.int32)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
 def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bool) -> Ranks:
     """Rank on the device, or under a trace."""
     X = with_unseen_as_missing(X if X.dtype == jnp.float32 else X.astype(jnp.float64), categories)
@@ -121,7 +140,7 @@ def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bo
 
     def one(column: Float[Array, " rows"]) -> tuple[Array, Array, Array]:
         index = jnp.arange(n_rows, dtype=jnp.int32)
-        key, order = sort(order_key(column).astype(jnp.uint64) ^ np.uint64(2**63), index)
+        key, order = _in_order(column)
         new = (key != jnp.roll(key, 1)) | (index == 0)
         dense = jnp.cumsum(new, dtype=jnp.int32) - 1
         example = jnp.zeros_like(index).at[jnp.where(new, dense, n_rows)].set(order, mode="drop")

@@ -13,7 +13,7 @@ from jaxml._grower.ranks import Ranks
 from jaxml._grower.statistics import Description, Sums
 from jaxml._numerics import SMALLEST_NORMAL, Shuffle, derive, exact, level_bit, namespace, uniform
 from jaxml._runtime import while_loop
-from jaxml.criteria import Layout
+from jaxml.criteria import Criterion, Layout, with_fields
 
 ROUNDING = 2.0**-40
 """The relative slack given to a limit that a sum of floats is meant to meet exactly."""
@@ -76,6 +76,10 @@ class Rules(NamedTuple):
     static: StaticParams
     layout: Layout
 
+    @property
+    def criterion(self) -> Criterion:
+        return with_fields(self.static.criterion, self.params.fields)
+
     def admit(
         self, root_weight: Array, node: Node, sums: Sums, described: Description
     ) -> tuple[SummedNode, Bool[Array, ""]]:
@@ -118,7 +122,7 @@ class Rules(NamedTuple):
         """The criterion's score of the cut with these totals on its right. Never NaN or inf."""
         sums = node.sums
         right = right[:, : sums.totals.shape[1]]
-        score = self.static.criterion.score(sums.summary(sums.totals - right), sums.summary(right))
+        score = self.criterion.score(sums.summary(sums.totals - right), sums.summary(right))
         score = jnp.asarray(score, jnp.float64)
         return jnp.where(score > -jnp.inf, jnp.where(score < 1e308, score, 1e308), -jnp.inf)
 
@@ -140,7 +144,7 @@ class Rules(NamedTuple):
         whole = sums.totals if whole is None else whole
 
         def order(part: Array) -> Float[Array, ""]:
-            found = self.static.criterion.order(sums.summary(part), sums.summary(sums.totals))
+            found = self.criterion.order(sums.summary(part), sums.summary(sums.totals))
             return jnp.asarray(found, jnp.float64)
 
         # Smoothing pulls a level toward the node, and a lighter level is given no order at all.

@@ -67,7 +67,9 @@ class Sums(NamedTuple):
         # One-hot statistics are a weight for each class; others follow a single weight.
         totals, one_hot = totals[:, : len(self.unit)], len(self.unit) == 1
         sums = totals[:, 0] * self.unit[0] if one_hot else totals[0, 1:] * self.unit[1:]
-        return Summary(totals[:, 0].sum() * self.unit[0], sums, self.low, self.high)
+        return Summary(
+            totals[:, 0].sum() * self.unit[0], sums, self.low, self.high, self.weight_unit
+        )
 
 
 class Description(NamedTuple):

@@ -9,6 +9,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxml._grower.cpu import rank_on_host, rank_sparse
+from jaxml._grower.ranked import Ranked
 from jaxml._grower.ranks import MAX_CELLS, Ranks, rank
 from jaxml._nodes import Categories
 from jaxml._runtime import Devices, memory_errors, on_host, place, round_up, runs_on_host
@@ -19,8 +20,6 @@ MEMORY_ADVICE = "Use fewer rows, classes or category levels, a lower max_feature
 STAYS_SPARSE_FROM = 2**21
 """A smaller table is made dense, which spares a program of its own."""
 _MOST_DENSITY = 0.1
-
-_rank = jax.jit(rank, static_argnums=(1, 2))
 
 
 def check_size(n_rows: int, n_features: int) -> None:
@@ -47,18 +46,24 @@ def padded_rows(n_rows: int) -> int:
 
 
 class TrainingTable:
-    """An array or a SciPy CSR matrix. It is ranked when first needed, and fits may share it."""
+    """An array, a SciPy CSR matrix or a `Ranked`. Fits share its ranks, found when first needed."""
 
     def __init__(self, X: Any, categories: Categories, devices: Devices, n_threads: int) -> None:
         check_size(X.shape[0], 1 if scipy.sparse.issparse(X) else X.shape[1])
         self.X, self.categories, self.devices, self.n_threads = X, categories, devices, n_threads
         self._ranks: dict[bool, Ranks] = {}
 
+    @property
+    def is_ranked(self) -> bool:
+        return isinstance(self.X, Ranked)
+
     def of_rows(self, rows: NDArray) -> "TrainingTable":
         return TrainingTable(self.X[rows], self.categories, self.devices, self.n_threads)
 
     def ranks(self, may_be_sparse: bool) -> Ranks:
         """On the devices."""
+        if self.is_ranked:
+            return self.X.host_ranks
         sparse = may_be_sparse and scipy.sparse.issparse(self.X) and self._is_worth_keeping_sparse()
         if sparse not in self._ranks:
             self._ranks[sparse] = on_host(rank_sparse(self.X)) if sparse else self._rank_dense()
@@ -84,4 +89,4 @@ class TrainingTable:
         with memory_errors(MEMORY_ADVICE):
             local = next(d for d in self.devices if d.process_index == jax.process_index())
             X = jnp.pad(jax.device_put(X, local), ((0, n_rows - len(X)), (0, 0)), mode="edge")
-            return place(_rank(X, self.categories, bool(jnp.isnan(X).any())), self.devices)
+            return place(rank(X, self.categories, bool(jnp.isnan(X).any())), self.devices)

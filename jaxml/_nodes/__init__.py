@@ -24,6 +24,7 @@ from jaxml._nodes.table import (
     map_nodes,
     node_arrays,
     number_children,
+    resized,
     with_unseen_as_missing,
     zero_unless,
 )
@@ -59,6 +60,7 @@ __all__ = [
     "normalised",
     "number_children",
     "pack_trees",
+    "resized",
     "split_costs",
     "stack",
     "sum_in_order",

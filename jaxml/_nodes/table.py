@@ -125,3 +125,13 @@ def with_unseen_as_missing(X: Shaped[Any, "rows features"], categories: Categori
     xp = namespace(X)
     known = (X >= 0) & (n_levels > X) & (xp.floor(X) == X)
     return xp.where((n_levels == 0) | known, X, np.nan)
+
+
+def resized(tree: Tree, n_slots: int) -> Tree:
+    """With this many slots, which must hold its nodes."""
+
+    def one(array: Array) -> Array:
+        margins = [(0, max(n_slots - len(array), 0))] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array[:n_slots], margins)
+
+    return map_nodes(one, tree)

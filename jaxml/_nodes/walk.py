@@ -63,8 +63,10 @@ def _descend_natively(categories: Categories, routes: Routes, X: Array) -> Int[A
 
 @partial(jax.jit, static_argnames="form")
 def leaves_of(trees: Tree, routes: Routes | None, X: Array, form: Form) -> Int[Array, "trees rows"]:
+    # The barrier keeps XLA from computing with constant arguments at length while it compiles.
+    trees, X = lax.optimization_barrier(lax.stop_gradient((trees, X)))
     forms = (partial(descend, trees.categories) for descend in (_descend_natively, _descend))
-    return in_form(form, *forms, routes or routes_of(trees), lax.stop_gradient(X))
+    return in_form(form, *forms, routes or routes_of(trees), X)
 
 
 def leaf_values(model: Tree, leaves: Int[Array, " rows"], X: Array) -> Float[Array, "rows outputs"]:

@@ -1,6 +1,7 @@
 """Arithmetic, hashing and array operations that give the same bits on every device."""
 
 from jaxml._numerics import exact
+from jaxml._numerics.derivatives import derived_from, differentiable, without_derivative
 from jaxml._numerics.exact import (
     MISSING_KEY,
     SMALLEST_NORMAL,
@@ -28,7 +29,7 @@ from jaxml._numerics.indexing import count, level_bit, scattered, take
 from jaxml._numerics.scope import (
     KeepsPrecision,
     callers_float,
-    differentiable,
+    held_fixed,
     is_traced,
     namespace,
     x64,
@@ -45,6 +46,7 @@ __all__ = [
     "callers_float",
     "count",
     "derive",
+    "derived_from",
     "differentiable",
     "divide",
     "exact",
@@ -53,6 +55,7 @@ __all__ = [
     "fixed_point_power",
     "folded_seeds",
     "from_key",
+    "held_fixed",
     "is_traced",
     "level_bit",
     "log",
@@ -73,5 +76,6 @@ __all__ = [
     "to_integer",
     "uniform",
     "widen",
+    "without_derivative",
     "x64",
 ]

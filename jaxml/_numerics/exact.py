@@ -7,6 +7,7 @@ function here closes one of those gaps. Those that the host needs take NumPy arr
 
 import functools
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
+from jaxml._numerics.derivatives import derived_from
 from jaxml._numerics.indexing import take
 from jaxml._numerics.scope import namespace
 
@@ -39,9 +41,17 @@ def _from_bits(bits: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
     return _reinterpret(bits, np.float64)
 
 
+def _without_last_bit(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return _from_bits(_bits(x) & -2)
+
+
+_rounded = jax.custom_jvp(_without_last_bit)
+_rounded.defjvps(lambda tangent, result, x: tangent)
+
+
 def product(a: Array | float, b: Array) -> Array:
     """`a * b`, safe to add to: clearing the last bit keeps the two operations from fusing."""
-    return _from_bits(_bits(a * b) & -2)
+    return (_without_last_bit if namespace(a, b) is np else _rounded)(a * b)
 
 
 def divide(a: Array, b: Array) -> Array:
@@ -123,7 +133,8 @@ def segment_sum(
     peak = _from_bits(reduce(np.maximum, _bits(abs(x))))
     power = fixed_point_power(peak, reduce(np.add, (x != 0).astype("int32")))
     terms = (x * take(power_of_two(power), segment)).astype("int64")
-    return reduce(np.add, terms) * power_of_two(-power)
+    total = reduce(np.add, terms) * power_of_two(-power)
+    return derived_from(partial(jax.ops.segment_sum, num_segments=n_segments), total, x, segment)
 
 
 def running_sum(x: Float[Array, " n"]) -> Float[Array, " n"]:

@@ -40,23 +40,6 @@ def callers_float() -> jnp.dtype:
     return jax.dtypes.canonicalize_dtype(jnp.float64)
 
 
-def differentiable(function: Callable[..., R]) -> Callable[..., R]:
-    """`x64` for a function of array pytrees whose backward pass needs the scope too.
-
-    JAX runs that pass later, from the caller's context, where it would drop to 32 bits.
-    """
-
-    def forward(*args: Any) -> tuple[R, Any]:
-        return jax.vjp(function, *args)
-
-    def backward(pull_back: Any, cotangent: R) -> Any:
-        return pull_back(cotangent)
-
-    wrapped = jax.custom_vjp(x64(function))
-    wrapped.defvjp(x64(forward), x64(backward))
-    return x64(wrapped)
-
-
 class KeepsPrecision:
     """For a dataclass of arrays. JAX would unpickle them in the caller's precision."""
 
@@ -74,6 +57,11 @@ class KeepsPrecision:
 
 def is_traced(*arrays: Any) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in jax.tree.leaves(arrays))
+
+
+def held_fixed(arrays: R) -> R:
+    """With no derivative. Under `grad` alone, the result is not traced."""
+    return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if is_traced(a) else a, arrays)
 
 
 def namespace(*arrays: Any) -> ModuleType:

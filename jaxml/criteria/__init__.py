@@ -21,3 +21,6 @@ from jaxml.criteria._checks import Layout as Layout
 from jaxml.criteria._checks import check_criterion as check_criterion
 from jaxml.criteria._checks import is_built_in as is_built_in
 from jaxml.criteria._checks import layout_of as layout_of
+from jaxml.criteria._fields import Blank as Blank
+from jaxml.criteria._fields import static_and_fields as static_and_fields
+from jaxml.criteria._fields import with_fields as with_fields

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from jaxml._numerics import is_traced, x64
 from jaxml._runtime import VECTOR, can_be_native
 from jaxml.criteria._classification import Entropy, Gini
+from jaxml.criteria._fields import Blank, static_and_fields, with_fields
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
 from jaxml.criteria._regression import (
     Poisson,
@@ -34,7 +35,7 @@ _MOST_NATIVE_OUTPUTS = 256
 """With many more, XLA hands the kernel's reductions to threads and libraries."""
 
 
-def is_built_in(criterion: Criterion) -> bool:
+def is_built_in(criterion: Criterion | Blank) -> bool:
     return type(criterion) in _TERMS or type(criterion) in _GAINS
 
 
@@ -74,8 +75,8 @@ class Layout(NamedTuple):
 def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
     """Raise a ValueError if the criterion is faulty or does not suit these targets."""
     _require_criterion(criterion)
-    layout_of(criterion, y.shape[1:])
-    if is_traced(y, weight):
+    layout_of(static_and_fields(criterion)[0], y.shape[1:])
+    if is_traced(y, weight, criterion):
         return
     y = np.asarray(y)[np.asarray(weight) > 0]
     if isinstance(criterion, Poisson) and (y.min() < 0 or y.max() <= 0):
@@ -90,7 +91,7 @@ def _try_on_targets(criterion: Criterion, y: NDArray) -> None:
     distinct = np.unique(y, axis=0)
     sample = distinct[np.linspace(0, len(distinct) - 1, 1024).round().astype(int)]
     for rows in sample, sample[[0] * len(sample)]:
-        results = _evaluate(criterion, rows)
+        results = _evaluate(*static_and_fields(criterion), rows)
         if is_traced(results):
             return
         for name in "statistics", "impurity", "value":
@@ -108,8 +109,8 @@ def _try_on_targets(criterion: Criterion, y: NDArray) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _evaluate(criterion: Criterion, y: Any) -> dict[str, Any]:
-    low, high = y.min(0), y.max(0)
+def _evaluate(static: Criterion | Blank, fields: Any, y: Any) -> dict[str, Any]:
+    criterion, low, high = with_fields(static, fields), y.min(0), y.max(0)
     statistics = jax.vmap(criterion.statistics, (0, None, None))(y, low, high)
     node = Summary(jnp.float64(len(y)), statistics.sum(0, dtype=jnp.float64), low, high)
     return {
@@ -126,18 +127,11 @@ def _require_criterion(criterion: object) -> None:
             "criterion must be an instance of jaxml.criteria.Criterion, such as Gini(n_classes) "
             f"or SquaredError(), not {criterion!r}."
         )
-    try:
-        hash(criterion)
-    except TypeError as error:
-        raise ValueError(
-            f"criterion {type(criterion).__name__} must be hashable: make it a frozen dataclass "
-            "and keep its settings in numbers or tuples."
-        ) from error
 
 
 @functools.lru_cache(maxsize=256)
 @x64
-def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
+def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> Layout:
     """Of a user's criterion, trace every method, raising an error that names the one at fault."""
     if terms := _TERMS.get(type(criterion)):
         n = int(criterion.n_classes)  # type: ignore[attr-defined]
@@ -147,12 +141,16 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
     if gain := _GAINS.get(type(criterion)):
         (n,) = target_shape
         return Layout(2 * n, n, False, n <= _MOST_NATIVE_OUTPUTS, n, symmetric=True, **gain)
-    jaxprs = []
+    jaxprs, shapes = [], criterion.shapes if isinstance(criterion, Blank) else ()
+    kind = type(with_fields(criterion, shapes))
 
-    def shape_of(method: Callable[..., Any], name: str, ndim: int, *args: Any) -> tuple[int, ...]:
-        owner = f"{type(criterion).__name__.lstrip('_')}.{name}"
+    def shape_of(name: str, ndim: int, *args: Any) -> tuple[int, ...]:
+        def method(fields: Any, *args: Any) -> Any:
+            return getattr(with_fields(criterion, fields), name)(*args)
+
+        owner = f"{kind.__name__.lstrip('_')}.{name}"
         try:
-            traced, result = jax.make_jaxpr(lambda *a: method(*a), return_shape=True)(*args)
+            traced, result = jax.make_jaxpr(method, return_shape=True)(shapes, *args)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             raise ValueError(
@@ -167,16 +165,16 @@ def layout_of(criterion: Criterion, target_shape: tuple[int, ...]) -> Layout:
         jaxprs.append(traced.jaxpr)
         return shape
 
-    classes = isinstance(criterion, ClassCriterion)
+    classes = issubclass(kind, ClassCriterion)
     y = jax.ShapeDtypeStruct(target_shape, jnp.int32 if classes else jnp.float64)
-    (n_statistics,) = shape_of(criterion.statistics, "statistics", 1, y, y, y)
+    (n_statistics,) = shape_of("statistics", 1, y, y, y)
     weight, sums = (jax.ShapeDtypeStruct(shape, jnp.float64) for shape in [(), (n_statistics,)])
-    node = Summary(weight, sums, y, y)  # type: ignore[arg-type]
-    shape_of(criterion.impurity, "impurity", 0, node)
-    (n_values,) = shape_of(criterion.value, "value", 1, node)
-    shape_of(criterion.score, "score", 0, node, node)
-    shape_of(criterion.order, "order", 0, node, node)
-    one_hot = type(criterion).statistics is ClassCriterion.statistics
+    node = Summary(weight, sums, y, y, weight)
+    shape_of("impurity", 0, node)
+    (n_values,) = shape_of("value", 1, node)
+    shape_of("score", 0, node, node)
+    shape_of("order", 0, node, node)
+    one_hot = kind.statistics is ClassCriterion.statistics
     # A kernel finds the statistics of a vector of rows at once.
     native = can_be_native(jaxprs[0], 1 if one_hot else VECTOR) and all(
         map(can_be_native, jaxprs[1:])

@@ -1,9 +1,10 @@
 """The interface that built-in and user-written criteria share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,18 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxml._numerics import exact
+from jaxml.criteria._fields import register
 
 
-class Summary(NamedTuple):
+class _Totals(NamedTuple):
+    weight: Float[Array, ""]
+    sums: Float[Array, " statistics"]
+    low: Array
+    high: Array
+
+
+@jax.tree_util.register_pytree_node_class
+class Summary(_Totals):
     """What a criterion knows about a node, or about one side of a cut in it.
 
     Attributes:
@@ -21,12 +31,30 @@ class Summary(NamedTuple):
         sums: Weighted sums of the rows' statistics, in the same unit.
         low: The node's least target, for each output.
         high: The node's greatest target, for each output.
+        unit: Multiplies `weight` and `sums` into the caller's own weights. A summary unpacks
+            to the four fields above.
     """
 
-    weight: Float[Array, ""]
-    sums: Float[Array, " statistics"]
-    low: Array
-    high: Array
+    unit: Float[Array, ""]
+
+    def __new__(cls, weight: Any, sums: Any, low: Any, high: Any, unit: Any = 1.0) -> Self:
+        summary = super().__new__(cls, weight, sums, low, high)
+        summary.unit = unit
+        return summary
+
+    @classmethod
+    def _make(cls, fields: Iterable[Any]) -> Self:  # type: ignore[override]
+        return cls(*fields)
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | {"unit": self.unit} | changes)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        return (*self, self.unit), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, fields: Iterable[Any]) -> Self:
+        return cls(*fields)
 
     @property
     def means(self) -> Float[Array, " statistics"]:
@@ -37,10 +65,14 @@ class Summary(NamedTuple):
 class Criterion(ABC):
     """Additive per-row statistics, and the impurity and prediction that follow from their sums.
 
-    Methods are traced by JAX and see one row or one node at a time. A criterion is a static
-    argument of the compiled grower, so it must not change after its first use; make it a
-    frozen dataclass so that equal criteria share a program.
+    Methods are traced by JAX and see one row or one node at a time. Make a criterion a frozen
+    dataclass. Its fields that hold arrays are then pytree leaves, which may be traced and mapped.
+    The others are static: equal values share a program, and a new value compiles again.
     """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        register(cls)
+        return super().__new__(cls)
 
     @abstractmethod
     def statistics(

@@ -16,7 +16,8 @@ def _middle(low: Array, high: Array) -> Float[Array, " outputs"]:
 
 def _power(low: Array, high: Array) -> Array:
     """The power of two that brings the node's range near 1, so that squares stay in range."""
-    return exact.exponent(exact.largest(high - low))
+    widest = exact.largest(high - low)
+    return jnp.where(widest > 0, exact.exponent(widest), 0)
 
 
 class _MeanCriterion(Criterion):

@@ -23,7 +23,7 @@ from jaxml._grower import Settings, TrainingTable, resolve
 from jaxml._nodes import HeldTrees, Tree, dense
 from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
-from jaxml.criteria import check_criterion, layout_of
+from jaxml.criteria import check_criterion, layout_of, static_and_fields
 from jaxml.estimators._base import Estimator, count_threads
 from jaxml.forest import Job, Samples, grow_trees
 
@@ -136,7 +136,7 @@ class TreeBased(_Fitted):
         criterion = self._criterion(data.classes)
         check_criterion(criterion, data.y, weight)
         width = data.y.shape[1] if data.classes is None else len(data.classes)
-        layout = layout_of(criterion, data.y.shape[1:])
+        layout = layout_of(static_and_fields(criterion)[0], data.y.shape[1:])
         if layout.n_values != width:
             name = type(criterion).__name__
             raise ValueError(
@@ -148,7 +148,12 @@ class TreeBased(_Fitted):
         rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
         form = form_for(resolve_devices(self.device)[0])
         return resolve(
-            criterion, form, np.count_nonzero(weight), data.columns.usable, layout, **rules
+            criterion,
+            form,
+            np.count_nonzero(weight),
+            data.columns.usable,
+            data.y.shape[1:],
+            **rules,
         )
 
     def _grow(

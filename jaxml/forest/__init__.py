@@ -1,7 +1,7 @@
 """Random forests as pure functions on arrays: `vmap` of tree fitting over bootstrap samples."""
 
 from jaxml.forest._fit import Forest, fit
-from jaxml.forest._prediction import apply, feature_importances, predict, predict_trees
+from jaxml.forest._prediction import apply, feature_importances, oob_predict, predict, predict_trees
 from jaxml.forest._sampling import bootstrap_indices, in_bag_counts
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "feature_importances",
     "fit",
     "in_bag_counts",
+    "oob_predict",
     "predict",
     "predict_trees",
 ]

@@ -115,11 +115,15 @@ class Bootstrap:
         shared_by = xp.where(sizes > 0, sizes * (sizes > 0).sum(), 1.0)
         return counts * weight * divide(ordered_sum(sizes), shared_by)[y]
 
+    def counts(self, seed: Array, given: Array | None) -> Int[Array, " rows"] | None:
+        """How often a tree draws each row, or None if it takes them all."""
+        indices = self._indices(seed, given)
+        return None if indices is None else count(indices, len(self.weight))
+
     def weights(self, seed: Array, given: Array | None, y: Array) -> Float[Array, " rows"]:
         """Every row's weight in a tree."""
-        indices = self._indices(seed, given)
-        counts = self.weight > 0 if indices is None else count(indices, len(self.weight))
-        return self._weigh(counts, self.weight, y)
+        counts = self.counts(seed, given)
+        return self._weigh(self.weight > 0 if counts is None else counts, self.weight, y)
 
     def sample(self, seed: Any, given: NDArray | None, y: NDArray) -> tuple[NDArray, NDArray]:
         """The rows that a tree drew, ascending, and their weights, at a cost that follows them."""
@@ -166,7 +170,10 @@ def as_indices(indices: Any, n_rows: int) -> Int[Array, "trees draws"]:
             f"indices must be integers of shape (trees, draws), not {indices.dtype} of shape "
             f"{indices.shape}."
         )
-    if not is_traced(indices) and not -1 <= np.min(indices) <= np.max(indices) < n_rows:
+    if (
+        not is_traced(indices)
+        and not -1 <= (known := np.asarray(indices)).min() <= known.max() < n_rows
+    ):
         raise ValueError(f"indices must be row numbers from 0 to {n_rows - 1}, or -1 for no row.")
     return indices.astype("int32")
 

@@ -42,7 +42,6 @@ from jaxml._runtime import (
     to_host,
     usable_bytes,
 )
-from jaxml.criteria import layout_of
 from jaxml.forest._sampling import Bootstrap, tree_seed, tree_seeds
 from jaxml.tree import HostGrower, cut_back
 
@@ -120,7 +119,7 @@ def _threads(job: Job) -> _Workers:
         return rows if used is None else used.searchsorted(rows), weight
 
     n_draws = (job.bootstrap.max_draws or len(y)) if job.indices is None else job.indices.shape[1]
-    if 2 * n_trees * n_draws <= len(y):
+    if 2 * n_trees * n_draws <= len(y) and not table.is_ranked:
         # Most rows are never drawn, so they need no ranks.
         used = np.flatnonzero(np.bincount(np.concatenate([sample(i)[0] for i in range(n_trees)])))
         table, y = table.of_rows(used), y[used]
@@ -163,7 +162,7 @@ def _devices(job: Job) -> _Workers:
     devices, (params, pruning, static), n_rows = job.devices, job.settings, padded_rows(len(job.y))
     table, layout = (
         job.table.ranks(may_be_sparse=False),
-        layout_of(static.criterion, job.y.shape[1:]),
+        static.layout(job.y.shape[1:]),
     )
     most = _how_many_fit(gpu_bytes_per_tree(table, n_rows, layout, static), devices)
     # A CPU takes a batch's trees one by one, so a wider batch would only waste its last trees.

@@ -59,12 +59,12 @@ def curvature_at(
     objective: Objective, theta: Theta, blocks: bool, floor: float = 0.003, tamed: Any = False
 ) -> Curvature:
     """Without `blocks`, only the diagonal. If `tamed`, rows with huge cells count for little."""
-    X, error = objective.X, jnp.abs(objective.per_row(theta)[1])
-    epsilon = jnp.finfo(error.dtype).eps
+    X, doubt = objective.X, objective.doubt(theta)
+    dtype, epsilon = doubt.dtype, jnp.finfo(doubt.dtype).eps
     # Two floors bound the steps: for rows that are wrong, and for columns whose rows are all sure.
-    weight = objective.weight.astype(error.dtype)
-    doubt = weight * error * jnp.maximum(1 - error, 0.5)
-    tameness = objective.tameness.astype(error.dtype)
+    weight = objective.weight.astype(dtype)
+    doubt = weight * doubt
+    tameness = objective.tameness.astype(dtype)
     doubt = (
         doubt * jnp.where(tamed, tameness, 1)
         + floor * doubt.sum(1, keepdims=True) * weight * tameness
@@ -104,4 +104,4 @@ def curvature_at(
     size = _sample_size(n_features)
     leverage = Dense(X.values**2).times(jnp.minimum(scale**2 * mass, 1e20)) + n_features / 4
     parts = doubt, leverage, mean, scale, variance * scale**2
-    return Curvature(mass, mean, scale, lax.map(block, tuple(a.astype(error.dtype) for a in parts)))
+    return Curvature(mass, mean, scale, lax.map(block, tuple(a.astype(dtype) for a in parts)))

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxml._numerics import as_key, callers_float, is_traced, x64
-from jaxml._validation import as_labels, as_weights, check_choice, check_number
-from jaxml.softmax._design import as_design
-from jaxml.softmax._implicit import pull_through_optimum
+from jaxml._numerics import as_key, callers_float, derived_from, is_traced, without_derivative, x64
+from jaxml._validation import as_array, as_labels, as_weights, check_choice, check_number
+from jaxml.softmax._design import Design, as_design
+from jaxml.softmax._implicit import at_optimum
 from jaxml.softmax._model import Info, Softmax
-from jaxml.softmax._objective import Objective, standardise
 from jaxml.softmax._runner import Runner
-from jaxml.softmax._solve import Inputs, Plan, centred_model, objective_of, rows_of_theta, solve
+from jaxml.softmax._solve import Inputs, Plan, solve
 
 if TYPE_CHECKING:
     import optax
@@ -33,50 +32,43 @@ def _in_precision(dtype: Any, arrays: Any) -> Any:
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-@x64
 def _solve(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[Softmax, Info]:
-    return _in_precision(dtype, _solve_whole(plan, inputs))
-
-
-@x64
-def _forward(
-    plan: Plan, dtype: Any, inputs: Inputs
-) -> tuple[tuple[Softmax, Info], tuple[Inputs, Softmax]]:
     if plan.optimizer is not None:
+        message = "Only the default solver can be differentiated through: leave optimizer=None."
+        inputs = without_derivative(inputs, message)
+    model, info = _solve_whole(plan, lax.stop_gradient(inputs))
+    given = inputs._replace(init=None, key=None), model, info.n_iter
+    model, info = _in_precision(dtype, (model, info))
+    if plan.optimizer is not None:
+        return model, info
+    model, loss, curve = derived_from(
+        lambda *args: _in_precision(dtype, at_optimum(plan, *args)),
+        (model, info.loss, info.loss_curve),
+        *given,
+    )
+    return model, info._replace(loss=loss, loss_curve=curve)
+
+
+def _as_classes(y: Any, n_rows: int, n_classes: int) -> Array:
+    y = as_array("y", y)
+    if y.ndim != 2:
+        return as_labels(y, n_rows, n_classes)
+    if y.shape != (n_rows, n_classes):
         raise ValueError(
-            "Only the default solver can be differentiated through: leave optimizer=None."
+            f"y must hold labels of shape ({n_rows},) or probabilities of shape "
+            f"{(n_rows, n_classes)}, not {y.shape}."
         )
-    model, info = _solve_whole(plan, inputs)
-    return _in_precision(dtype, (model, info)), (inputs, model)
+    if is_traced(y):
+        return y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype("float64")
+    y = np.asarray(y, np.float64)
+    if not ((y >= 0).all() and (np.abs(y.sum(1) - 1) <= 0.01).all()):
+        raise ValueError("y must hold probabilities: none negative, and each row summing to 1.")
+    return y
 
 
-@x64
-@partial(jax.jit, static_argnums=(0, 1))
-def _backward(
-    plan: Plan, dtype: Any, saved: tuple[Inputs, Softmax], cotangent: tuple[Softmax, Info]
-) -> tuple[Inputs]:
-    (inputs, model), (of_model, of_info) = saved, cotangent
-
-    def build(inputs: Inputs) -> Objective:
-        return standardise(objective_of(plan, inputs))
-
-    objective = build(inputs)
-    theta = objective.from_model(model, rows_of_theta(plan))
-    (of_theta,) = jax.vjp(partial(centred_model, objective), theta)[1](
-        _in_precision(jnp.float64, of_model)
-    )
-    through = pull_through_optimum(build, inputs, theta, of_theta)
-    # The final loss is a minimum over theta, so only its direct dependence counts.
-    (direct,) = jax.vjp(lambda i: build(i).evaluate(theta).value, inputs)[1](
-        of_info.loss.astype(jnp.float64)
-    )
-    return (
-        jax.tree.map(lambda a, b: None if a.dtype == jax.dtypes.float0 else a + b, through, direct),
-    )
-
-
-_solve.defvjp(_forward, _backward)
+def _is_finite(design: Design) -> bool:
+    with jax.core.eval_context():
+        return bool(jnp.isfinite(design.values).all())
 
 
 def is_optimizer(thing: Any) -> bool:
@@ -123,13 +115,14 @@ def fit(
     """Minimise the weighted sum of log losses plus `alpha` times the penalty.
 
     The penalty is `l1_ratio * |W|_1 + (1 - l1_ratio) * |W|^2 / 2`, where for two classes `W` is
-    the difference of their coefficients. With the default solver, `jax.grad` works through the
-    model and `info.loss`, with respect to `alpha`, `l1_ratio`, `sample_weight` and a dense `X`.
+    the difference of their coefficients. With the default solver, the model and `info.loss` have
+    the optimum's derivatives, of any order and in either mode, with respect to `alpha`,
+    `l1_ratio`, `sample_weight`, probabilities `y` and a dense `X`.
 
     Args:
         X: Shape (rows, features), dense or SciPy sparse, with no NaN. Dense float32 is
             multiplied in float32, and anything else in float64.
-        y: Labels from 0 to `n_classes - 1`.
+        y: Labels from 0 to `n_classes - 1`, or probabilities of shape (rows, classes).
         n_classes: The number of classes.
         alpha: The strength of the penalty, 1 / C.
         l1_ratio: The share of L1 in the penalty.
@@ -148,7 +141,7 @@ def fit(
     @x64
     def checked() -> tuple[Softmax, Info]:
         design = as_design(X)
-        if not is_traced(design) and not jnp.isfinite(design.values).all():
+        if not is_traced(design) and not _is_finite(design):
             raise ValueError("X holds NaN or infinity. Fill or drop those values first.")
         n_rows, k = design.shape[0], check_number("n_classes", n_classes, 1, whole=True)
         if init is not None and (
@@ -167,7 +160,7 @@ def fit(
         )
         arrays: tuple[Any, ...] = (
             design,
-            as_labels(y, n_rows, k),
+            _as_classes(y, n_rows, k),
             as_weights(sample_weight, n_rows),
             *(value if is_traced(value) else np.float64(value) for value in numbers),
             np.int32(steps),

@@ -48,8 +48,7 @@ class _State(NamedTuple):
 
 
 def class_shares(objective: Objective) -> Float[Array, " classes"]:
-    own = objective.y == jnp.arange(objective.n_classes, dtype=jnp.int32)[:, None]
-    return jnp.where(own, objective.weight, 0).sum(1)
+    return (objective.targets() * objective.weight).sum(1)
 
 
 def start_from_shares(objective: Objective, k: int) -> Theta:

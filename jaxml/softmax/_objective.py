@@ -27,7 +27,8 @@ class Objective:
     """Weighted mean log loss, plus a penalty on the coefficients of the original columns."""
 
     X: Design
-    y: Int[Array, " rows"]
+    y: Int[Array, " rows"] | Float[Array, "rows classes"]
+    """Labels, or each class's probability."""
     weight: Float[Array, " rows"]
     """Sums to 1."""
     tameness: Float[Array, " rows"]
@@ -50,7 +51,27 @@ class Objective:
 
     def fits_every_row(self, theta: Theta) -> Bool[Array, ""]:
         """If so, scaling `theta` up lowers the loss without end."""
-        return jnp.where(self.weight > 0, self.per_row(theta)[0], 0).max() < 0.69
+        sure = self.y.ndim == 1 or (self.y > 0).sum(1) == 1
+        return (
+            jnp.where(self.weight > 0, jnp.where(sure, self.per_row(theta)[0], 1), 0).max() < 0.69
+        )
+
+    def targets(self) -> Float[Array, "classes rows"]:
+        if self.y.ndim == 2:
+            return self.y.T
+        return self.y == jnp.arange(self.n_classes, dtype=jnp.int32)[:, None]
+
+    def _log_shares(self, theta: Theta) -> Float[Array, "classes rows"]:
+        scores = jnp.pad(self.scores(theta), ((self.n_classes - len(theta), 0), (0, 0)))
+        return jax.nn.log_softmax(scores, axis=0)
+
+    def doubt(self, theta: Theta) -> Float[Array, "k rows"]:
+        """The curvature of each row's loss in each score, kept from vanishing at a wrong label."""
+        if self.y.ndim == 2:
+            shares = jnp.exp(self._log_shares(theta)[-len(theta) :])
+            return jnp.maximum(shares * (1 - shares), jnp.abs(self.per_row(theta)[1]) / 2)
+        error = jnp.abs(self.per_row(theta)[1])
+        return error * jnp.maximum(1 - error, 0.5)
 
     def scores(self, theta: Theta) -> Float[Array, "k rows"]:
         scores = self.X.times(theta[:, :-1])
@@ -62,14 +83,19 @@ class Objective:
         return jnp.concatenate([self.X.sums(by), intercept], axis=1)
 
     def per_row(self, theta: Theta) -> tuple[Float[Array, " rows"], Float[Array, "k rows"]]:
-        """Each row's log loss, and its probabilities less its one-hot label."""
+        """Each row's log loss, and its probabilities less its targets."""
+        if self.y.ndim == 2:
+            log_shares = self._log_shares(theta)
+            targets = self.y.T.astype(log_shares.dtype)
+            residual = jnp.exp(log_shares) * targets.sum(0) - targets
+            return -(targets * log_shares).sum(0), residual[-len(theta) :]
         scores = self.scores(theta)
         if len(theta) < self.n_classes:
             sign = 1 - 2 * self.y.astype(scores.dtype)
             return jax.nn.softplus(sign * scores[0]), sign * jax.nn.sigmoid(sign * scores)
         own = self.y == jnp.arange(len(theta), dtype=jnp.int32)[:, None]
         scores = jnp.where(self.real[:, None], scores, -1e30)
-        shifted = scores - lax.stop_gradient(scores.max(0))
+        shifted = scores - scores.max(0)
         odds, own_score = jnp.exp(shifted), jnp.where(own, shifted, 0).sum(0)
         # Summing the other classes apart keeps the small residuals of confident rows exact.
         others = jnp.where(own, 0, odds).sum(0)
@@ -140,8 +166,11 @@ def pose(
     )
 
 
-def standardise(objective: Objective) -> Objective:
-    """The same objective on dense columns near [-1, 1], where float32 loses least."""
+def standardise(objective: Objective, if_constant: float = 0) -> Objective:
+    """The same objective on dense columns near [-1, 1], where float32 loses least.
+
+    A constant column gets the scale `if_constant`. Zero keeps its coefficients at zero.
+    """
     design, weight = lax.stop_gradient((objective.X, objective.weight))
     excess = jnp.where(weight > 0, design.excess(weight > 0).astype(jnp.float64), 0)
     objective = replace(objective, tameness=jnp.where(excess > 0, 1 / excess**2, 1))
@@ -155,7 +184,7 @@ def standardise(objective: Objective) -> Objective:
         sample = X[jnp.where(weight > 0, jnp.arange(len(X)), len(X)).min()]
         centre = jnp.where(jnp.abs(mean - sample) <= 1e-3 * jnp.abs(sample), sample, mean)
     reach = jnp.maximum(high - centre, centre - low)
-    scale = jnp.where(reach > jnp.finfo(X.dtype).tiny ** 0.45, 1 / reach, 0)
+    scale = jnp.where(reach > jnp.finfo(X.dtype).tiny ** 0.45, 1 / reach, if_constant)
     factor = jnp.append(scale.astype(jnp.float64), 1.0)
     scaled = Dense((objective.X.values - centre) * scale)
     l2, l1 = objective.l2 * factor**2, objective.l1 * factor

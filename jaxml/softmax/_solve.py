@@ -22,7 +22,7 @@ class Inputs(NamedTuple):
     """The traced arguments of a fit."""
 
     X: Design
-    y: Int[Array, " rows"]
+    y: Int[Array, " rows"] | Float[Array, "rows classes"]
     weight: Float[Array, " rows"]
     alpha: Float[Array, ""]
     l1_ratio: Float[Array, ""]

@@ -1,7 +1,7 @@
 """Decision trees as pure functions on arrays. They compose under `jit` and `vmap`."""
 
 from jaxml._nodes import Tree
-from jaxml.tree._fit import Split, best_split, fit
+from jaxml.tree._fit import Split, best_split, fit, rank
 from jaxml.tree._gains import feature_importances
 from jaxml.tree._prediction import apply, predict
 from jaxml.tree._pruning import (
@@ -25,9 +25,11 @@ __all__ = [
     "prune_cost_complexity",
     "prune_critical_value",
     "prune_reduced_error",
+    "rank",
 ]
 
 # For jaxml's other packages; not public.
+from jaxml.tree._derivatives import with_derivatives as with_derivatives
 from jaxml.tree._host_grower import HostGrower as HostGrower
 from jaxml.tree._pruning.by_gain import cut_back as cut_back
 from jaxml.tree._pruning.by_gain import path_of as path_of

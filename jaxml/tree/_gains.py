@@ -5,7 +5,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxml._nodes import Tree, importances_of
-from jaxml._numerics import callers_float, x64
+from jaxml._numerics import callers_float, differentiable
 from jaxml.tree._prediction import check_tree
 
 _importances = jax.jit(importances_of)
@@ -15,4 +15,4 @@ def feature_importances(model: Tree) -> Float[Array, " features"]:
     """Each feature's share of the impurity removed. All are zero if no split gains anything."""
     check_tree(model)
     dtype = callers_float()
-    return x64(lambda: _importances(model).astype(dtype))()
+    return differentiable(lambda model: _importances(model).astype(dtype))(model)

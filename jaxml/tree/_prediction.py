@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from jaxml._nodes import Tree, as_stack, leaf_values, leaves_of
-from jaxml._numerics import callers_float, differentiable, x64
+from jaxml._numerics import callers_float, differentiable, held_fixed, x64
 from jaxml._runtime import form_of
 from jaxml._validation import as_table
 
@@ -33,5 +33,7 @@ def apply(model: Tree, X: ArrayLike) -> Int[Array, " rows"]:
 def predict(model: Tree, X: ArrayLike) -> Float[Array, "rows outputs"]:
     """Class shares or target values, in the caller's precision. Differentiable in `model.value`."""
     dtype, leaves = callers_float(), apply(model, X)
+    # Only what predicts takes part in a derivative.
+    model = held_fixed(model).replace(value=model.value, centre=model.centre, slope=model.slope)
     values = differentiable(lambda *args: _leaf_values(*args).astype(dtype))
-    return values(model, leaves, x64(jnp.asarray)(X))
+    return values(model, leaves, x64(jnp.asarray)(X) if model.slope is not None else None)

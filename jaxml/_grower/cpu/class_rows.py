@@ -81,7 +81,7 @@ class ClassRows(NodeRows):
     def describe(self, status: Status) -> tuple[Sums, Description]:
         static, classes, shares = self.rules.static, self.classes, self.memory.output.shares
         assert shares
-        sums = summarise(self, self.size, static.criterion, self.rules.layout)
+        sums = summarise(self, self.size, self.rules.criterion, self.rules.layout)
         weight = sums.weight * sums.unit[0]
         commonest, heaviest = _FirstLargest(), _FirstLargest()
 

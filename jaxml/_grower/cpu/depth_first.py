@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.batch import Bins
 from jaxml._grower.cpu.class_rows import ClassRows
@@ -16,7 +16,7 @@ from jaxml._grower.cpu.rows import NodeRows, Source, run_start
 from jaxml._grower.cpu.search import choose_cut
 from jaxml._grower.cpu.statistic_rows import StatisticRows
 from jaxml._grower.frontier import Cut, Frontier, Node, SummedNode
-from jaxml._grower.params import Params, StaticParams
+from jaxml._grower.params import UNLIMITED, Params, StaticParams
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.rules import Rules, column_at, is_present, root_of
 from jaxml._grower.statistics import Description, OneRow, Rows, Sums, describe, summarise
@@ -32,7 +32,6 @@ from jaxml._runtime import (
     store,
     when,
 )
-from jaxml.criteria import layout_of
 
 Step = Callable[[Frontier, Rules], None]
 
@@ -56,7 +55,12 @@ class DepthFirst:
         kinds = "bool", *["int32"] * 5, "bool"
         fields = [Variable(0, kind) for kind in kinds]
 
-        @when(wanted)
+        budget, n_opened = (
+            self.rows.rules.params.max_nodes,
+            self.status.bottom.value + self.status.height.value,
+        )
+
+        @when(wanted & ((budget == UNLIMITED) | (n_opened + 2 <= budget)))
         def _() -> None:
             choice = choose_cut(self.rows, node, self.nodes.start, self.bins)
 
@@ -78,11 +82,17 @@ class DepthFirst:
         @when(where)
         def _() -> None:
             # The left child goes first, so that each level is taken from left to right.
-            store(self.memory.stack, height.value, right)
-            store(self.memory.stack, height.value + 1, left)
+            top, queues = self.status.bottom.value + height.value, _queues(self.rows.rules.params)
+            store(self.memory.stack, top + queues, right)
+            store(self.memory.stack, top + 1 - queues, left)
             height.value += 2
             self.memory.level_sizes[n_levels.value] = 0
             n_levels.value += self.status.first_level.value + left.depth == n_levels.value
+
+
+def _queues(params: Params) -> Int[Array, ""]:
+    """1 if the nodes are taken breadth first. The stack's size is a power of two, so it wraps."""
+    return (params.max_nodes < UNLIMITED).astype(jnp.int32)
 
 
 def _record(
@@ -108,7 +118,7 @@ def _record(
 def _record_lone_row(
     memory: Memory, source: Source, node: Node, rules: Rules, status: Status
 ) -> None:
-    number, criterion = memory.order[run_start(memory, node)], rules.static.criterion
+    number, criterion = memory.order[run_start(memory, node)], rules.criterion
     row = OneRow(Rows(number, source.y[number], source.weight[source.first + number]))
     described = describe(row, summarise(row, node.size, criterion, rules.layout), criterion, False)
     no_cut = Cut._make(jnp.zeros(len(Cut._fields), jnp.int32))
@@ -140,7 +150,7 @@ def _begin(memory: Memory, trees: Input, table: Ranks, params: Params, status: S
     memory.level_sizes[status.first_level.value] = 0
     status.n_levels.value += 1
     status.n_begun.value += 1
-    status.height.value = size.value > 0
+    status.height.value, status.bottom.value = size.value > 0, 0
 
 
 def grow_nodes(step: Step, static: StaticParams, memory: Memory, *inputs: Any) -> Memory:
@@ -160,7 +170,9 @@ def _take_nodes(
     resume: Bool[Array, ""],
 ) -> None:
     """Take steps until the trees are complete or it is time to return."""
-    layout, output = layout_of(static.criterion, y.shape[1:]), memory.output
+    layout, output = static.layout(y.shape[1:]), memory.output
+    fields = tuple(a.array if isinstance(a, Buffer) else a for a in params.fields)
+    params, queues = params._replace(fields=fields), _queues(params)
     rules, bins = Rules(table, memory.columns, params, static, layout), Bins.new(memory)
     last = Status(*(memory.status[i] * resume for i in range(len(memory.status))))
     emptied = last._replace(
@@ -186,7 +198,8 @@ def _take_nodes(
         @repeat_while(lambda: has_room() & (status.height.value > 0))
         def each_node() -> None:
             status.height.value -= 1
-            node = load(memory.stack, status.height.value)
+            node = load(memory.stack, jnp.where(queues, status.bottom.value, status.height.value))
+            status.bottom.value += queues
             n_cells.value += node.size.astype(jnp.int64) * params.n_drawn
             # Half of a regression tree's nodes are single rows, which need no loop at all.
             alone, others = (node.size == 1, node.size > 1) if layout.gain else (False, True)

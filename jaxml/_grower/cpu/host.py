@@ -36,7 +36,7 @@ from jaxml._runtime import (
     round_up,
     stop_if_abandoned,
 )
-from jaxml.criteria import Layout, is_built_in, layout_of
+from jaxml.criteria import Layout, is_built_in
 
 _LEAST_AMOUNTS = 2**18
 _LEAST_CLASSES = 2**12
@@ -55,7 +55,7 @@ class Grower:
     def __init__(
         self, step: Step, table: Ranks, y: NDArray, params: Params, static: StaticParams
     ) -> None:
-        self.layout = layout = layout_of(static.criterion, y.shape[1:])
+        self.layout = layout = static.layout(y.shape[1:])
         self.room = room = _capacity_for(table, len(y), layout)
         self.n_rows, self.n_words, self.own = (
             int(table.n_rows),
@@ -74,14 +74,14 @@ class Grower:
         columns: Any = pad_rows(np.asarray(params.columns), room.features)
         params = params._replace(columns=columns)
         criterion = type(static.criterion)(2) if layout.terms else static.criterion  # type: ignore[call-arg]
-        static = dataclasses.replace(static, criterion=criterion, max_drawn=0)
+        static = dataclasses.replace(static, criterion=criterion, max_drawn=0, grown_slots=None)
         slots, target = (
             class_slots(layout, room.classes),
             jax.ShapeDtypeStruct(y.shape[1:], y.dtype),
         )
 
         self.shared = on_host((pad_rows(y, room.rows), table, params, slots))
-        self.pool = pool_of(new_memory, room, layout_of(criterion, y.shape[1:]), target)
+        self.pool = pool_of(new_memory, room, static.layout(y.shape[1:]), target)
         self.program = Program(
             grow_nodes, (step, static), "the tree grower", True, is_built_in(criterion)
         )

@@ -90,6 +90,8 @@ class Output(NamedTuple):
 class Status(NamedTuple):
     height: Any
     """Of the stack. Zero when a tree is complete."""
+    bottom: Any
+    """Under a budget of nodes the stack is a queue, and this many have left its bottom."""
     n_begun: Any
     """Of the input's trees."""
     first_level: Any

@@ -55,8 +55,8 @@ class StatisticRows(NodeRows):
 
     def describe(self, status: Status) -> tuple[Sums, Description]:
         static = self.rules.static
-        sums = summarise(self, self.size, static.criterion, self.rules.layout)
-        return sums, describe(self, sums, static.criterion, static.first_seen)
+        sums = summarise(self, self.size, self.rules.criterion, self.rules.layout)
+        return sums, describe(self, sums, self.rules.criterion, static.first_seen)
 
     def close(self) -> None:
         pass

@@ -12,22 +12,22 @@ from jaxml._grower.ranks import Ranks
 from jaxml._grower.statistics import Rows
 from jaxml._nodes import Tree, expanded
 from jaxml._runtime import VECTOR, one_by_one, round_up
-from jaxml.criteria import layout_of
 
 
 def grow(
     step: Step, static: StaticParams, table: Ranks, rows: Rows, seed: Array, params: Params
 ) -> Tree:
     """Grow in one call, with capacities taken from the shapes."""
-    n_rows, layout = len(rows.number), layout_of(static.criterion, rows.target.shape[1:])
+    n_rows, layout = len(rows.number), static.layout(rows.target.shape[1:])
     room = Capacity(
         levels=table.max_levels,
         total_levels=table.total_levels,
         rows=round_up(n_rows + VECTOR, 64),
         features=round_up(len(table.n_values), 1),
         classes=round_up(layout.n_values, 2),
-        nodes=2 * n_rows - 1,
-        entries=2 * n_rows * max(layout.n_values * bool(layout.terms), table.level_words) + 1,
+        nodes=static.slots(n_rows),
+        entries=static.slots(n_rows) * max(layout.n_values * bool(layout.terms), table.level_words)
+        + 1,
     )
     target = jax.ShapeDtypeStruct(rows.target.shape[1:], rows.target.dtype)
 

@@ -18,7 +18,7 @@ from jaxml._grower.rules import Rules, column_at, is_present, root_of
 from jaxml._grower.statistics import Description, Rows, Sums, describe, summarise
 from jaxml._nodes import SPLIT_FIELDS, Tree, blank_tree, zero_unless
 from jaxml._numerics import take
-from jaxml.criteria import Layout, layout_of
+from jaxml.criteria import Layout
 
 _SMALL_TILE_FROM = 2**14
 
@@ -43,8 +43,8 @@ class BreadthFirst(Tile):
 
     def describe(self) -> tuple[Sums, Description]:
         static = self.rules.static
-        sums = summarise(self, self.nodes.size, static.criterion, self.rules.layout)
-        return sums, describe(self, sums, static.criterion, static.first_seen)
+        sums = summarise(self, self.nodes.size, self.rules.criterion, self.rules.layout)
+        return sums, describe(self, sums, self.rules.criterion, static.first_seen)
 
     def root_weight(self, weight: Float[Array, " nodes"]) -> Float[Array, ""]:
         self._root_weight = jnp.where(self.queue.head == 0, weight[0], self._root_weight)
@@ -52,6 +52,9 @@ class BreadthFirst(Tile):
 
     def split(self, node: SummedNode, wanted: Bool[Array, " nodes"]) -> Cut:
         cut = best_cut(self, node, wanted & self.taken)
+        cut = cut._replace(
+            found=cut.found & (self._left_slots(cut.found) + 1 < self.rules.params.max_nodes)
+        )
         own, first = take((cut, self.first), self.segment)
         left = jax.vmap(self.rules.goes_left)(own, self.ranks(cut.feature))
         n_left, local = self.running(left.astype(jnp.int32)), self.cell - first
@@ -91,8 +94,10 @@ def _first_state(rows: Rows, seed: UInt[Array, ""], rules: Rules) -> _State:
     place = jnp.cumsum(kept, dtype=jnp.int32) - 1
     rows = jax.tree.map(lambda a: _store(jnp.zeros_like(a), place, a, kept), rows)
     root = root_of(seed, kept.sum(dtype=jnp.int32))
-    nodes = jax.tree.map(lambda field: jnp.pad(field[None], (0, 2 * n_rows - 2)), root)
-    tree = blank_tree(2 * n_rows - 1, rules.layout.n_values, rules.table.level_words)
+    nodes = jax.tree.map(
+        lambda field: jnp.pad(field[None], (0, rules.static.slots(n_rows) - 1)), root
+    )
+    tree = blank_tree(rules.static.slots(n_rows), rules.layout.n_values, rules.table.level_words)
     return _State(Queue(rows, nodes, jnp.int32(0), jnp.int32(1)), tree, jnp.float64(0))
 
 
@@ -112,7 +117,7 @@ def grow(
     """
     table, params = jax.tree.map(jnp.asarray, (table, params))
     columns = column_at(seed, params, jnp.arange(len(params.columns), dtype=jnp.int32))
-    layout = layout_of(static.criterion, rows.target.shape[1:])
+    layout = static.layout(rows.target.shape[1:])
     rules = Rules(table, columns, params, static, layout)
 
     def anywhere(flag: Array) -> Array:

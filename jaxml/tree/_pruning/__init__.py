@@ -1,6 +1,7 @@
 """The pruning functions. Each returns a tree of the same shapes, with its nodes renumbered."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxml._grower import PruneParams
 from jaxml._nodes import Tree
-from jaxml._numerics import x64
+from jaxml._numerics import differentiable, held_fixed, without_derivative, x64
 from jaxml._validation import (
     as_labels,
     as_table,
@@ -19,14 +20,20 @@ from jaxml._validation import (
     check_number,
     check_share,
 )
-from jaxml.criteria import ClassCriterion, Criterion, check_criterion
+from jaxml.criteria import (
+    ClassCriterion,
+    Criterion,
+    check_criterion,
+    static_and_fields,
+    with_fields,
+)
 from jaxml.tree._prediction import check_tree
 from jaxml.tree._pruning import critical_value, reduced_error
 from jaxml.tree._pruning.by_gain import PruningPath as PruningPath
 from jaxml.tree._pruning.by_gain import cut_back, path_of
 from jaxml.tree._pruning.refit import Sample, refit
 
-_by_errors = jax.jit(reduced_error.prune, static_argnums=2)
+_by_errors = jax.jit(reduced_error.prune, static_argnames="graft")
 _collapse, _graft = jax.jit(critical_value.collapse), jax.jit(critical_value.graft)
 _cut_back, _path = jax.jit(cut_back), jax.jit(path_of)
 
@@ -59,7 +66,16 @@ def _refitter(
     sample = _sample(model, X, y, weight)
     check_criterion(criterion, sample.y, sample.weight)
     first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
-    return lambda tree, keep_leaves: refit(tree, sample, criterion, first_seen, keep_leaves)
+
+    def recount(tree: Tree, keep_leaves: bool) -> Tree:
+        fixed = without_derivative(
+            (tree, sample._replace(X=held_fixed(sample.X)), static_and_fields(criterion)[1]),
+            "graft=True has no derivative. Use graft=False, or jax.lax.stop_gradient.",
+        )
+        own = with_fields(static_and_fields(criterion)[0], fixed[2])
+        return refit(*fixed[:2], own, first_seen, keep_leaves)
+
+    return recount
 
 
 @x64
@@ -89,7 +105,7 @@ def prune_reduced_error(
             f"y has {sample.y.shape[1]} outputs, but the tree predicts {model.value.shape[1]}."
         )
     if not graft:
-        return _by_errors(model, sample, False)
+        return differentiable(partial(_by_errors, graft=False))(model, sample)
     recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
     return recount(_by_errors(model, sample, True), True)
 
@@ -115,7 +131,7 @@ def prune_critical_value(
     _check_prunable(model)
     fraction = jnp.asarray(check_share("critical_fraction", critical_fraction), jnp.float64)
     if not graft:
-        return _collapse(model, fraction)
+        return differentiable(_collapse)(model, fraction)
     recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
     return recount(_graft(model, fraction), False)
 
@@ -125,11 +141,12 @@ def prune_cost_complexity(model: Tree, alpha: ArrayLike) -> Tree:
     """The smallest subtree that minimises impurity plus `alpha` a leaf. Zero prunes nothing."""
     _check_prunable(model)
     alpha = jnp.asarray(check_number("alpha", alpha, 0), jnp.float64)
-    return _cut_back(model, PruneParams(None, None, alpha))
+    return differentiable(_cut_back)(model, PruneParams(None, None, alpha))
 
 
 @x64
 def cost_complexity_path(model: Tree) -> PruningPath:
     """The penalties at which the pruned tree changes, and its total leaf impurity at each."""
     check_tree(model)
-    return _path(model)
+    message = "cost_complexity_path has no derivative. Pass jax.lax.stop_gradient(model)."
+    return _path(without_derivative(model, message))

@@ -38,6 +38,8 @@ def cut_back(tree: Tree, pruning: PruneParams) -> Tree:
     if pruning.ccp_alpha is not None:
         margin = gains(tree) - product(SLACK, pruning.ccp_alpha)
         tree = rebuild(tree, (_surplus(tree, margin) > 0) | (pruning.ccp_alpha == 0))
+    if pruning.max_nodes is not None:
+        tree = rebuild(tree, tree.left + 1 < pruning.max_nodes)
     return tree
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jaxml._grower import describe_on_host, is_present
 from jaxml._nodes import Tree, advance_in, capacity_for, dense, expanded, stack, trim, unstack
-from jaxml.criteria import Criterion, layout_of
+from jaxml.criteria import Criterion, layout_of, static_and_fields
 from jaxml.tree._linear_leaves import fit_linear_leaves
 from jaxml.tree._pruning import critical_value, reduced_error
 from jaxml.tree._pruning.refit import Sample, refit
@@ -38,7 +38,7 @@ class Pruner(NamedTuple):
         """`refit`, by the grower's own program wherever that can run the criterion."""
         assert self.training and self.criterion
         X, y, weight = self.training
-        if not layout_of(self.criterion, y.shape[1:]).native:
+        if not layout_of(static_and_fields(self.criterion)[0], y.shape[1:]).native:
             padded = unstack(stack([tree], capacity_for(len(tree.left))), 0)
             return trim(refit(padded, self.training, self.criterion, self.first_seen, keep_leaves))
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Shaped
 
 from jaxml._grower import Rows, Segments, describe, is_present, summarise
 from jaxml._nodes import Tree, advance_in
-from jaxml.criteria import Criterion, layout_of
+from jaxml.criteria import Criterion, layout_of, static_and_fields, with_fields
 
 
 class Sample(NamedTuple):
@@ -19,12 +19,19 @@ class Sample(NamedTuple):
     weight: Float[Any, " rows"]
 
 
-@partial(jax.jit, static_argnames=("criterion", "first_seen", "keep_leaves"))
 def refit(
     tree: Tree, sample: Sample, criterion: Criterion, first_seen: bool, keep_leaves: bool
 ) -> Tree:
     """Count the rows into the nodes again. With `keep_leaves`, leaves predict as before."""
-    n_slots, layout = len(tree.left), layout_of(criterion, sample.y.shape[1:])
+    return _refit(tree, sample, *static_and_fields(criterion), first_seen, keep_leaves)
+
+
+@partial(jax.jit, static_argnames=("static", "first_seen", "keep_leaves"))
+def _refit(
+    tree: Tree, sample: Sample, static: Any, fields: Any, first_seen: bool, keep_leaves: bool
+) -> Tree:
+    n_slots, layout = len(tree.left), layout_of(static, sample.y.shape[1:])
+    criterion = with_fields(static, fields)
     rows = Rows(jnp.arange(len(sample.y), dtype=jnp.int32), sample.y, sample.weight)
     advance = advance_in(tree, sample.X)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+import pytest
 from scipy.special import xlogy
 
 from jaxml import criteria
@@ -55,6 +56,8 @@ def impurity(name, y, w):
     p = w / w.sum()
     if name == "squared_error":
         return np.mean(p @ (y - p @ y) ** 2)
+    if name == "absolute_error":
+        return np.mean([(np.abs(v[:, None] - v) @ p).min() for v in y.reshape(len(y), -1).T])
     if name == "poisson":
         return np.mean(p @ xlogy(y, y / (p @ y)))
     shares = np.bincount(y, p)
@@ -105,6 +108,25 @@ def rows_by_node(tree, X):
         left = goes_left(tree, node, X)
         masks[tree.left[node]], masks[tree.left[node] + 1] = masks[node] & left, masks[node] & ~left
     return masks
+
+
+def assert_optimal(name, model, X, y, w, min_leaf=1):
+    """Every node describes its rows, and every split is the best of all."""
+    model = on_host(model)
+    masks, categories = rows_by_node(model, X) & (w > 0), dict(model.categories)
+    # Lining levels up is optimal for one mean or two classes, and with no leaf size.
+    few = name != "absolute_error" and (y.dtype != int or y.max() < 2)
+    tried = [j for j in range(X.shape[1]) if j not in categories or (few and min_leaf == 1)]
+    subsets = [place for place, j in enumerate(tried) if j in categories]
+    for node, m in enumerate(masks):
+        assert model.n_rows[node] == m.sum() >= min_leaf
+        assert model.weight[node] == pytest.approx(w[m].sum(), rel=1e-13)
+        assert model.impurity[node] == pytest.approx(impurity(name, y[m], w[m]), abs=1e-12)
+        best = best_cost(name, X[m][:, tried], y[m], w[m], subsets, min_leaf)
+        if model.left[node]:
+            assert split_cost(name, y[m], w[m], masks[model.left[node]][m]) <= best + 1e-10
+        else:
+            assert best == np.inf or len(np.unique(y[m], axis=0)) == 1
 
 
 def assert_same(a, b):

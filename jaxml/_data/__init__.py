@@ -5,6 +5,7 @@ from jaxml._data.flags import flag_names, flag_owners, medians_of, with_flags
 from jaxml._data.kinds import Words, as_numbers, decide, looks_like_an_id, looks_like_free_text
 from jaxml._data.levels import find, levels_of
 from jaxml._data.notation import Notation, date_formats, looks_like_a_number
+from jaxml._data.outputs import by_output, learn_outputs, likeliest, output_weights, side_by_side
 from jaxml._data.targets import (
     class_weights,
     hold_out,
@@ -25,6 +26,7 @@ __all__ = [
     "Words",
     "as_numbers",
     "as_objects",
+    "by_output",
     "class_weights",
     "date_formats",
     "decide",
@@ -36,15 +38,19 @@ __all__ = [
     "is_frame",
     "learn_columns",
     "learn_labels",
+    "learn_outputs",
     "levels_of",
+    "likeliest",
     "looks_like_a_number",
     "looks_like_an_id",
     "looks_like_free_text",
     "medians_of",
+    "output_weights",
     "place_labels",
     "read_labels",
     "read_targets",
     "read_weights",
     "refuse_values",
+    "side_by_side",
     "with_flags",
 ]

@@ -18,6 +18,7 @@ from jaxml._data.notation import Notation
 from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Categories
+from jaxml._numerics import x64
 from jaxml._runtime import form_for
 
 Table = Any
@@ -85,6 +86,8 @@ class Columns:
     def _encode(self, source: Any, notation: Notation) -> Table:
         if not isinstance(source, list) and not self.levels and not self.left_out:
             return source
+        if isinstance(source, jax.Array) and not self.left_out and not self.dates:
+            return self._encode_on_device(source)
         columns = _as_columns(source)
         narrow = all(np.can_cast(values.array.dtype, np.float32) for values in columns)
         table = np.zeros(
@@ -102,6 +105,14 @@ class Columns:
             else:
                 table[:, j] = as_numbers(columns[j], *notations).array
         return table
+
+    @x64
+    def _encode_on_device(self, X: jax.Array) -> jax.Array:
+        """Only the categorical columns visit the host, where their levels are."""
+        places = list(self.levels)
+        codes = [codes_of(from_array(j, np.asarray(X[:, j])), self.levels[j]) for j in places]
+        X = X if X.dtype == np.float32 else X.astype(np.float64)
+        return X.at[:, np.array(places)].set(np.stack(codes, axis=1).astype(X.dtype))
 
     def _dates(self, column: int, values: Values, notation: Notation) -> NDArray:
         zoned, form = next((rest for j, *rest in self.date_forms if j == column), (None, None))
@@ -184,6 +195,16 @@ def is_frame(X: Any) -> bool:
     return isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | Frame)
 
 
+def _learn_levels(values: Values) -> tuple[Any, ...]:
+    levels = levels_of(values)
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"Column {values.name!r} has {len(levels):,} levels, and the limit is "
+            f"{MAX_LEVELS:,}. Merge its rare levels, encode it as numbers or drop it."
+        )
+    return levels
+
+
 def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     """Decide how to read each column, and read them."""
     names, source = _open(X)
@@ -195,18 +216,17 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
                 warn_if_merged(j, column)
         return Columns(n_features, names), source
 
+    if isinstance(source, jax.Array):
+        levels = {j: _learn_levels(from_array(j, np.asarray(source[:, j]))) for j in sorted(named)}
+        columns = Columns(n_features, names, levels)
+        return columns, columns._encode(source, Notation())
     by_dtype = categorical_features is not None and is_frame(X)
     notation, unused = (X.notation, X.unused) if isinstance(X, Frame) else (Notation(), ())
     source, levels = list(_as_columns(source)), {}
     for j, values in enumerate(source):
         values = source[j] = decide(values, notation) if by_dtype and j not in named else values
         if j in named or (by_dtype and values.kind == "category"):
-            levels[j] = levels_of(values)
-            if len(levels[j]) > MAX_LEVELS:
-                raise ValueError(
-                    f"Column {values.name!r} has {len(levels[j]):,} levels, and the limit is "
-                    f"{MAX_LEVELS:,}. Merge its rare levels, encode it as numbers or drop it."
-                )
+            levels[j] = _learn_levels(values)
         elif values.kind == "number":
             warn_if_merged(values.name, values.array)
     dates = {

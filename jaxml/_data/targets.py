@@ -14,7 +14,7 @@ from jaxml._data.values import is_missing
 from jaxml._validation import as_targets, as_weights, check_number
 
 
-def _as_array(y: Any, n_rows: int) -> NDArray:
+def as_target_array(y: Any, n_rows: int) -> NDArray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if scipy.sparse.issparse(y):
@@ -40,12 +40,12 @@ def _as_array(y: Any, n_rows: int) -> NDArray:
 
 
 def read_labels(y: Any, n_rows: int) -> NDArray:
-    labels = _as_array(y, n_rows)
+    labels = as_target_array(y, n_rows)
     if labels.ndim == 2:
         if labels.shape[1] != 1:
             raise ValueError(
-                f"y has {labels.shape[1]} columns, but classifiers take one. "
-                "Wrap the model in scikit-learn's MultiOutputClassifier."
+                f"y has {labels.shape[1]} columns of classes, but this takes one. Use a model for "
+                "each, as scikit-learn's MultiOutputClassifier does."
             )
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
@@ -84,7 +84,7 @@ def place_labels(labels: NDArray, classes: NDArray) -> NDArray[np.int32]:
 
 def read_targets(y: Any, n_rows: int) -> NDArray[np.float64]:
     """Shape (rows, outputs)."""
-    array = _as_array(y, n_rows)
+    array = as_target_array(y, n_rows)
     try:
         array = array.astype(np.float64)
     except (ValueError, TypeError):

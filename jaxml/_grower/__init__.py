@@ -1,8 +1,8 @@
 """The one tree grower, with a form for CPUs and a form for GPUs. Start at `grow.py`."""
 
-from jaxml._grower.gpu.breadth_first import gpu_bytes_per_tree
 from jaxml._grower.gpu.segments import Segments
-from jaxml._grower.grow import cpu_grower, describe_on_host, grow_tree
+from jaxml._grower.grow import begin_tree, cpu_grower, describe_on_host, grow_slice, grow_tree
+from jaxml._grower.monotony import constrained
 from jaxml._grower.params import (
     Params,
     PruneParams,
@@ -40,14 +40,16 @@ __all__ = [
     "Stream",
     "TrainingTable",
     "as_ranked",
+    "begin_tree",
     "column_at",
+    "constrained",
     "count_features",
     "cpu_grower",
     "densify",
     "describe",
     "describe_on_host",
     "described",
-    "gpu_bytes_per_tree",
+    "grow_slice",
     "grow_tree",
     "is_present",
     "padded_rows",

@@ -14,11 +14,19 @@ from jaxtyping import Bool, Float, Int, UInt
 from jaxml._grower.statistics import Description, Sums
 
 
+class Limits(NamedTuple):
+    """Between which a node's prediction must lie, under monotonic constraints."""
+
+    low: Float[Array, "*nodes"]
+    high: Float[Array, "*nodes"]
+
+
 class Node(NamedTuple):
     start: Int[Array, "*nodes"]
     size: Int[Array, "*nodes"]
     depth: Int[Array, "*nodes"]
     seed: UInt[Array, "*nodes"]
+    limits: Limits | None
 
 
 class SummedNode(NamedTuple):
@@ -31,6 +39,7 @@ class SummedNode(NamedTuple):
     """The least weight of a side, in the node's fixed point."""
     min_gain: Float[Array, "*nodes"]
     """A cut that removes less than this share of the impurity is sure to be cut back."""
+    limits: Limits | None
 
 
 class Cut(NamedTuple):
@@ -48,6 +57,8 @@ class Cut(NamedTuple):
     missing_left: Bool[Array, "*nodes"]
     levels: UInt[Array, "*nodes words"]
     """At a categorical cut, the levels that go left, as bits."""
+    middle: Float[Array, "*nodes"] | None = None
+    """Under monotonic constraints, the point between the two sides' predictions."""
 
 
 class Frontier(Protocol):

@@ -39,6 +39,24 @@ class Params(NamedTuple):
     """Growth stops at this many nodes, which it then takes in breadth-first order."""
     fields: tuple[Array, ...]
     """The criterion's arrays."""
+    directions: Any = None
+    """Each feature's monotonic constraint, if there is any."""
+
+
+class Tiling(NamedTuple):
+    """The sizes at which the GPU form changes its ways. None of them changes a tree."""
+
+    small_tile_from: int = 2**14
+    """With this many rows, nodes move on to a tile of an eighth of the size."""
+    totals_at_once: int = 2**21
+    """Features are scored together while their running totals number no more than this."""
+    few_classes: int = 3
+    """Up to this many, every class has a running total of its own."""
+    window_bytes: int = 2**24
+    """The estimators fetch a tree's nodes from the device whenever they take this much."""
+
+
+TILING = Tiling()
 
 
 @dataclass(frozen=True)
@@ -51,11 +69,17 @@ class StaticParams:
     """An upper bound on `Params.n_drawn`, for the GPU form."""
     random_cuts: bool = False
     first_seen: bool = False
+    monotone: bool = False
+    whole_weights: bool = False
+    """Whether the weights are whole numbers whose total fits 31 bits."""
+    tiling: Tiling = TILING
     grown_slots: int | None = None
     """Under a trace, a bound on the nodes that are grown, besides that which the rows set."""
 
     def layout(self, target_shape: tuple[int, ...]) -> Layout:
-        return layout_of(self.criterion, target_shape)
+        layout = layout_of(self.criterion, target_shape)
+        # A constraint may rule out any cut, so no cut is known to be as good as another.
+        return layout._replace(terms=None, gain=None, symmetric=False) if self.monotone else layout
 
     def slots(self, n_rows: int) -> int:
         return min(2 * n_rows - 1, self.grown_slots or UNLIMITED)
@@ -180,6 +204,7 @@ def resolve(
         max_drawn=len(columns) if is_traced(n_drawn) else int(n_drawn),
         random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
         first_seen=first_seen,
+        tiling=TILING,
         grown_slots=grown_slots,
     )
     return Settings(Params(**traced), pruning, static)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower.frontier import Cut, Node, SummedNode
+from jaxml._grower import monotony
+from jaxml._grower.frontier import Cut, Limits, Node, SummedNode
 from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.statistics import Description, Sums
@@ -38,16 +39,9 @@ def is_present(weight: Any) -> Any:
     return weight >= SMALLEST_NORMAL
 
 
-def root_of(seed: UInt[Array, ""], size: Int[Array, ""]) -> Node:
-    return Node(jnp.int32(0), size, jnp.int32(0), derive(seed, Stream.ROOT))
-
-
-def children_of(node: Node, n_left: Array) -> tuple[Node, Node]:
-    depth = node.depth + 1
-    return (
-        Node(node.start, n_left, depth, derive(node.seed, Stream.CHILD)),
-        Node(node.start + n_left, node.size - n_left, depth, derive(node.seed, Stream.CHILD + 1)),
-    )
+def root_of(seed: UInt[Array, ""], size: Int[Array, ""], static: StaticParams) -> Node:
+    limits = Limits(jnp.float64(-jnp.inf), jnp.float64(jnp.inf)) if static.monotone else None
+    return Node(jnp.int32(0), size, jnp.int32(0), derive(seed, Stream.ROOT), limits)
 
 
 def column_at(seed: UInt[Any, ""], params: Params, place: Int[Any, "*shape"]) -> Any:
@@ -99,7 +93,7 @@ class Rules(NamedTuple):
         )
         scored = sums.first(self.layout.scored[1])
         min_gain = 0.99 * exact.divide(params.min_impurity_decrease, most_gain) - 2.0**-16
-        return SummedNode(scored, node.size, node.seed, min_weight, min_gain), wanted
+        return SummedNode(scored, node.size, node.seed, min_weight, min_gain, node.limits), wanted
 
     def shuffle(self, node: SummedNode) -> Shuffle:
         """The order in which a node draws its tree's columns.
@@ -125,6 +119,16 @@ class Rules(NamedTuple):
         score = self.criterion.score(sums.summary(sums.totals - right), sums.summary(right))
         score = jnp.asarray(score, jnp.float64)
         return jnp.where(score > -jnp.inf, jnp.where(score < 1e308, score, 1e308), -jnp.inf)
+
+    def predictions(
+        self, node: SummedNode, right: Int[Array, "groups width"]
+    ) -> tuple[Array, Array]:
+        """What a monotonic constraint compares, on each side of a cut."""
+        sums, right = node.sums, right[:, : node.sums.totals.shape[1]]
+        a, b = (
+            self.criterion.value(sums.summary(side))[-1] for side in (sums.totals - right, right)
+        )
+        return a.astype(jnp.float64), b.astype(jnp.float64)
 
     def level_key(
         self,
@@ -196,3 +200,13 @@ class Rules(NamedTuple):
             )
         point = jnp.where(cut.above == table.n_values[feature], jnp.inf, point)
         return jnp.where(table.categorical[feature], -jnp.inf, point)
+
+    def children(self, node: Node, cut: Cut) -> tuple[Node, Node]:
+        depth, limits = node.depth + 1, (None, None)
+        if node.limits:
+            limits = monotony.divided(node.limits, self.params.directions[cut.feature], cut.middle)  # type: ignore
+        seeds = derive(node.seed, Stream.CHILD), derive(node.seed, Stream.CHILD + 1)
+        return (
+            Node(node.start, cut.n_left, depth, seeds[0], limits[0]),
+            Node(node.start + cut.n_left, node.size - cut.n_left, depth, seeds[1], limits[1]),
+        )

@@ -5,6 +5,7 @@ from jaxml._nodes.compact import (
     cut_at_depth,
     decision_path,
     divide_trees,
+    join_slices,
     keep_nodes,
     stack,
     trim,
@@ -13,7 +14,7 @@ from jaxml._nodes.compact import (
 from jaxml._nodes.held import HeldTrees
 from jaxml._nodes.importances import SLACK, costs, gains, importances_of, normalised, split_costs
 from jaxml._nodes.packed import pack_trees, unpack_trees
-from jaxml._nodes.sparse import SparseTable, dense, expanded, left_levels
+from jaxml._nodes.sparse import SparseTable, compacted, dense, expanded, left_levels
 from jaxml._nodes.table import (
     NODE_FIELDS,
     SPLIT_FIELDS,
@@ -42,6 +43,7 @@ __all__ = [
     "as_stack",
     "blank_tree",
     "capacity_for",
+    "compacted",
     "costs",
     "cut_at_depth",
     "decision_path",
@@ -50,6 +52,7 @@ __all__ = [
     "expanded",
     "gains",
     "importances_of",
+    "join_slices",
     "keep_nodes",
     "leaf_values",
     "leaves_of",

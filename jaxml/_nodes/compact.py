@@ -89,3 +89,23 @@ def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
     return scipy.sparse.csr_matrix(
         (np.ones_like(nodes), nodes, starts), (len(leaves), len(tree.left))
     )
+
+
+def join_slices(slices: Sequence[Tree]) -> Tree:
+    """The compact tree of these runs of its nodes, whose children are numbered through them all."""
+    starts = np.cumsum([0, *(len(part.left) for part in slices)], dtype=np.int32)
+
+    def join(name: str) -> Any:
+        parts = [getattr(part, name) for part in slices]
+        if not isinstance(parts[0], SparseTable):
+            return np.concatenate(parts)
+        moved = (
+            part._replace(rows=part.rows + start)
+            for part, start in zip(parts, starts, strict=False)
+        )
+        entries = map(np.concatenate, zip(*(part[:3] for part in moved), strict=True))
+        return SparseTable._make([*entries, (int(starts[-1]), parts[0].shape[1])])
+
+    return slices[0].replace(
+        **{name: join(name) for name in node_arrays(slices[0])}, n_nodes=np.asarray(starts[-1])
+    )

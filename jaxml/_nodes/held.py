@@ -16,12 +16,13 @@ from jaxml._nodes.importances import importances_of, normalised
 from jaxml._nodes.packed import pack_trees, unpack_trees
 from jaxml._nodes.routes import Routes, routes_of
 from jaxml._nodes.shap_host import shap_on_host
-from jaxml._nodes.sparse import compacted, expanded
+from jaxml._nodes.shap_paths import shap_on_device
+from jaxml._nodes.sparse import compacted, dense, expanded
 from jaxml._nodes.table import Tree
 from jaxml._nodes.walk import leaves_of, total_of
 from jaxml._nodes.walk_host import walk_on_host
 from jaxml._numerics import x64
-from jaxml._runtime import by_blocks, form_for, on_host
+from jaxml._runtime import by_blocks, form_for, memory_errors, on_host
 
 
 class HeldTrees:
@@ -83,9 +84,25 @@ class HeldTrees:
             total = by_blocks(partial(total_of, *self._placed(device), votes=votes), X, device)
         return np.divide(total, len(self), out=total)
 
-    def shap_values(self, X: Any, n_threads: int, votes: bool) -> NDArray:
+    def values(self, votes: bool) -> Iterator[NDArray]:
+        """For each tree, what `mean` averages at each node."""
+        if votes:
+            return (
+                1.0 * (np.asarray(tree.label)[:, None] == np.arange(self.n_values))
+                for tree in self.compact
+            )
+        return (dense(tree.value) for tree in self.compact)
+
+    @x64
+    def shap_values(self, X: Any, device: jax.Device, n_threads: int, votes: bool) -> NDArray:
         """Of `mean`. Shape (rows, features, outputs)."""
-        total = shap_on_host(self.compact, self._host_routes(votes), X, n_threads)
+        if form_for(device) == "cpu":
+            total = shap_on_host(self.compact, self._host_routes(votes), X, n_threads)
+        else:
+            with memory_errors("Explain fewer rows at a time, or with device='cpu'."):
+                total = shap_on_device(
+                    self.compact, self.values(votes), self._placed(device)[1], X, device
+                )
         return np.divide(total, len(self), out=total)
 
     def _host_routes(self, votes: bool) -> Routes:

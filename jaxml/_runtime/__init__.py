@@ -1,7 +1,7 @@
 """Running programs: backends, native CPU kernels, devices, threads and padding."""
 
 from jaxml._runtime.backend import Form, form_for, form_of, in_form, runs_on_host
-from jaxml._runtime.blocks import by_blocks
+from jaxml._runtime.blocks import by_blocks, placed_block
 from jaxml._runtime.devices import (
     Devices,
     as_result,
@@ -84,6 +84,7 @@ __all__ = [
     "one_by_one",
     "pad_rows",
     "place",
+    "placed_block",
     "pool_of",
     "repeat_while",
     "resolve_devices",

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from jaxml._numerics import x64
 from jaxml._runtime.devices import memory_errors
@@ -17,6 +17,14 @@ from jaxml._runtime.padding import pad_rows
 def _block_size(n_rows: int, n_features: int) -> int:
     largest = max(min(2**17, 2 ** ((2**26 // n_features) | 1).bit_length() // 2), 32)
     return min(size for size in (32, 512, largest) if min(n_rows, largest) <= size <= largest)
+
+
+def placed_block(block: Any, size: int, dtype: DTypeLike, device: jax.Device) -> jax.Array:
+    """Some rows of a table, padded to `size`. A JAX array does not pass through the host."""
+    if isinstance(block, jax.Array):
+        return jnp.pad(jax.device_put(block, device), ((0, size - len(block)), (0, 0)))
+    dense = block.toarray() if scipy.sparse.issparse(block) else block
+    return jax.device_put(pad_rows(dense, size, dtype), device)
 
 
 def by_blocks(
@@ -29,14 +37,10 @@ def by_blocks(
     @x64
     def one(start: int) -> NDArray:
         block = X[start : start + size]
-        n_rows = block.shape[0]
-        if isinstance(block, jax.Array):
-            block = jnp.pad(jax.device_put(block, device), ((0, size - n_rows), (0, 0)))
-        else:
-            block = pad_rows(
-                block.toarray() if scipy.sparse.issparse(block) else block, size, dtype
-            )
-        result = np.asarray(function(block))
+        n_rows, result = (
+            block.shape[0],
+            np.asarray(function(placed_block(block, size, dtype, device))),
+        )
         return result[:, :n_rows] if axis else result[:n_rows]
 
     with memory_errors("Predict with fewer trees, or with device='cpu'."):

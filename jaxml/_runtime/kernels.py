@@ -384,7 +384,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., Any]:
         return run(_Trace(rehearsal), memory, inputs)
 
     def call(memory: Any, *inputs: Any) -> Any:
-        memory = jax.tree.map(steering.unshared, memory)
+        zero = steering.zero_after(jax.tree.leaves(inputs))
+        memory = jax.tree.map(functools.partial(steering.unshared, zero), memory)
         return steering.as_native_call(traced_twice, memory, inputs)
 
     return functools.update_wrapper(call, function)

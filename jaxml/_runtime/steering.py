@@ -145,15 +145,16 @@ def unknown_zero(count: Array) -> Int[Array, ""]:
     return zero_after([count])
 
 
-def unshared(array: Array) -> Array:
+def unshared(zero: Int[Array, ""], array: Array) -> Array:
     """Rewrite an element of a large array, so that any copy that it needs is made at this point.
 
     XLA merges equal arrays, and would part them again inside the call. From JAX 0.12.2 a copy
-    there of over 1 MiB has the whole call interpreted.
+    there of over 1 MiB has the whole call interpreted. `zero` follows the call's inputs, which
+    keeps this inside any loop that the call is in.
     """
     if array.size * array.dtype.itemsize < 2**19:
         return array
-    corner = (np.uint32(0),) * array.ndim
+    corner = (as_index(zero),) + (np.uint32(0),) * (array.ndim - 1)
     return lax.dynamic_update_slice(array, lax.optimization_barrier(_first(array)), corner)
 
 

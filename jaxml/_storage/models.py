@@ -123,6 +123,8 @@ def _estimator(
         require(n_flags == len(flag_owners(model._columns)), "the parts do not match")
         require(model._softmax().intercept.shape == (width,), "bad intercepts")
     expected = len(model.classes_) if "Regressor" not in kind.__name__ else attributes["n_outputs_"]
+    if isinstance(attributes.get("classes_"), list):
+        expected = sum(map(len, model.classes_))
     require((width, n_features) == (expected, model._columns.n_features), "the parts do not match")
     return model
 

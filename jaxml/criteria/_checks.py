@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from jaxml._numerics import is_traced, x64
 from jaxml._runtime import VECTOR, can_be_native
-from jaxml.criteria._classification import Entropy, Gini
+from jaxml.criteria._classification import Entropy, Gini, SeveralOutputs
 from jaxml.criteria._fields import Blank, static_and_fields, with_fields
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
 from jaxml.criteria._regression import (
+    AbsoluteError,
     Poisson,
     SquaredError,
     deviance_explained,
@@ -36,7 +37,7 @@ _MOST_NATIVE_OUTPUTS = 256
 
 
 def is_built_in(criterion: Criterion | Blank) -> bool:
-    return type(criterion) in _TERMS or type(criterion) in _GAINS
+    return type(criterion) in (*_TERMS, *_GAINS, AbsoluteError, SeveralOutputs)
 
 
 class Layout(NamedTuple):
@@ -60,6 +61,8 @@ class Layout(NamedTuple):
     """With `gain`, the test that each side of a cut must pass, if there is one."""
     quadratic: bool = False
     """Whether the loss is the sum of the rows' squared distances from their mean."""
+    medians: bool = False
+    """Whether nodes and cuts are judged by their medians, and not by the criterion's methods."""
 
     @property
     def totals(self) -> tuple[int, int]:
@@ -141,6 +144,18 @@ def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> La
     if gain := _GAINS.get(type(criterion)):
         (n,) = target_shape
         return Layout(2 * n, n, False, n <= _MOST_NATIVE_OUTPUTS, n, symmetric=True, **gain)
+    if type(criterion) is AbsoluteError:
+        (n,) = target_shape
+        if n > _MOST_NATIVE_OUTPUTS:
+            raise ValueError(
+                f"criterion='absolute_error' takes up to {_MOST_NATIVE_OUTPUTS} targets, not {n}. "
+                "Fit them in groups."
+            )
+        return Layout(2 * n, n, False, True, n, symmetric=True, medians=True)
+    if isinstance(criterion, SeveralOutputs):
+        (n,), quadratic = target_shape, isinstance(criterion.terms, GiniTerms)
+        native = n <= _MOST_NATIVE_OUTPUTS
+        return Layout(n, n, False, native, n, True, gain=criterion.gain, quadratic=quadratic)
     jaxprs, shapes = [], criterion.shapes if isinstance(criterion, Blank) else ()
     kind = type(with_fields(criterion, shapes))
 

@@ -8,8 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxml.criteria._interface import ClassCriterion, Summary
-from jaxml.criteria._terms import EntropyTerms, GiniTerms
+from jaxml._numerics import exact, first_largest, ordered_sum, product
+from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
+from jaxml.criteria._terms import ClassTerms, EntropyTerms, GiniTerms
 
 
 def gini(counts: ArrayLike) -> Float[Array, "*batch"]:
@@ -57,3 +58,35 @@ def from_impurity(
     if not callable(fn):
         raise ValueError(f"fn must be a function of the class shares, not {fn!r}.")
     return _FromImpurity(n_classes, fn)
+
+
+@dataclass(frozen=True)
+class SeveralOutputs(Criterion):
+    """Gini impurity or entropy, averaged over outputs. A target flags each output's class."""
+
+    terms: ClassTerms
+    n_outputs: int
+
+    def statistics(self, y: Float[Array, " classes"], low: Array, high: Array) -> Array:
+        return y
+
+    def impurity(self, node: Summary) -> Float[Array, ""]:
+        return product(1 / self.n_outputs, self.terms.impurity_of(node))
+
+    def value(self, node: Summary) -> Float[Array, " classes"]:
+        return node.means
+
+    def gain(self, side: Summary) -> Float[Array, ""]:
+        terms = ordered_sum(self.terms.score_term(side.sums, side.weight))
+        if isinstance(self.terms, GiniTerms):
+            return terms / side.weight
+        # This keeps a gain positive, and as large as the source of its rounding errors.
+        return terms + product(self.n_outputs * side.sums.size.bit_length(), side.weight)
+
+    def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
+        return self.gain(left) + self.gain(right)
+
+    def order(self, level: Summary, node: Summary) -> Float[Array, ""]:
+        """The share of the class that divides the node most evenly."""
+        evenest = jnp.arange(node.sums.size) == first_largest(-jnp.abs(node.means - 0.5))
+        return exact.largest(jnp.where(evenest, level.means, 0.0))

@@ -98,3 +98,11 @@ class Poisson(_MeanCriterion):
             return jnp.where(has_positive_mean(side), deviance_explained(side), -jnp.inf)
 
         return explained(left) + explained(right)
+
+
+@dataclass(frozen=True)
+class AbsoluteError(SquaredError):
+    """Mean absolute deviation from the median. No sums give that, so the grower finds it itself.
+
+    The inherited means serve only to line up a categorical feature's levels.
+    """

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml._data import Columns, flag_names
+from jaxml._data import Columns, flag_names, likeliest
 from jaxml._nodes import Tree, trim
 from jaxml.estimators import DecisionTree
 
@@ -66,6 +66,8 @@ class Wording:
         tree = self.tree
         if tree.classifier:
             return printable(self.classes[self.label[node]])
+        if isinstance(self.classes, list):
+            return ", ".join(map(printable, likeliest(tree.value[node][None], self.classes)[0]))
         outputs = [_short(value) for value in tree.value[node]]
         if tree.slope is not None:
             for j, output in zip(*np.nonzero(tree.slope[node]), strict=True):

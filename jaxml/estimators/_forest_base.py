@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 
 from jaxml._grower import count_features
 from jaxml._nodes import Tree, decision_path, dense
@@ -20,7 +21,13 @@ from jaxml._validation import check_choice, check_number
 from jaxml.estimators import _out_of_bag
 from jaxml.estimators._base import check_verbose
 from jaxml.estimators._tree_based import Data, TreeBased
-from jaxml.estimators._trees import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from jaxml.estimators._trees import (
+    DecisionTree,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
 from jaxml.forest import MAX_TREES, Forest, Samples, as_indices, count_draws, fingerprint
 
 
@@ -131,9 +138,14 @@ class BaseForest(TreeBased):
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return [], [], []
         width = data.y.shape[1] if data.classes is None else len(data.classes)
-        if width != self._model.n_values or (
-            data.classes is not None and data.classes.tolist() != self.classes_.tolist()
-        ):
+        now, before = (
+            [np.asarray(own).tolist() for own in outputs or [classes]]
+            for outputs, classes in [
+                (data.outputs, data.classes),
+                (self._outputs, vars(self).get("classes_")),
+            ]
+        )
+        if width != self._model.n_values or now != before:
             raise ValueError(
                 "With warm_start=True, y must have the same classes or outputs as before."
             )
@@ -207,10 +219,19 @@ class BaseForest(TreeBased):
         return Forest(self._model.on(local_device(self.device)))
 
     @property
+    def estimator(self) -> DecisionTree:
+        """An unfitted tree of the kind that this forest grows."""
+        kinds = (
+            (DecisionTreeRegressor, DecisionTreeClassifier),
+            (ExtraTreeRegressor, ExtraTreeClassifier),
+        )
+        return kinds[self.splitter == "random"][is_classifier(self)]()
+
+    @property
     def estimator_(self) -> DecisionTree:
         """An unfitted tree with this forest's rules."""
         self._require_fitted()
-        kind = DecisionTreeClassifier if self._model.classifier else DecisionTreeRegressor
+        kind = type(self.estimator)
         names = set(kind().get_params()) - {"class_weight", "random_state"}
         return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
@@ -224,7 +245,9 @@ class BaseForest(TreeBased):
                 for name in ("n_outputs_", "n_classes_")
                 if name in vars(self)
             }
-            if "n_classes_" in shared:
+            if self._outputs:
+                shared["classes_"] = [np.arange(n, dtype=np.float64) for n in shared["n_classes_"]]
+            elif "n_classes_" in shared:
                 shared["classes_"] = np.arange(shared["n_classes_"], dtype=np.float64)
             shared["max_features_"] = count_features(self.max_features, len(self._columns.usable))
             template = self.estimator_

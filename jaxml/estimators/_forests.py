@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from jaxml._data import by_output, likeliest
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._forest_base import BaseForest
 from jaxml.estimators._tree_based import Data, as_predicted, log_of
@@ -39,7 +40,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def predict_proba(self, X: Any) -> NDArray:
         """The mean of the trees' class shares, or with hard voting the shares of their votes."""
-        return self._mean(self._encode(X))
+        return self._probabilities(X)
 
     def predict_log_proba(self, X: Any) -> NDArray:
         """The logarithm of `predict_proba`."""
@@ -49,6 +50,9 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         """The most probable label."""
         X = self._encode(X)
         shares = self._mean(X)
+
+        if self._outputs:
+            return likeliest(shares, self._outputs)
 
         def votes_on(rows: NDArray) -> NDArray:
             pairs = zip(self._model.compact, self._leaves(X[rows]), strict=True)
@@ -60,8 +64,9 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         ]
 
     def predict_trees(self, X: Any) -> NDArray:
-        """Each tree's class shares, of shape (trees, rows, classes)."""
-        return self._tree_values(X)
+        """Each tree's class shares, of shape (trees, rows, classes), or a list of those."""
+        shares: Any = self._tree_values(X)
+        return by_output(shares, self._outputs) if self._outputs else shares  # type: ignore[return-value]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -135,7 +140,7 @@ class RandomForestRegressor(ForestRegressor):
     `voting` and `tie_break`, and these.
 
     Args:
-        criterion: "squared_error", "poisson" or a `jaxml.criteria.Criterion`.
+        criterion: "squared_error", "absolute_error", "poisson" or a `jaxml.criteria.Criterion`.
         store_leaves: Whether to keep the training rows' leaves, for `predict_quantiles`.
     """
 

@@ -68,6 +68,8 @@ def _as_numbers(X: Table, columns: Columns, medians: NDArray | None) -> Table:
 
 def _means_of(X: Table, weight: NDArray) -> NDArray:
     shares = (weight / weight.sum()).astype(np.float32 if X.dtype == np.float32 else np.float64)
+    if isinstance(X, jax.Array):
+        return np.asarray(jax.numpy.matmul(shares, X, precision="highest"), np.float64)
     return np.asarray(shares @ X, np.float64)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
-from jaxml._data import place_labels, read_labels, read_targets
+from jaxml._data import likeliest, place_labels, read_labels, read_targets, side_by_side
 from jaxml._grower import densify
 from jaxml._nodes import HeldTrees, Tree
 from jaxml.estimators._tree_based import Data, as_predicted
@@ -17,21 +18,26 @@ from jaxml.forest import OutOfBag, permutation_importance
 
 
 def _accuracy(y: NDArray, predicted: NDArray) -> float:
-    return float(np.mean(y == predicted))
+    return float(np.mean((y == predicted).reshape(len(y), -1).all(1)))
 
 
 def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
-    classifier, counts = data.classes is not None, forest._counts(data.X)
+    classifier, counts = is_classifier(forest), forest._counts(data.X)
     default = _accuracy if classifier else r2_score
     metric = forest.oob_score if callable(forest.oob_score) else default
-    curve, y = [], data.y if classifier else as_predicted(data.y)
+    places = data.outputs and [np.arange(len(own)) for own in data.outputs]
+
+    def predictions(values: NDArray) -> NDArray:
+        return likeliest(values, places) if places else as_predicted(values)
+
+    curve, y = [], predictions(data.y) if data.classes is None else data.y
     found, leaves = OutOfBag(len(y), forest._model.n_values), forest._leaves(data.X)
     for values, leaf, count in zip(forest._averaged_values(), leaves, counts, strict=True):
         out = np.flatnonzero(count == 0)
         found.add(out, values.take(leaf[out], axis=0))
         scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))
-        predicted = found.best[scored] if classifier else as_predicted(found.mean[scored])
+        predicted = predictions(found.mean[scored]) if data.classes is None else found.best[scored]
         try:
             curve.append(metric(y[scored], predicted) if len(scored) > 1 else np.nan)
         except ValueError:
@@ -47,11 +53,13 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
         warnings.warn(message, UserWarning, stacklevel=2)
     name = "oob_decision_function_" if classifier else "oob_prediction_"
     result = found.mean if classifier else as_predicted(found.mean)
+    if places:
+        result = side_by_side(result, places).transpose(0, 2, 1)
     return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: result}
 
 
 def importances(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
-    X, classifier = forest._encode(X), forest._model.classifier
+    X, classifier = forest._encode(X), is_classifier(forest)
     counts, X = forest._counts(X), np.asarray(densify(X))
     y = (
         place_labels(read_labels(y, len(X)), forest.classes_)

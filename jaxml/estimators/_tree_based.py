@@ -6,25 +6,30 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 
 from jaxml import criteria
 from jaxml._data import (
     Columns,
     Table,
+    by_output,
     class_weights,
     learn_columns,
     learn_labels,
+    learn_outputs,
+    output_weights,
     read_targets,
     read_weights,
     refuse_values,
 )
-from jaxml._grower import Settings, TrainingTable, resolve
-from jaxml._nodes import HeldTrees, Tree, dense
+from jaxml._grower import Settings, TrainingTable, constrained, resolve
+from jaxml._nodes import HeldTrees, Tree
 from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
-from jaxml.criteria import check_criterion, layout_of, static_and_fields
+from jaxml.criteria import AbsoluteError, check_criterion, layout_of, static_and_fields
 from jaxml.estimators._base import Estimator, count_threads
+from jaxml.estimators._combinations import criterion_of_outputs, read_directions
+from jaxml.estimators._tools import KnownToTools
 from jaxml.forest import Job, Samples, grow_trees
 
 _BUILT_IN: dict[bool, dict[str, Any]] = {
@@ -34,6 +39,7 @@ _BUILT_IN: dict[bool, dict[str, Any]] = {
         "squared_error": criteria.SquaredError,
         "friedman_mse": criteria.SquaredError,
         "poisson": criteria.Poisson,
+        "absolute_error": AbsoluteError,
     },
 }
 _RULES = (
@@ -51,9 +57,11 @@ class Data(NamedTuple):
     y: NDArray
     classes: NDArray | None
     table: TrainingTable
+    outputs: list[NDArray] | None = None
+    """The classes of several outputs. `classes` is then None, and `y` holds their flags."""
 
 
-class _Fitted(Estimator):
+class _Fitted(KnownToTools, Estimator):
     """Attributes that are no parameters of `TreeBased` itself."""
 
     criterion: Any
@@ -80,7 +88,9 @@ class TreeBased(_Fitted):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
+        tags.target_tags.multi_output = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = True
         return tags
 
     @property
@@ -88,21 +98,25 @@ class TreeBased(_Fitted):
         return count_threads(getattr(self, "n_jobs", 1))
 
     def _read(self, X: Any, y: Any, columns: Columns | None = None) -> Data:
-        if self.monotonic_cst is not None:
-            raise ValueError("monotonic_cst is not supported. Leave it as None.")
         devices = resolve_devices(self.device)
         if columns is None:
             columns, X = learn_columns(X, self.categorical_features)
         else:
             X = columns.encode(X, type(self).__name__)
         refuse_values(X, columns, "Replace it with NaN or a large number.", allow_nan=True)
-        n_rows = X.shape[0]
-        classes, y = (
-            learn_labels(y, n_rows) if is_classifier(self) else (None, read_targets(y, n_rows))
-        )
-        return Data(
-            columns, X, y, classes, TrainingTable(X, columns.categories, devices, self._n_threads)
-        )
+        n_rows, table = X.shape[0], TrainingTable(X, columns.categories, devices, self._n_threads)
+        if not is_classifier(self):
+            return Data(columns, X, read_targets(y, n_rows), None, table)
+        if several := learn_outputs(y, n_rows):
+            return Data(columns, X, several[1], None, table, several[0])
+        classes, y = learn_labels(y, n_rows)
+        return Data(columns, X, y, classes, table)
+
+    @property
+    def _outputs(self) -> list[NDArray] | None:
+        """The classes, if they are those of several outputs."""
+        classes = vars(self).get("classes_")
+        return classes if isinstance(classes, list) else None
 
     def _criterion(self, classes: NDArray | None) -> criteria.Criterion:
         criterion, names = self.criterion, _BUILT_IN[classes is not None]
@@ -127,13 +141,19 @@ class TreeBased(_Fitted):
     ) -> tuple[NDArray, NDArray | None]:
         """Each row's weight with its class's, and the classes' weights."""
         weight = read_weights(sample_weight, len(data.y))
+        if data.outputs:
+            return weight * output_weights(class_weight, data.outputs, data.y, weight), None
         if data.classes is None:
             return weight, None
         by_class = class_weights(class_weight, data.classes, data.y, weight)
         return weight * by_class[data.y], by_class
 
     def _settings(self, data: Data, weight: NDArray, **more: Any) -> Settings:
-        criterion = self._criterion(data.classes)
+        criterion = (
+            criterion_of_outputs(self, len(data.outputs))
+            if data.outputs
+            else self._criterion(data.classes)
+        )
         check_criterion(criterion, data.y, weight)
         width = data.y.shape[1] if data.classes is None else len(data.classes)
         layout = layout_of(static_and_fields(criterion)[0], data.y.shape[1:])
@@ -147,14 +167,10 @@ class TreeBased(_Fitted):
             check_number("max_depth", self.max_depth, 1, whole=True)
         rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
         form = form_for(resolve_devices(self.device)[0])
-        return resolve(
-            criterion,
-            form,
-            np.count_nonzero(weight),
-            data.columns.usable,
-            data.y.shape[1:],
-            **rules,
-        )
+        about = np.count_nonzero(weight), data.columns.usable, data.y.shape[1:]
+        settings = resolve(criterion, form, *about, **rules)
+        directions = read_directions(self, data.columns, data.y, data.classes)
+        return constrained(settings, directions) if directions.any() else settings
 
     def _grow(
         self, data: Data, samples: Samples, settings: Settings, balance: int = 0
@@ -179,6 +195,9 @@ class TreeBased(_Fitted):
         if data.classes is not None:
             attributes |= {"classes_": data.classes, "n_classes_": len(data.classes)}
         n_outputs = data.y.shape[1] if data.classes is None else 1
+        if data.outputs:
+            n_outputs = len(data.outputs)
+            attributes |= {"classes_": data.outputs, "n_classes_": list(map(len, data.outputs))}
         model = HeldTrees(trees)
         return self._set_fitted(data.columns, _model=model, n_outputs_=n_outputs, **attributes)
 
@@ -197,12 +216,13 @@ class TreeBased(_Fitted):
         """Shape (rows, classes or outputs)."""
         return self._model.mean(X, local_device(self.device), self._n_threads, self._votes_hard())
 
+    def _probabilities(self, X: Any) -> Any:
+        shares = self._mean(self._encode(X))
+        return by_output(shares, self._outputs) if self._outputs else shares
+
     def _averaged_values(self) -> Iterator[NDArray]:
         """For each tree, the values that the model averages: under hard voting, its votes."""
-        trees, classes = self._model.compact, np.arange(self._model.n_values)
-        if self._votes_hard():
-            return (1.0 * (np.asarray(tree.label)[:, None] == classes) for tree in trees)
-        return (dense(tree.value) for tree in trees)
+        return self._model.values(self._votes_hard())
 
     def _as_averaged(self) -> Iterator[Tree]:
         pairs = zip(self._model, self._averaged_values(), strict=True)
@@ -222,7 +242,9 @@ class TreeBased(_Fitted):
         return self._model.importances()
 
 
-def log_of(probabilities: NDArray) -> NDArray:
+def log_of(probabilities: Any) -> Any:
+    if isinstance(probabilities, list):
+        return list(map(log_of, probabilities))
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
 

@@ -8,16 +8,17 @@ import jax
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.utils import Bunch
 
-from jaxml._data import hold_out, place_labels, read_labels, read_targets, read_weights
+from jaxml._data import hold_out, likeliest, place_labels, read_labels, read_targets, read_weights
 from jaxml._grower import count_features, densify
 from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, stack, unstack
 from jaxml._numerics import x64
 from jaxml._runtime import local_device, resolve_devices
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
+from jaxml.estimators._tools import check_drawable
 from jaxml.estimators._tree_based import Data, TreeBased, as_predicted, log_of
 from jaxml.estimators._tree_view import TreeView
 from jaxml.forest import Samples
@@ -86,7 +87,7 @@ class DecisionTree(TreeBased):
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
         X = np.asarray(densify(self._encode(X)))
         weight = read_weights(sample_weight, len(X))
-        if not self._model.classifier:
+        if not is_classifier(self):
             return Sample(X, read_targets(y, len(X)), weight)
         # A label that the tree never saw is wrong at every node, so it can decide nothing.
         place = place_labels(read_labels(y, len(X)), self.classes_)
@@ -153,8 +154,9 @@ class DecisionTree(TreeBased):
     def tree_(self) -> TreeView:
         """The tree in scikit-learn's arrays."""
         self._require_fitted()
+        check_drawable(self)
         if "view" not in self._model.cache:
-            self._model.cache["view"] = TreeView(self._compact)
+            self._model.cache["view"] = TreeView(self._compact, self._outputs)
         return self._model.cache["view"]
 
     def get_depth(self) -> int:
@@ -204,12 +206,14 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
 
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The label of each row's leaf."""
+        if self._outputs:
+            return likeliest(self._mean(self._encode(X)), self._outputs)
         leaves = self.apply(X)
         return self.classes_[self._compact.label[leaves]]
 
     def predict_proba(self, X: Any, check_input: bool = True) -> NDArray:
-        """The class shares of each row's leaf."""
-        return self._mean(self._encode(X))
+        """The class shares of each row's leaf; with several outputs, a list of those."""
+        return self._probabilities(X)
 
     def predict_log_proba(self, X: Any) -> NDArray:
         """The logarithm of `predict_proba`."""
@@ -224,7 +228,7 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
     `tie_break`, and these.
 
     Args:
-        criterion: "squared_error", "poisson" or a `jaxml.criteria.Criterion`.
+        criterion: "squared_error", "absolute_error", "poisson" or a `jaxml.criteria.Criterion`.
         leaf_model: "linear" fits a ridge regression in each leaf.
         leaf_alpha: Its penalty, on columns scaled to unit variance over all training rows.
     """

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxml._data import flag_owners
 from jaxml._grower import densify
-from jaxml._runtime import count_cores
+from jaxml._runtime import count_cores, local_device
 from jaxml.estimators import LogisticRegression, TreeBased
 
 
@@ -36,7 +36,8 @@ def _of_trees(model: Any, X: Any) -> Attribution:
     ]
     n_threads = model._n_threads if hasattr(model, "n_jobs") else count_cores()
     return Attribution(
-        model._model.shap_values(X, n_threads, model._votes_hard()), np.mean(means, 0)
+        model._model.shap_values(X, local_device(model.device), n_threads, model._votes_hard()),
+        np.mean(means, 0),
     )
 
 

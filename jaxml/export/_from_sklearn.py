@@ -34,7 +34,9 @@ def _tree(table: Any, classifier: bool) -> Tree:
             np.column_stack([table.children_left[splits], table.children_right[splits]]).ravel()
         )
     order = np.concatenate(levels)
-    split, value = table.children_left[order] >= 0, table.value[order].reshape(len(order), -1)
+    split, value = table.children_left[order] >= 0, table.value[order]
+    value = value[:, np.arange(table.max_n_classes) < table.n_classes[:, None]]
+    classifier &= table.n_outputs == 1
     tree = blank_tree(len(order), value.shape[1], 0, np.zeros)
     fields = {
         "feature": table.feature[order] * split,
@@ -67,8 +69,7 @@ def from_sklearn(model: Any) -> Any:
             f"{type(model).__name__}."
         )
     check_is_fitted(model)
-    if is_classifier(model) and getattr(model, "n_outputs_", 1) > 1:
-        raise ValueError("jaxml cannot express multi-output classification.")
+
     if getattr(model, "is_categorical_", None) is not None:
         raise ValueError(
             "from_sklearn cannot convert a model with categorical_features. Fit jaxml's on "

@@ -27,7 +27,8 @@ def to_onnx(model: Any) -> Any:
     for text, and otherwise float64, with dates as seconds since 1970. Any other model has the
     float32 input "X" of shape (rows, features). NaN and unseen text are gaps.
 
-    A classifier's outputs are "label" and the tensor "probabilities". A regressor's is
+    A classifier's outputs are "label" and the tensor "probabilities". With several outputs,
+    "label" has a column for each, and their probabilities lie side by side. A regressor's is
     "prediction", of shape (rows, outputs).
     """
     if not find_spec("onnx"):
@@ -48,10 +49,23 @@ def to_onnx(model: Any) -> Any:
         trees, width = model._model.compact, model._model.n_values
         pairs = zip(trees, model._averaged_values(), strict=True)
         result = scores = mean_of_trees(graph, X, trees, [v[tree.left == 0] for tree, v in pairs])
-    if classifier := hasattr(model, "classes_"):
+    if outputs := getattr(model, "_outputs", None):
+        labels, start = _labels(np.concatenate([own.astype(object) for own in outputs])), 0
+        best = []
+        for own in outputs:
+            part = graph("Gather", scores, start + np.arange(len(own)), axis=1)
+            best.append(graph("Add", graph("ArgMax", part, axis=1), np.int64(start)))
+            start += len(own)
+        graph.output(
+            graph("Gather", labels, graph("Concat", *best, axis=1)),
+            "label",
+            labels.dtype,
+            len(outputs),
+        )
+    elif hasattr(model, "classes_"):
         classes, best = _labels(model.classes_), graph("ArgMax", scores, axis=1, keepdims=0)
         graph.output(graph("Gather", classes, best), "label", classes.dtype)
-    name = "probabilities" if classifier else "prediction"
+    name = "probabilities" if hasattr(model, "classes_") else "prediction"
     graph.output(graph("Cast", result, to=FLOAT), name, np.float32, width)
     proto = graph.model(type(model).__name__)
     if model._columns.names:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn import ensemble, linear_model
 from sklearn import tree as sklearn_tree
 from sklearn.tree._tree import NODE_DTYPE
@@ -23,8 +24,8 @@ _SHARED = (
 _RESULTS = ("intercept_", "n_iter_", "oob_score_", "oob_prediction_", "oob_decision_function_")
 
 
-def _table(tree: Tree) -> Any:
-    view = TreeView(tree)
+def _table(tree: Tree, outputs: list[NDArray] | None) -> Any:
+    view = TreeView(tree, outputs)
     nodes = np.zeros(view.node_count, NODE_DTYPE)
     nodes["left_child"], nodes["right_child"] = view.children_left, view.children_right
     for name in (
@@ -99,7 +100,7 @@ def to_sklearn(model: Any) -> Any:
         return twin
     check_trees(model, "scikit-learn")
     warn_if_coarse(model, "scikit-learn")
-    tables = map(_table, model._as_averaged())
+    tables = (_table(tree, model._outputs) for tree in model._as_averaged())
     if not hasattr(model, "n_estimators"):
         twin = _twin(model, sklearn_tree)
         twin.tree_ = next(tables)

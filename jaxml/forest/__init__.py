@@ -17,6 +17,7 @@ __all__ = [
 ]
 
 # For jaxml's other packages; not public.
+from jaxml.forest._job import Job as Job
 from jaxml.forest._out_of_bag import OutOfBag as OutOfBag
 from jaxml.forest._out_of_bag import permutation_importance as permutation_importance
 from jaxml.forest._quantiles import quantiles as quantiles
@@ -25,6 +26,5 @@ from jaxml.forest._samples import fingerprint as fingerprint
 from jaxml.forest._sampling import MAX_TREES as MAX_TREES
 from jaxml.forest._sampling import as_indices as as_indices
 from jaxml.forest._sampling import count_draws as count_draws
-from jaxml.forest._schedule import Job as Job
 from jaxml.forest._schedule import grow_trees as grow_trees
 from jaxml.forest._voting import first_seen_winner as first_seen_winner

@@ -28,6 +28,7 @@ from jaxml._numerics import as_key, held_fixed, is_traced, namespace, without_de
 from jaxml._runtime import as_result, count_cores, device_of, to_host
 from jaxml._validation import check_choice, check_number
 from jaxml.criteria import ClassCriterion, Criterion
+from jaxml.forest._job import Job
 from jaxml.forest._sampling import (
     MAX_TREES,
     Bootstrap,
@@ -36,7 +37,7 @@ from jaxml.forest._sampling import (
     count_draws,
     tree_seed,
 )
-from jaxml.forest._schedule import Job, grow_trees
+from jaxml.forest._schedule import grow_trees
 from jaxml.tree import cut_back, with_derivatives
 
 

@@ -98,6 +98,11 @@ class Bootstrap:
             max_draws=self.max_draws and max(n_rows, round_up(self.max_draws, 1)),
         )
 
+    def gives_whole_weights(self, n_draws: int) -> bool:
+        """`StaticParams.whole_weights`, for samples of this size, or with 0 of all the rows."""
+        most = self.weight.max() * n_draws if n_draws else self.weight.sum()
+        return bool(not self.balance and most < 2**31 and (self.weight % 1 == 0).all())
+
     def _indices(self, seed: UInt[Any, ""], given: Int[Any, " draws"] | None) -> Any:
         """A tree's sample: the given one, a drawn one, or None for all the rows."""
         if given is not None or self.population is None:

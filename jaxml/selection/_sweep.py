@@ -43,6 +43,8 @@ def _weights_make_the_fold(model: Any, data: Data, X: Any, train: NDArray) -> bo
     )
     if (np.diff(train if order_matters else np.sort(train)) <= 0).any():
         return False
+    if data.outputs and not data.y[train].any(0).all():
+        return False
     if data.classes is not None and len(np.unique(data.y[train])) < len(data.classes):
         return False
     if model.splitter == "random" and data.columns.levels and not hasattr(model, "n_estimators"):

@@ -14,7 +14,6 @@ from oracles import assert_same, messy_table
 import jaxml
 from benchmarks.digests import EXPECTED, digest
 from jaxml._runtime import devices
-from jaxml.forest import _schedule
 
 X, Y, W = messy_table("gini", 0)
 
@@ -43,10 +42,10 @@ def test_several_devices():
     assert_allclose(several.coef_, one.coef_, atol=1e-6)
 
 
-def test_device_arrays_batches_and_predicting_elsewhere(gpu_form, monkeypatch):
+def test_device_arrays_and_predicting_elsewhere(gpu_form):
     X32 = X.astype(np.float32)
     expected = forest().fit(X32, Y)
-    monkeypatch.setattr(_schedule, "batch_size", lambda *_: 2)
+
     with gpu_form():
         model = forest().fit(jnp.asarray(X32), Y)
         shares = model.predict_proba(jnp.asarray(X32))

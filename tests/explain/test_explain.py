@@ -12,6 +12,7 @@ from sklearn.datasets import load_wine
 
 import jaxml
 from jaxml import explain
+from jaxml._nodes import shap_paths
 
 matplotlib.use("agg")
 
@@ -112,3 +113,16 @@ def test_standard_errors_of_several_classes_follow_the_hessian():
     assert_allclose(
         np.column_stack([errors.coef, errors.intercept]).ravel(), np.sqrt(np.diag(covariance))
     )
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard"])
+def test_the_gpu_form_gives_the_same_values(voting, gpu_form, monkeypatch):
+    monkeypatch.setattr(shap_paths, "_CELLS_AT_ONCE", 2**17)
+    monkeypatch.setattr(shap_paths, "_ROWS_AT_ONCE", 64)
+    X, y, w = messy_table("gini", 0)
+    forest = jaxml.RandomForestClassifier(
+        4, categorical_features=[3], voting=voting, random_state=0
+    )
+    expected = jaxml.explain.shap_values(forest.fit(X, y, w), X).values
+    with gpu_form():
+        assert_allclose(jaxml.explain.shap_values(forest, X).values, expected, atol=1e-12)

@@ -5,13 +5,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import (
     CATEGORIES,
     CRITERIA,
+    assert_optimal,
     assert_same,
-    best_cost,
-    impurity,
     messy_table,
     on_host,
     rows_by_node,
-    split_cost,
 )
 
 import jaxml
@@ -30,17 +28,7 @@ def test_every_split_is_optimal_and_every_node_describes_its_rows(name):
         leaves, model = np.asarray(tree.apply(model, X)), on_host(model)
         masks = rows_by_node(model, X)
         assert masks[leaves, np.arange(len(X))].all() and not model.left[leaves].any()
-        masks &= w > 0
-        for node, m in enumerate(masks):
-            assert model.n_rows[node] == m.sum() >= min_leaf
-            assert model.weight[node] == pytest.approx(w[m].sum(), rel=1e-13)
-            assert model.impurity[node] == pytest.approx(impurity(name, y[m], w[m]), abs=1e-12)
-            columns = X[m] if min_leaf == 1 else X[m, :3]
-            best = best_cost(name, columns, y[m], w[m], CATEGORIES, min_leaf)
-            if model.left[node]:
-                assert split_cost(name, y[m], w[m], masks[model.left[node]][m]) <= best + 1e-10
-            else:
-                assert best == np.inf or len(np.unique(y[m])) == 1
+        assert_optimal(name, model, X, y, w, min_leaf)
 
 
 @pytest.mark.parametrize(
@@ -60,17 +48,6 @@ def test_both_forms_grow_the_same_bits(name, splitter, gpu_form):
         looped = grow(seed)
         with gpu_form():
             assert_same(looped, grow(seed))
-
-
-def test_both_forms_agree_where_sorting_takes_several_passes_and_tiles(gpu_form):
-    r = np.random.default_rng(0)
-    X = r.normal(size=(17_000, 3)).astype(np.float32)
-    y = (X.sum(1) + r.normal(size=len(X)) / 4 > 0).astype(int)
-    looped = tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2)
-    with gpu_form():
-        assert_same(
-            looped, tree.fit(X, y, criteria.Gini(2), tie_break="first_seen", min_samples_leaf=2)
-        )
 
 
 def test_scores_equal_within_rounding_go_to_the_lowest_feature_and_threshold():

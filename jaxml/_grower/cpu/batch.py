@@ -74,7 +74,7 @@ class Batch:
         self.sparse = self.rules.table.sparse is not None
         first = _in_whole_vectors(node.size) if self.sparse else 0
         self.n_lanes, self.n_ranks, self.n_bins = Variable(0), Variable(first), Variable(SPARE_BINS)
-        self.compares = node.size <= VECTOR
+        self.compares = node.size <= (0 if self.rules.layout.medians else VECTOR)
         """In so small a node each row has a bin of its own, whose totals come from comparisons."""
         self.counts_rows = self.rules.params.min_samples_leaf > 1
         self.n_channels = rows.n_channels + count_planes(self.rules.layout) - rows.width
@@ -104,6 +104,10 @@ class Batch:
         bits, (_, size) = bit_length(lane.high - lane.low - 1), self.rows_of(lane)
         coarse_bits, fine_bits = self._bits(size) if self.sparse else self.node_bits
         shift = jnp.where((bits <= fine_bits) | self.compares, 0, bits - coarse_bits)
+        if (
+            self.rules.layout.medians
+        ):  # Totals say nothing about medians, so one bin takes all the rows.
+            shift = jnp.maximum(bits, 1)
         n_bins = ((lane.high - lane.low - 1) >> (shift & 31)) + 2
         n_bins = jnp.where(self.compares, size, n_bins)
         lane = lane._replace(shift=shift, first_bin=self.n_bins.value, n_bins=n_bins)

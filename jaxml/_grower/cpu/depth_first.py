@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.batch import Bins
 from jaxml._grower.cpu.class_rows import ClassRows
+from jaxml._grower.cpu.median_rows import MedianRows
 from jaxml._grower.cpu.memory import NODE_FLOATS, NODE_INTEGERS, ClassSlots, Input, Memory, Status
 from jaxml._grower.cpu.partition import partition
 from jaxml._grower.cpu.rows import NodeRows, Source, run_start
@@ -54,6 +55,7 @@ class DepthFirst:
     def split(self, node: SummedNode, wanted: Bool[Array, ""]) -> Cut:
         kinds = "bool", *["int32"] * 5, "bool"
         fields = [Variable(0, kind) for kind in kinds]
+        middle = Variable(0, jnp.float64) if node.limits else None
 
         budget, n_opened = (
             self.rows.rules.params.max_nodes,
@@ -70,8 +72,10 @@ class DepthFirst:
                     fields, partition(self.rows, choice, self.status), strict=False
                 ):
                     field.value = value
+                if middle:
+                    middle.value = choice.middle
 
-        return Cut._make([*(field.value for field in fields), None])
+        return Cut._make([*(field.value for field in fields), None, middle and middle.value])
 
     def record(self, described: Description, cut: Cut, threshold: Float[Array, ""]) -> None:
         _record(self.memory, self.status, self.nodes, described, cut, threshold)
@@ -125,8 +129,9 @@ def _record_lone_row(
     _record(memory, status, node, described, no_cut, 0.0)
 
 
-def _begin(memory: Memory, trees: Input, table: Ranks, params: Params, status: Status) -> None:
+def _begin(memory: Memory, trees: Input, rules: Rules, status: Status) -> None:
     """Open the next tree's root, with the rows of positive weight."""
+    table, params, static = rules.table, rules.params, rules.static
     number, size = status.n_begun.value, Variable(0)
     start, seed = trees.starts[number], trees.seeds[number]
 
@@ -145,7 +150,7 @@ def _begin(memory: Memory, trees: Input, table: Ranks, params: Params, status: S
     def forget_constants(at: Array) -> None:
         memory.constant[1].set_block(at, 0)
 
-    store(memory.stack, 0, root_of(seed, size.value))
+    store(memory.stack, 0, root_of(seed, size.value, static))
     status.first_level.value = status.n_levels.value
     memory.level_sizes[status.first_level.value] = 0
     status.n_levels.value += 1
@@ -190,7 +195,7 @@ def _take_nodes(
 
     @repeat_while(lambda: has_room() & ~is_finished(Status(*(f.value for f in status)), trees))
     def each_tree() -> None:
-        when(status.height.value == 0)(lambda: _begin(memory, trees, table, params, status))
+        when(status.height.value == 0)(lambda: _begin(memory, trees, rules, status))
         source = Source(
             y, trees.weight, (status.n_begun.value - 1) * table.n_rows.astype(jnp.int32)
         )
@@ -207,7 +212,8 @@ def _take_nodes(
             @when(others)
             def _() -> None:
                 about = memory, source, node, rules
-                rows = ClassRows(slots, *about) if slots else StatisticRows(*about)
+                kind = MedianRows if layout.medians else StatisticRows
+                rows = ClassRows(slots, *about) if slots else kind(*about)
                 step(DepthFirst(rows, node, status, bins), rules)
                 rows.close()
 

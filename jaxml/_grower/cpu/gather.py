@@ -50,7 +50,9 @@ class Draws:
     def fill(self, batch: Batch, contenders: Contenders) -> None:
         """Add lanes to an empty batch."""
         shuffle = self.rules.shuffle(self.node)
-        side_by_side = self.rules.static.random_cuts and not batch.sparse
+        side_by_side = self.rules.static.random_cuts and not (
+            batch.sparse or self.rules.layout.medians
+        )
 
         def goes_on() -> Bool[Array, ""]:
             needs_the_memory = side_by_side & (self.draw.value == self.n_shuffled.value)

@@ -56,7 +56,7 @@ class Grower:
         self, step: Step, table: Ranks, y: NDArray, params: Params, static: StaticParams
     ) -> None:
         self.layout = layout = static.layout(y.shape[1:])
-        self.room = room = _capacity_for(table, len(y), layout)
+        self.room = room = _capacity_for(table, len(y), layout)._replace(monotone=static.monotone)
         self.n_rows, self.n_words, self.own = (
             int(table.n_rows),
             table.level_words,
@@ -72,7 +72,8 @@ class Grower:
         levels: Any = {"max_levels": room.levels, "total_levels": room.total_levels}
         table = dataclasses.replace(table, max_rank=0, may_miss=True, **levels)
         columns: Any = pad_rows(np.asarray(params.columns), room.features)
-        params = params._replace(columns=columns)
+        directions = pad_rows(params.directions, room.features) if static.monotone else None
+        params = params._replace(columns=columns, directions=directions)
         criterion = type(static.criterion)(2) if layout.terms else static.criterion  # type: ignore[call-arg]
         static = dataclasses.replace(static, criterion=criterion, max_drawn=0, grown_slots=None)
         slots, target = (

@@ -10,7 +10,8 @@ from jax import Array
 from jaxtyping import Float, Int, Shaped, UInt
 from numpy.typing import DTypeLike
 
-from jaxml._grower.frontier import Node
+from jaxml._grower.frontier import Limits, Node
+from jaxml._grower.medians import Moments
 from jaxml._grower.statistics import Rows
 from jaxml._numerics import sum_tree
 from jaxml._runtime import VECTOR, Variable, pad_rows, round_up
@@ -43,6 +44,7 @@ class Capacity(NamedTuple):
     """Of the output. When that is full the kernel returns, and it goes on when called again."""
     entries: int
     sparse: bool = False
+    monotone: bool = False
 
 
 class Input(NamedTuple):
@@ -124,6 +126,21 @@ class LevelMemory(NamedTuple):
     """The levels on each side of the cut, as bits."""
 
 
+class MedianMemory(NamedTuple):
+    """The first four have a plane of rows for each output."""
+
+    slots: Any
+    """Each row's."""
+    values: Any
+    """Each slot's target."""
+    whole: Moments
+    """A Fenwick tree over the slots, of all the node's rows."""
+    right: Moments
+    """The same of the rows right of the cut. Its unused element 0 holds their total."""
+    centres: Any
+    medians: Any
+
+
 class Memory(NamedTuple):
     status: Any
     root_weight: Any
@@ -161,6 +178,7 @@ class Memory(NamedTuple):
     """The last of those numbers."""
     classes: ClassMemory | None
     levels: LevelMemory | None
+    medians: MedianMemory | None
     output: Output
 
 
@@ -196,13 +214,21 @@ def new_memory(
             lined_up=zeros(round_up(2 * room.total_levels, 1)),
             sides=pair(round_up(room.levels // 32 + 1, 1), "uint32"),
         )
+    medians, limits = None, Limits(*pair(rows, "float64")) if room.monotone else None
+    if layout.medians:
+        n_outputs = round_up(layout.n_values, 1)
+        size = n_outputs * rows
+        trees = (Moments(*pair(size, "int64")) for _ in range(2))
+        medians = MedianMemory._make(
+            [zeros(size), zeros(size, "float64"), *trees, *pair(n_outputs, "float64")]
+        )
     n_ranks = 4 * rows if room.sparse else max(4 * rows, min(8 * rows, 2**20))
     n_amounts, n_features = n_ranks if room.sparse else rows, max(room.features, VECTOR)
     n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
     return Memory(
         status=zeros(len(Status._fields)),
         root_weight=zeros(1, "float64"),
-        stack=Node(zeros(rows), zeros(rows), zeros(rows), zeros(rows, "uint64")),
+        stack=Node(zeros(rows), zeros(rows), zeros(rows), zeros(rows, "uint64"), limits),
         level_sizes=zeros(rows),
         order=zeros(2 * rows),
         rows=Rows(zeros(rows), zeros((rows, *target.shape), target.dtype), zeros(rows, "float64")),
@@ -223,6 +249,7 @@ def new_memory(
         clock=zeros(1, "int64") if room.sparse else None,
         classes=classes,
         levels=levels,
+        medians=medians,
         output=Output(
             zeros((room.nodes, len(NODE_INTEGERS))),
             zeros((room.nodes, n_floats), "float64"),

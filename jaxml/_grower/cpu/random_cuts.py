@@ -107,6 +107,6 @@ class SideBySide:
 
             @when(rows.rules.allows(node, counts[lane], weight))
             def _() -> None:
-                contenders.offer(rows.score(node, weight), first_draw + lane, aboves[lane], 0)
+                contenders.offer(weight, first_draw + lane, aboves[lane], 0)
 
         loop(rows.n_channels)(lambda channel: totals.set_block(channel * AT_ONCE, 0, AT_ONCE))

@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
+from jaxml._grower import monotony
 from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.cells import make_cell, rank_of, row_of, sort_cells
-from jaxml._grower.cpu.rows import inside
+from jaxml._grower.cpu.rows import NodeRows, inside
+from jaxml._grower.frontier import SummedNode
 from jaxml._grower.rules import lowest_tie
-from jaxml._numerics import signed_key
+from jaxml._numerics import first_largest, signed_key
 from jaxml._runtime import Buffer, Variable, as_bits, for_bits, for_vectors, loop, vectorised, when
 
 _SLOTS = 64
@@ -22,6 +24,7 @@ class Choice(NamedTuple):
     draw: Int[Array, ""]
     above: Int[Array, ""]
     missing_left: Bool[Array, ""]
+    middle: Float[Array, ""] | None
 
 
 class Contenders:
@@ -30,18 +33,29 @@ class Contenders:
     At most 33 floats tie, and they are consecutive, so a score's last six bits name its slot.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, rows: NodeRows, node: SummedNode) -> None:
+        self.rows, self.node = rows, node
+        self.middles = Buffer.zeros(_SLOTS, jnp.float64) if node.limits else None
         self.top = Variable(-jnp.inf, jnp.float64)
         self.scores = Buffer(jnp.full(_SLOTS, -jnp.inf))
         self.cuts = Buffer.zeros(_SLOTS, jnp.int64)
 
-    def offer(self, score: Array, draw: Array, above: Array, missing_left: Any) -> None:
+    def offer(self, right_weight: Array, draw: Array, above: Array, missing_left: Any) -> None:
+        """Score the cut that the rows have reached."""
+        rows: Any = self.rows
+        score = rows.score(self.node, right_weight)
+        if limits := self.node.limits:
+            direction = rows.rules.params.directions[rows.memory.drawn[draw]]
+            score, middle = monotony.judge(limits, direction, score, *rows.predictions(self.node))
+
         @when((score >= lowest_tie(self.top.value)) & (score > -jnp.inf))
         def _() -> None:
             slot = signed_key(score) & (_SLOTS - 1)
             cut = (draw.astype(jnp.int64) << _RANK_BITS | above) << 1 | missing_left
             earlier = jnp.where(self.scores[slot] == score, self.cuts[slot], cut)
             self.scores[slot], self.cuts[slot] = score, jnp.minimum(cut, earlier)
+            if self.middles is not None:
+                self.middles[slot] = jnp.where(cut <= earlier, middle, self.middles[slot])
             self.top.value = jnp.where(score > self.top.value, score, self.top.value)
 
     def winner(self) -> Choice:
@@ -51,8 +65,10 @@ class Contenders:
 
         cut = vectorised(first_tied)
         draw, above = cut >> (_RANK_BITS + 1), cut >> 1 & (2**_RANK_BITS - 1)
-        found = self.top.value > -jnp.inf
-        return Choice(found, draw.astype(jnp.int32), above.astype(jnp.int32), cut & 1 == 1)
+        found, middle = self.top.value > -jnp.inf, None
+        if self.middles is not None:
+            middle = self.middles[first_largest(1.0 * (self.cuts.block(0, _SLOTS) == cut))]
+        return Choice(found, draw.astype(jnp.int32), above.astype(jnp.int32), cut & 1 == 1, middle)
 
 
 def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
@@ -87,9 +103,7 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
 
         @when(is_cut & batch.rules.allows(node, counted, right_weight.value))
         def _() -> None:
-            contenders.offer(
-                rows.score(node, right_weight.value), lane.draw, rank, lane.missing_left
-            )
+            contenders.offer(right_weight.value, lane.draw, rank, lane.missing_left)
 
 
 def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""]]:

@@ -18,7 +18,7 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
     """Search the drawn features, as many at a time as the memory holds."""
     if rows.rules.table.sparse:
         note_positions(rows)
-    draws, contenders = Draws(rows, node, start), Contenders()
+    draws, contenders = Draws(rows, node, start), Contenders(rows, node)
     floor = Floor(rows, node) if is_bounded(rows.rules.layout) else None
 
     @repeat_while(draws.remain)

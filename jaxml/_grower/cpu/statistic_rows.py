@@ -125,6 +125,10 @@ class StatisticRows(NodeRows):
     def score(self, node: SummedNode, right_weight: Array) -> Float[Array, ""]:
         return self.rules.score(node, self._right())
 
+    def predictions(self, node: SummedNode) -> tuple[Array, Array]:
+        """`Rules.predictions` of the cut."""
+        return self.rules.predictions(node, self._right())
+
     def add_to_level(self, i: Array, totals: Buffer, at: Array) -> None:
         self.add_row(i, totals, at)
 

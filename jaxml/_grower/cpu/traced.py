@@ -28,6 +28,7 @@ def grow(
         nodes=static.slots(n_rows),
         entries=static.slots(n_rows) * max(layout.n_values * bool(layout.terms), table.level_words)
         + 1,
+        monotone=static.monotone,
     )
     target = jax.ShapeDtypeStruct(rows.target.shape[1:], rows.target.dtype)
 

@@ -1,5 +1,5 @@
 """The GPU form: whole-array operations over thousands of nodes at once."""
 
-from jaxml._grower.gpu.breadth_first import grow
+from jaxml._grower.gpu.breadth_first import advance, begin, grow, window_slots
 
-__all__ = ["grow"]
+__all__ = ["advance", "begin", "grow", "window_slots"]

@@ -1,65 +1,76 @@
 """The best cuts of a tile: one sort orders every node by every drawn feature, and cumulative
 sums score all their cuts at once."""
 
+import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, UInt
 
+from jaxml._grower import monotony
 from jaxml._grower.frontier import Cut, SummedNode
 from jaxml._grower.gpu.tile import Tile
+from jaxml._grower.gpu.totals import Scores, has_many_classes
 from jaxml._grower.rules import lowest_tie, missing_go_left
 from jaxml._nodes import left_levels
-from jaxml._numerics import from_key, level_bit, signed_key, sort, take
+from jaxml._numerics import first_largest, from_key, level_bit, signed_key, sort, take
 
-_TOTALS_AT_ONCE = 2**27
-
-
-def features_at_once(n_rows: int, shape: tuple[int, int], max_drawn: int) -> int:
-    """How many drawn features are scored together, which bounds their cumulative totals."""
-    passes = -(-max_drawn * n_rows * shape[0] * shape[1] // _TOTALS_AT_ONCE)
-    return -(-max_drawn // passes)
+Scorer = Callable[[Tile, SummedNode, Int[Array, " cells"], Bool[Array, " cells"]], Scores]
+"""Scores the cut after each cell in an order of the cells, where one is flagged to lie."""
 
 
-def _spread(tile: Tile, order: Int[Array, " cells"]) -> Int[Array, "cells groups width"]:
-    """What each cell in that order adds to the totals."""
-    group, amounts = take((tile.group, tile.amounts), order)
-    own = group[:, None] == jnp.arange(tile.n_groups, dtype=jnp.int32)
-    return jnp.where(own[:, :, None], amounts[:, None, :], 0)
-
-
-def _features(tile: Tile, node: SummedNode, wanted: Array) -> Int[Array, "draws nodes"]:
-    """The drawn features, the first replaced by a later draw where all are constant."""
-    draws = jnp.arange(tile.max_drawn, dtype=jnp.int32)
+def _for_draws(tile: Tile, node: SummedNode, function: Callable[[Array], Any], draws: Array) -> Any:
+    """`function` of the nodes' features at each draw, for as many at once as memory allows."""
     shuffle = jax.vmap(tile.rules.shuffle)(node)
 
-    def drawn(draw: Array) -> Array:
-        return jax.vmap(tile.rules.feature, (0, None))(shuffle, draw)
+    def one(draw: Array) -> Any:
+        return function(jax.vmap(tile.rules.feature, (0, None))(shuffle, draw))
 
-    def varies(feature: Array) -> Array:
-        rank = tile.ranks(feature)
-        changes = (rank != jnp.roll(rank, 1)).astype(jnp.int32).cumsum(dtype=jnp.int32)
-        return take(changes, tile.end - 1) != take(changes, tile.first)
+    totals = 3 if has_many_classes(tile) else math.prod(node.sums.totals.shape[1:])
+    n_passes = -(-len(draws) * len(tile.cell) * totals // tile.rules.static.tiling.totals_at_once)
+    batch = -(-len(draws) // n_passes)
+    if batch == len(draws):
+        return jax.vmap(one)(draws)
+    found = lax.map(
+        jax.vmap(one), jnp.pad(draws, (0, -len(draws) % batch), "edge").reshape(-1, batch)
+    )
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: len(draws)], found)
+
+
+def _varies(tile: Tile, rank: Int[Array, " cells"]) -> Bool[Array, " nodes"]:
+    return tile.minimum(rank) < tile.maximum(rank)
+
+
+def _first_varying(
+    tile: Tile, node: SummedNode, needed: Bool[Array, " nodes"]
+) -> Int[Array, " nodes"]:
+    """For nodes whose drawn features are all constant, the first of the rest that is not."""
+    params, draws = tile.rules.params, jnp.arange(tile.max_drawn, dtype=jnp.int32)
 
     def more(state: tuple[Array, Array, Array]) -> Array:
-        start, constant, _ = state
-        return tile.anywhere(constant.any() & (start < tile.rules.params.n_pool))
+        return tile.anywhere(state[1].any() & (state[0] < params.n_pool))
 
     def probe(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        start, constant, first = state
-        feature = jax.vmap(drawn)(start + draws)
-        usable = jax.vmap(varies)(feature) & (start + draws < tile.rules.params.n_pool)[:, None]
-        draw = jnp.where(usable, draws[:, None], tile.max_drawn).min(0)
-        found = constant & (draw < tile.max_drawn)
-        later = found & (start + draw >= tile.rules.params.n_drawn)
-        first = jnp.where(later, feature[draw, tile.offset], first)
-        return start + tile.max_drawn, constant & ~found, first
+        start, needed, chosen = state
+        features, varies = _for_draws(
+            tile, node, lambda f: (f, _varies(tile, tile.ranks(f))), start + draws
+        )
+        feature, found = _first(features, varies & (start + draws < params.n_pool)[:, None])
+        return start + tile.max_drawn, needed & ~found, jnp.where(needed & found, feature, chosen)
 
-    features = jax.vmap(drawn)(jnp.minimum(draws, tile.rules.params.n_drawn - 1))
-    first = lax.while_loop(more, probe, (jnp.int32(0), wanted, features[0]))[2]
-    return features.at[0].set(first)
+    return lax.while_loop(more, probe, (params.n_drawn, needed, jnp.full_like(tile.offset, -1)))[2]
+
+
+def _first(
+    values: Int[Array, "draws nodes"], flags: Bool[Array, "draws nodes"]
+) -> tuple[Array, Array]:
+    """Each node's first value that is flagged, and whether it has one."""
+    draw = jnp.where(flags, lax.broadcasted_iota(jnp.int32, flags.shape, 0), len(flags) - 1).min(0)
+    return jnp.take_along_axis(values, draw[None], 0)[0], flags.any(0)
 
 
 def _sort(tile: Tile, rank: Int[Array, " cells"]) -> tuple[Array, Array]:
@@ -91,44 +102,68 @@ def _order_levels(
 ) -> tuple[Array, Array]:
     """Reorder the cells of categorical features by their levels' keys."""
     starts = (rank != jnp.roll(rank, 1)) | (tile.segment != jnp.roll(tile.segment, 1))
-    level = jnp.cumsum(starts, dtype=jnp.int32) - starts[0]
-    totals = jax.ops.segment_sum(_spread(tile, order), level, len(rank), indices_are_sorted=True)
-    node, feature = take((node, feature), tile.segment)
-    key = jax.vmap(tile.rules.level_key)(node, feature, rank, take(totals, level))
+    level, (group, amounts) = (
+        jnp.cumsum(starts, dtype=jnp.int32) - starts[0],
+        take((tile.group, tile.amounts), order),
+    )
+    whole = node.sums.totals
+    if tile.rules.layout.terms:
+        # Levels are lined up by the node's heaviest class, so all the others count as one.
+        heaviest = jax.vmap(first_largest)(whole[:, :, 0] * node.sums.unit)
+        own = jnp.take_along_axis(whole, heaviest[:, None, None], 1)
+        whole = jnp.concatenate([own, whole.sum(1, keepdims=True) - own], 1)
+        group = (group != take(heaviest, tile.segment)).astype(jnp.int32)
+        ordered = jnp.broadcast_to(jnp.arange(1, -1, -1)[:, None], whole.shape)
+        node = node._replace(sums=node.sums._replace(totals=ordered))
+    totals = (
+        jnp.zeros((len(rank), *whole.shape[1:]), jnp.int64)
+        .at[level, group]
+        .add(amounts[:, : whole.shape[2]])
+    )
+    node, feature, whole = take((node, feature, whole), tile.segment)
+    key = jax.vmap(tile.rules.level_key)(node, feature, rank, take(totals, level), whole)
     key = jnp.where(take(tile.table.categorical, feature), key, 0)
     key = tile.segment.astype(jnp.uint64) << 32 | key
     return take((order, rank), sort(key, tile.cell)[1])
 
 
 def _score(
-    tile: Tile, node: SummedNode, feature: Int[Array, " nodes"]
-) -> tuple[Float[Array, "sides cells"], Int[Array, " cells"]]:
-    """The score of the cut after each cell, with missing values right and left."""
+    tile: Tile, scorer: Scorer, node: SummedNode, wanted: Array, feature: Int[Array, " nodes"]
+) -> tuple[Float[Array, "sides cells"], Float[Array, "sides cells"] | None, Int[Array, " cells"]]:
+    """For the cut after each cell in order, with missing values right and then left: its score
+    and its `Cut.middle`. Also the cells' ranks in that order."""
     rank = tile.ranks(feature)
     if tile.rules.static.random_cuts:
         rank = _coarsen(tile, node, feature, rank)
     order, rank = _sort(tile, rank)
     if tile.table.max_levels:
         order, rank = _order_levels(tile, node, feature, order, rank)
-
-    first, end, node = take((tile.first, tile.end, node), tile.segment)
-    left, n_left = tile.running(_spread(tile, order)), tile.cell + 1 - first
+    first, end, wanted = take((tile.first, tile.end, wanted), tile.segment)
     following = jnp.roll(rank, -1)
-    between = tile.live & (tile.cell + 1 < end) & (rank != following)
-    sides = [(left, n_left, between)]
-    if tile.table.may_miss:
-        missing, n_missing = take(_missing(tile, feature, rank), tile.segment)
-        holes = take(left, end - 1) - take(left, end - 1 - n_missing)
-        allowed = between & (n_missing > 0) & (following != missing)
-        sides.append((left + holes, n_left + n_missing, allowed))
+    between = tile.live & wanted & (tile.cell + 1 < end) & (rank != following)
 
-    @jax.vmap
-    def score(node: SummedNode, left: Array, n_left: Array) -> Array:
-        right = node.sums.totals - left[:, : node.sums.totals.shape[1]]
-        allowed = tile.rules.allows(node, node.size - n_left, right[:, 0].sum())
-        return jnp.where(allowed, tile.rules.score(node, right), -jnp.inf)
+    def judged(order: Array, is_cut: Array) -> tuple[Array, Array | None]:
+        score, predictions = scorer(tile, node, order, is_cut)
+        if not node.limits or not predictions:
+            return score, None
+        about = take((node.limits, tile.rules.params.directions[feature]), tile.segment)
+        return monotony.judge(*about, score, *predictions)
 
-    return jnp.stack([jnp.where(ok, score(node, a, n), -jnp.inf) for a, n, ok in sides]), rank
+    if not tile.table.may_miss:
+        return *jax.tree.map(lambda a: a[None], judged(order, between)), rank
+    missing, n_missing = take(_missing(tile, feature, rank), tile.segment)
+
+    def one_side(left: Bool[Array, ""]) -> tuple[Array, Array | None]:
+        """Missing values go left by rotating each node's cells, so that they come first."""
+
+        def rotated(arrays: Any, by: Array) -> Any:
+            place = first + (tile.cell - first - by) % jnp.maximum(end - first, 1)
+            return take(arrays, jnp.where(tile.live, place, tile.cell))
+
+        is_cut = between & (~left | ((n_missing > 0) & (following != missing)))
+        return rotated(judged(*rotated((order, is_cut), n_missing * left)), -n_missing * left)
+
+    return *lax.map(one_side, jnp.array([False, True])), rank
 
 
 def _missing(tile: Tile, feature: Array, rank: Array) -> tuple[Array, Array]:
@@ -138,26 +173,25 @@ def _missing(tile: Tile, feature: Array, rank: Array) -> tuple[Array, Array]:
     return missing, jnp.where(categorical, 0, take(holes, tile.end - 1))
 
 
-def best_cut(tile: Tile, node: SummedNode, wanted: Bool[Array, " nodes"]) -> Cut:
-    size = len(tile.cell)
-    features = _features(tile, node, wanted)
-    batch = features_at_once(size, (tile.n_groups, tile.amounts.shape[1]), tile.max_drawn)
-    score_one = partial(_score, tile, node)
-    if batch == tile.max_drawn:
-        scores, ranks = jax.vmap(score_one)(features)
-    else:
-        padded = jnp.pad(features, ((0, -tile.max_drawn % batch), (0, 0)), mode="edge")
-        scores, ranks = lax.map(score_one, padded, batch_size=batch)
+def best_cut(tile: Tile, scorer: Scorer, node: SummedNode, wanted: Bool[Array, " nodes"]) -> Cut:
+    """First each drawn feature's best score is found, and then the cut in each node's winner."""
+    score = partial(_score, tile, scorer, node, wanted)
 
-    top = from_key(tile.maximum(signed_key(scores.max((0, 1)))))
-    draw, side, cell = (lax.broadcasted_iota(jnp.int64, scores.shape, axis) for axis in range(3))
+    def summary(feature: Array) -> tuple[Array, Array, Array]:
+        scores, _, rank = score(feature)
+        return feature, tile.maximum(scores.max(0)), _varies(tile, rank)
+
+    draws = jnp.minimum(jnp.arange(tile.max_drawn, dtype=jnp.int32), tile.rules.params.n_drawn - 1)
+    features, tops, varies = _for_draws(tile, node, summary, draws)
+    top = from_key(signed_key(tops).max(0))
+    further = _first_varying(tile, node, wanted & ~varies.any(0))
+    feature = jnp.where(further < 0, _first(features, tops >= lowest_tie(top))[0], further)
+    scores, middles, rank = score(feature)
+    top = jnp.where(further < 0, top, tile.maximum(scores.max(0)))
+    side, cell = (lax.broadcasted_iota(jnp.int32, scores.shape, axis) for axis in range(2))
     tied = scores >= take(lowest_tie(top), tile.segment)
-    winner = tile.minimum(jnp.where(tied, draw << 32 | cell << 1 | side, 2**62).min((0, 1)))
-    draw, side, cell = (
-        a.astype(jnp.int32) for a in (winner >> 32, winner & 1, winner >> 1 & 2**31 - 1)
-    )
-
-    feature, rank = features[draw, tile.offset], ranks[take(draw, tile.segment), tile.cell]
+    winner = tile.minimum(jnp.where(tied, cell << 1 | side, 2**31 - 1).min(0))
+    side, cell = winner & 1, winner >> 1
     missing, n_missing = _missing(tile, feature, rank)
     n_left = cell + 1 - tile.first + side * n_missing
     low, high = take(rank, cell), take(rank, cell + 1)
@@ -170,6 +204,7 @@ def best_cut(tile: Tile, node: SummedNode, wanted: Bool[Array, " nodes"]) -> Cut
         n_left=n_left,
         missing_left=missing_go_left(n_missing > 0, side > 0, n_left, tile.nodes.size),
         levels=jnp.zeros((tile.n_segments, tile.table.level_words), jnp.uint32),
+        middle=None if middles is None else middles[side, cell],
     )
     if tile.rules.static.random_cuts:
         low, high = _known_range(tile, feature, tile.ranks(feature))

@@ -6,40 +6,51 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 
-from jaxml._grower.frontier import Node
+from jaxml._grower.frontier import Node, SummedNode
 from jaxml._grower.gpu.segments import Segments
 from jaxml._grower.rules import Rules
 from jaxml._grower.statistics import Rows
-from jaxml._numerics import take
+from jaxml._numerics import exponent, take
 
 
 class Queue(NamedTuple):
-    """Nodes are served breadth first, so a node's place here is its slot in the tree."""
+    """All that growth carries. Nodes are served in the order of their numbers in the tree."""
 
     rows: Rows
     nodes: Node
+    """A ring of the open nodes. Any other place has the size zero."""
     head: Int[Array, ""]
     tail: Int[Array, ""]
     """The nodes from `head` to here are open."""
+    root_weight: Float[Array, ""]
 
 
 class Tile(Segments):
     """The nodes that fit `size` cells, one cell for each row. Unused cells trail the last node's.
 
-    `anywhere` says whether a flag is set for any of the trees that step together.
+       It takes no node from number `last` on. `anywhere` says
+    whether a flag is set for any of the trees that step together.
     """
 
     def __init__(
-        self, queue: Queue, size: int, slots: int, rules: Rules, anywhere: Callable[[Array], Array]
+        self,
+        queue: Queue,
+        last: Array,
+        size: int,
+        slots: int,
+        rules: Rules,
+        anywhere: Callable[[Array], Array],
     ) -> None:
         self.rules, self.table, self.anywhere = rules, rules.table, anywhere
         self.max_drawn = rules.static.max_drawn
         self.offset = jnp.arange(slots, dtype=jnp.int32)
         self.cell = jnp.arange(size, dtype=jnp.int32)
-        front = take(queue.nodes, queue.head + self.offset)
-        front = front._replace(size=jnp.where(queue.head + self.offset < queue.tail, front.size, 0))
+        front = take(queue.nodes, (queue.head + self.offset) % len(queue.nodes.size))
+        front = front._replace(
+            size=jnp.where(queue.head + self.offset < jnp.minimum(queue.tail, last), front.size, 0)
+        )
         self.taken = (front.size > 0) & (jnp.cumsum(front.size, dtype=jnp.int32) <= size)
         self.nodes = front._replace(size=jnp.where(self.taken, front.size, 0))
         self.end = jnp.cumsum(self.nodes.size, dtype=jnp.int32)
@@ -56,6 +67,28 @@ class Tile(Segments):
         """Cumulative sums within each node. Overflow cancels in the difference."""
         total = jnp.cumsum(amounts, axis=0, dtype=amounts.dtype)
         return total - take(total - amounts, take(self.first, self.segment))
+
+    def narrowed(self, node: SummedNode) -> tuple[Int[Array, "cells width"], Int[Array, " nodes"]]:
+        """What each cell adds to the totals, and by how many bits to shift any sum of those.
+
+        Whole-number weights of classes are added up in 32 bits.
+        """
+        amounts = jnp.where(self.live[:, None], self.amounts[:, : node.sums.totals.shape[2]], 0)
+        if not (self.rules.static.whole_weights and self.rules.layout.one_hot):
+            return amounts, jnp.zeros(self.n_segments, jnp.int64)
+        shift = -exponent(node.sums.unit[:, 0] * node.sums.weight_unit) & 63
+        return (amounts >> take(shift, self.segment)[:, None]).astype(jnp.int32), shift
+
+    def allows(self, node: SummedNode, left_weight: Int[Array, " cells"]) -> Bool[Array, " cells"]:
+        """`Rules.allows` for the cut after each cell."""
+        # The classes' totals are not copied to each cell.
+        whole = node.sums.totals[:, :, :1].sum(1, keepdims=True)
+        node, end = take(
+            (node._replace(sums=node.sums._replace(totals=whole)), self.end), self.segment
+        )
+        return jax.vmap(self.rules.allows)(
+            node, end - 1 - self.cell, node.sums.totals[:, 0, 0] - left_weight
+        )
 
     def ranks(self, feature: Int[Array, " nodes"]) -> Int[Array, " cells"]:
         feature, size = take((feature, self.nodes.size), self.segment)

@@ -1,0 +1,130 @@
+"""Absolute error in a tile. The medians of all sides are found together, one bit at a time."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from jaxml._grower import medians
+from jaxml._grower.frontier import SummedNode
+from jaxml._grower.gpu.tile import Tile
+from jaxml._grower.gpu.totals import Scores
+from jaxml._grower.medians import Moments
+from jaxml._grower.statistics import Description, Sums
+from jaxml._nodes import sum_in_order
+from jaxml._numerics import from_key, signed_key, sort, take, to_float
+
+
+class _Output(NamedTuple):
+    """Slots are numbered through the tile."""
+
+    slot: Int[Array, " cells"]
+    rows: Moments
+    value: Float[Array, " slots"]
+    deviation: Float[Array, " slots"]
+
+
+def _before(amounts: Int[Array, " cells"]) -> Int[Array, " cells+1"]:
+    return jnp.pad(jnp.cumsum(amounts, dtype=amounts.dtype), (1, 0))
+
+
+def _select(
+    slot: Array, rows: Moments, start: Array, end: Array, upper: bool
+) -> tuple[Moments, Moments, Array]:
+    """For each run of cells: its moments, those below its median, and the median's slot.
+
+    From the highest bit down, cells are parted stably by that bit of their slot, and each run
+    follows the part that holds its median. This is a walk down a wavelet matrix.
+    """
+
+    def within(rows: Moments, start: Array, end: Array) -> Moments:
+        return Moments._make(take(sums, end) - take(sums, start) for sums in map(_before, rows))
+
+    total, n_bits = within(rows, start, end), len(slot).bit_length()
+    needed, cell = (
+        medians.weight_to_reach(total.weight, upper),
+        jnp.arange(len(slot), dtype=jnp.int32),
+    )
+
+    def one_bit(turn: Array, state: tuple) -> tuple:
+        slot, rows, start, end, below, median = state
+        low = (slot >> (n_bits - 1 - turn)) & 1 == 0
+        n_low, part = (
+            _before(low.astype(jnp.int32)),
+            within(Moments._make(a * low for a in rows), start, end),
+        )
+        passes = below.weight + part.weight < needed
+
+        def moved(place: Array, goes_high: Array) -> Array:
+            return jnp.where(goes_high, n_low[-1] + place - take(n_low, place), take(n_low, place))
+
+        place = moved(cell, ~low)
+        slot, rows = jax.tree.map(
+            lambda a: jnp.zeros_like(a).at[place].set(a, unique_indices=True), (slot, rows)
+        )
+        return (
+            slot,
+            rows,
+            moved(start, passes),
+            moved(end, passes),
+            below.plus(part, passes),
+            2 * median + passes,
+        )
+
+    state = slot, rows, start, end, total.plus(total, -1), jnp.zeros_like(start)
+    return total, *lax.fori_loop(jnp.int32(0), jnp.int32(n_bits), one_bit, state)[4:]
+
+
+class TileMedians:
+    def __init__(self, tile: Tile, sums: Sums) -> None:
+        self.tile, self.sums = tile, sums
+        self.outputs, values, losses = lax.map(self._prepare, tile.rows.target.T)
+        self.value, self.loss = values.T, sum_in_order(losses)
+
+    def _prepare(self, y: Float[Array, " cells"]) -> tuple[_Output, Array, Array]:
+        """One output, and each node's median and loss in it."""
+        tile, key = self.tile, signed_key(y)
+        order = sort(key.astype(jnp.uint64) ^ jnp.uint64(2**63), tile.cell)[1]
+        order = sort(take(tile.segment, order).astype(jnp.uint32), order)[1]
+        key, weight = take((key, tile.amounts[:, 0] * tile.live), order)
+        is_new = (key != jnp.roll(key, 1)) | (tile.cell == take(tile.first, tile.segment))
+        slot, y = jnp.cumsum(is_new, dtype=jnp.int32) - is_new[0], from_key(key)
+        total, below = take(self.sums.totals[:, 0, 0], tile.segment), tile.running(weight) - weight
+        lower, upper = (
+            tile.maximum(jnp.where(below < medians.weight_to_reach(total, upper), y, -jnp.inf))
+            for upper in (False, True)
+        )
+        centre, scale = take((lower, jax.vmap(medians.scale_of)(self.sums)), tile.segment)
+        deviation = jnp.where(tile.live, (y - centre) * scale, 0.0)
+        rows = medians.moments_of(weight, deviation)
+        loss = to_float(take(tile.running(jnp.abs(rows.deviation)), tile.end - 1))
+        by_cell = jax.tree.map(lambda a: jnp.zeros_like(a).at[order].set(a), (slot, rows))
+        firsts = jnp.where(is_new, slot, len(slot))
+        by_slot = (jnp.zeros_like(y).at[firsts].set(a, mode="drop") for a in (y, deviation))
+        return _Output._make([*by_cell, *by_slot]), medians.midpoint(lower, upper), loss
+
+    def described(self, described: Description) -> Description:
+        impurity = jax.vmap(medians.impurity_of)(self.sums, self.loss)
+        return described._replace(value=self.value, impurity=impurity)
+
+    def score(self, tile: Tile, node: SummedNode, order: Array, is_cut: Array) -> Scores:
+        first, end = take((tile.first, tile.end), tile.segment)
+        runs = jnp.stack([first, tile.cell + 1]), jnp.stack([tile.cell + 1, end])
+
+        def add_output(loss: Array, output: _Output) -> tuple[Array, Array | None]:
+            cells = take((output.slot, output.rows), order)
+            rows, below, lower = _select(*cells, *runs, upper=False)
+            left, right = medians.loss_of(rows, below, take(output.deviation, lower))
+            if not node.limits:
+                return loss + (left + right), None
+            upper = _select(*cells, *runs, upper=True)[2]
+            return loss + (left + right), medians.midpoint(
+                take(output.value, lower), take(output.value, upper)
+            )
+
+        loss, values = lax.scan(add_output, jnp.zeros(len(order)), self.outputs)
+        allowed = is_cut & tile.allows(node, tile.running(take(tile.amounts[:, 0], order)))
+        score = jnp.where(allowed, medians.score_of(take(self.loss, tile.segment), loss), -jnp.inf)
+        return Scores(score, None if values is None else (values[0, 0], values[0, 1]))

@@ -1,0 +1,134 @@
+"""Scoring the cut after each cell of a tile, from running totals in a given order of the cells."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from jaxml._grower.frontier import SummedNode
+from jaxml._grower.gpu.tile import Tile
+from jaxml._numerics import sort, take
+
+_NODE_WEIGHT = 2.0**40
+"""Estimates take each node to weigh this much."""
+
+
+class Scores(NamedTuple):
+    score: Float[Array, " cells"]
+    """-inf for a cut that is not allowed, and perhaps for one short of its node's best."""
+    predictions: tuple[Array, Array] | None = None
+    """Of the two sides, under monotonic constraints."""
+
+
+def _by_class(tile: Tile, group: Array, amounts: Array) -> Int[Array, "cells groups width"]:
+    """What each cell adds to each of the totals."""
+    own = group[:, None] == jnp.arange(tile.n_groups, dtype=jnp.int32)
+    return jnp.where(own[:, :, None], amounts[:, None, :], 0)
+
+
+def has_many_classes(tile: Tile) -> bool:
+    return bool(tile.rules.layout.terms) and tile.n_groups > tile.rules.static.tiling.few_classes
+
+
+def score_by_totals(tile: Tile, node: SummedNode, order: Array, is_cut: Array) -> Scores:
+    """With a running total for each class or statistic."""
+    amounts, shift = tile.narrowed(node)
+    left = tile.running(_by_class(tile, *take((tile.group, amounts), order)))
+    left = left.astype(jnp.int64) << take(shift, tile.segment)[:, None, None]
+    allowed, node = is_cut & tile.allows(node, left[:, :, 0].sum(1)), take(node, tile.segment)
+    right = node.sums.totals - left
+    score = jnp.where(allowed, jax.vmap(tile.rules.score)(node, right), -jnp.inf)
+    return Scores(score, jax.vmap(tile.rules.predictions)(node, right) if node.limits else None)
+
+
+def score_by_own_class(tile: Tile, node: SummedNode, order: Array, is_cut: Array) -> Scores:
+    """For Gini and entropy, at a cost for each cell that does not grow with the classes.
+
+    Moving a row across a cut changes only its own class's terms, so running sums of those
+    changes estimate every score. The few cuts near their node's best are then scored exactly.
+    """
+    amounts, shift = tile.narrowed(node)
+    label, weight = take((tile.group, amounts[:, 0]), order)
+    totals = (node.sums.totals[:, :, 0] >> shift[:, None]).astype(weight.dtype)
+    left_weight = tile.running(weight)
+    allowed = is_cut & tile.allows(node, left_weight.astype(jnp.int64) << take(shift, tile.segment))
+    estimate = jnp.where(allowed, _estimates(tile, totals, label, weight, left_weight), -jnp.inf)
+    # A term is rounded by 2 ** -58 of the node's. Divided by a light side's weight, that costs
+    # at most its root for each class, since no side gains more than it weighs.
+    margin = _NODE_WEIGHT * 2.0**-26 * math.sqrt(tile.n_groups)
+    near = allowed & (estimate >= take(tile.maximum(estimate), tile.segment) - margin)
+    return Scores(_exact_scores(tile, node, totals, shift, label, weight, near))
+
+
+def _running_by_class(
+    tile: Tile, totals: Array, label: Array, weight: Array
+) -> Int[Array, " cells"]:
+    """The weight of each cell's own class in its node, up to and with that cell."""
+    bits = len(label).bit_length()
+    kind = jnp.uint32 if bits + tile.n_groups.bit_length() <= 32 else jnp.uint64
+    (key,) = sort(label.astype(kind) << bits | tile.cell.astype(kind))
+    cell = (key & 2**bits - 1).astype(jnp.int32)
+    running = jnp.cumsum(take(weight, cell), dtype=weight.dtype)
+    running = jnp.zeros_like(weight).at[cell].set(running, unique_indices=True)
+    earlier = jnp.cumsum(totals.T, dtype=weight.dtype) - totals.T.ravel()
+    return running - take(earlier, label * tile.n_segments + tile.segment)
+
+
+def _estimates(tile: Tile, totals: Array, label: Array, weight: Array, left_weight: Array) -> Array:
+    terms = tile.rules.layout.terms
+    assert terms
+    whole = take(totals.sum(1, dtype=weight.dtype), tile.segment)
+    unit, scale = (
+        _NODE_WEIGHT / whole.astype(jnp.float64),
+        2.0**58 / terms.gain_term(jnp.float64(_NODE_WEIGHT)),
+    )
+
+    def term(own: Array) -> Int[Array, " cells"]:
+        return (terms.gain_term(own * unit) * scale).astype(jnp.int64)
+
+    own = _running_by_class(tile, totals, label, weight)
+
+    def add_side(estimate: Array, is_right: Bool[Array, ""]) -> tuple[Array, None]:
+        """The sides are taken in turn, so that they share their memory."""
+        with_cell = jnp.where(
+            is_right, totals.at[tile.segment, label].get(mode="clip") - own + weight, own
+        )
+        total = tile.running(term(with_cell) - term(with_cell - weight))
+        total = jnp.where(is_right, take(take(total, tile.end - 1), tile.segment) - total, total)
+        side = jnp.where(is_right, whole - left_weight, left_weight) * unit
+        return estimate + jnp.minimum(terms.gain(total / scale, side), terms.pure_gain(side)), None
+
+    return lax.scan(add_side, jnp.zeros(len(label)), jnp.array([False, True]))[0]
+
+
+def _exact_scores(
+    tile: Tile,
+    node: SummedNode,
+    totals: Int[Array, "nodes classes"],
+    shift: Int[Array, " nodes"],
+    label: Int[Array, " cells"],
+    weight: Int[Array, " cells"],
+    chosen: Bool[Array, " cells"],
+) -> Float[Array, " cells"]:
+    """Of the chosen cuts, some at a time: each class is counted between one cut and the next."""
+    size, n_cells = min(2 * tile.n_segments, len(chosen)), len(chosen)
+    following = jnp.cumsum(chosen, dtype=jnp.int32) - chosen
+    through = jnp.cumsum(totals, axis=0, dtype=totals.dtype)
+
+    def some(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, scores = state
+        place = jnp.where(chosen & (following >= start), following - start, size)
+        cell = jnp.full(size, n_cells, jnp.int32).at[place].set(tile.cell, mode="drop")
+        counts = jnp.zeros((size, tile.n_groups), weight.dtype)
+        counts = counts.at[jnp.maximum(following - start, 0), label].add(weight, mode="drop")
+        segment = take(tile.segment, cell)
+        right = take(through, segment) - jnp.cumsum(counts, axis=0, dtype=counts.dtype)
+        right = right.astype(jnp.int64) << take(shift, segment)[:, None]
+        found = jax.vmap(tile.rules.score)(take(node, segment), right[:, :, None])
+        return start + size, scores.at[cell].set(found, mode="drop")
+
+    n_chosen, first = chosen.sum(dtype=jnp.int32), (jnp.int32(0), jnp.full(n_cells, -jnp.inf))
+    return lax.while_loop(lambda state: tile.anywhere(state[0] < n_chosen), some, first)[1]

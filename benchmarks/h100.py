@@ -14,12 +14,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import topologies
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxml import criteria, forest, softmax
 from jaxml._grower import padded_rows, rank, resolve
 from jaxml.forest._batches import advance_batch, begin_batch, bytes_needed
 from jaxml.forest._samples import Samples
+from jaxml.forest._sampling import most_rows_drawn
 
 N_ROWS, N_FEATURES, N_TREES = padded_rows(1_000_000), 28, 16
 like = jax.ShapeDtypeStruct
@@ -34,11 +35,11 @@ def _h100() -> Any:
         about = data[data.rfind(b"gpu_device_info {", 0, last_line) : data.find(b"\n", last_line)]
     jax.devices()  # loads the plug-in
     options = {"target_config": about.decode(), "topology": "1x1x1"}
-    return topologies.get_topology_desc("h100", "cuda", **options).devices[0]
+    return topologies.get_topology_desc("h100", "cuda", **options).devices
 
 
 def _report(title: str, function: Callable[..., Any], *args: Any, n_trees: int = 0) -> Any:
-    sharding = SingleDeviceSharding(_h100())
+    sharding = NamedSharding(Mesh(_h100(), "device"), PartitionSpec())
     args = jax.tree.map(lambda a: like(a.shape, a.dtype, sharding=sharding), args)
     compiled = jax.jit(function, donate_argnums=(0,) * bool(n_trees)).lower(*args).compile()
     text, size = compiled.as_text(), bytes_needed(compiled) / max(n_trees, 1) / 1e6
@@ -59,7 +60,11 @@ def grower(title: str, criterion: Any, whole: bool = True, gaps: bool = False) -
     rules = {"shuffle": True, "max_features": "sqrt" if y is LABELS else None}
     params, _, static = resolve(criterion, "gpu", N_ROWS, range(N_FEATURES), y.shape[1:], **rules)
     static, bootstrap = (
-        replace(static, whole_weights=whole),
+        replace(
+            static,
+            whole_weights=whole,
+            most_rows=padded_rows(most_rows_drawn(N_ROWS, N_ROWS, True)),
+        ),
         Samples(0, 0, N_TREES, N_ROWS, N_ROWS).bootstrap(),
     )
     first = jax.eval_shape(

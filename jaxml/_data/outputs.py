@@ -16,8 +16,7 @@ def learn_outputs(
     y: Any, n_rows: int
 ) -> tuple[list[NDArray], Float[NDArray, "rows classes"]] | None:
     """Each output's sorted classes, and the rows' flags. None if `y` has one output."""
-    array = as_target_array(y, n_rows)
-    if array.ndim == 1 or array.shape[1] < 2:
+    if getattr(y, "ndim", 2) == 1 or (array := as_target_array(y, n_rows)).shape[1:] <= (1,):
         return None
     # A frame's columns keep their own types that way.
     columns = (

@@ -1,5 +1,6 @@
 """Labels, targets and class weights."""
 
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,13 @@ from sklearn.utils.multiclass import type_of_target
 
 from jaxml._data.values import is_missing
 from jaxml._validation import as_targets, as_weights, check_number
+
+
+def _distinct(labels: NDArray) -> set[Any]:
+    try:
+        return set(labels.ravel().tolist())
+    except TypeError:
+        raise ValueError("y must hold numbers or labels, not lists or other containers.") from None
 
 
 def as_target_array(y: Any, n_rows: int) -> NDArray:
@@ -27,9 +35,7 @@ def as_target_array(y: Any, n_rows: int) -> NDArray:
         )
     # NumPy turns a NaN among a list's words into the word "nan".
     raw = np.array(y, object) if isinstance(y, list | tuple) and array.dtype.kind == "U" else array
-    missing = (
-        any(map(is_missing, raw.ravel().tolist())) if raw.dtype == object else (raw != raw).any()
-    )
+    missing = any(map(is_missing, _distinct(raw))) if raw.dtype == object else (raw != raw).any()
     if missing or (array.dtype.kind == "f" and np.isinf(array).any()):
         raise ValueError(
             "y contains NaN, infinity or missing values. Drop those rows or fill them in."
@@ -50,7 +56,7 @@ def read_labels(y: Any, n_rows: int) -> NDArray:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
     labels = labels.ravel()
-    if labels.dtype == object and len({isinstance(label, str) for label in labels}) > 1:
+    if labels.dtype == object and len({isinstance(label, str) for label in _distinct(labels)}) > 1:
         raise ValueError("y mixes text with other labels. Convert them all to text.")
     if labels.dtype.kind == "f" or (labels.dtype == object and isinstance(labels[0], float)):
         with warnings.catch_warnings(action="ignore"):
@@ -68,7 +74,7 @@ def learn_labels(y: Any, n_rows: int) -> tuple[NDArray, NDArray[np.int32]]:
     labels = read_labels(y, n_rows)
     # Sorting a few classes is far quicker than sorting every row's Python object.
     classes = np.unique(
-        np.fromiter(set(labels.tolist()), object) if labels.dtype == object else labels
+        np.fromiter(_distinct(labels), object) if labels.dtype == object else labels
     )
     return classes, place_labels(labels, classes)
 
@@ -79,7 +85,7 @@ def place_labels(labels: NDArray, classes: NDArray) -> NDArray[np.int32]:
         place = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
         return np.where(classes[place] == labels, place, -1).astype(np.int32)
     index = {label: i for i, label in enumerate(classes.tolist())}
-    return np.array([index.get(label, -1) for label in labels.tolist()], np.int32)
+    return np.fromiter(map(index.get, labels.tolist(), itertools.repeat(-1)), np.int32, len(labels))
 
 
 def read_targets(y: Any, n_rows: int) -> NDArray[np.float64]:

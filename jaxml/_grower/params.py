@@ -72,6 +72,8 @@ class StaticParams:
     monotone: bool = False
     whole_weights: bool = False
     """Whether the weights are whole numbers whose total fits 31 bits."""
+    most_rows: int = UNLIMITED
+    """A bound on the rows of positive weight."""
     tiling: Tiling = TILING
     grown_slots: int | None = None
     """Under a trace, a bound on the nodes that are grown, besides that which the rows set."""
@@ -82,7 +84,7 @@ class StaticParams:
         return layout._replace(terms=None, gain=None, symmetric=False) if self.monotone else layout
 
     def slots(self, n_rows: int) -> int:
-        return min(2 * n_rows - 1, self.grown_slots or UNLIMITED)
+        return min(2 * min(n_rows, self.most_rows) - 1, self.grown_slots or UNLIMITED)
 
 
 class PruneParams(NamedTuple):

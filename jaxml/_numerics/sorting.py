@@ -9,11 +9,11 @@ from jax import Array, lax
 from jaxml._numerics.scope import x64
 
 
-def sorter(long_row: int = 2**16, many_rows: int = 256) -> Callable[..., list[Array]]:
+def sorter(long_row: int = 2**18, many_rows: int = 256) -> Callable[..., list[Array]]:
     """XLA keeps a few long rows for its own slower sort, so those are handed over one by one."""
 
     def together(arrays: list[Array]) -> list[Array]:
-        return list(lax.sort(tuple(arrays), num_keys=1, is_stable=True))
+        return list(lax.sort(tuple(arrays), num_keys=1, is_stable=len(arrays) > 1))
 
     @jax.custom_batching.custom_vmap
     @x64

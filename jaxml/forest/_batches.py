@@ -33,13 +33,13 @@ from jaxml._runtime import (
     usable_bytes,
 )
 from jaxml.forest._job import Job, check_memory
-from jaxml.forest._sampling import Bootstrap, tree_seed
+from jaxml.forest._sampling import Bootstrap, most_rows_drawn, tree_seed
 from jaxml.tree import cut_back
 
 _CELLS_PER_BATCH = 2**28
 """More than this gains nothing: each step already fills the device."""
 
-_USUAL_BYTES_PER_ROW = 200
+_USUAL_BYTES_PER_ROW = 100
 
 
 def begin_batch(
@@ -89,7 +89,9 @@ class Batches:
         self.job, self.devices, n_rows = job, job.devices, padded_rows(len(job.y))
         params, _, static = job.settings
         n_draws = job.bootstrap.max_draws if job.indices is None else job.indices.shape[1]
-        static = replace(static, whole_weights=job.bootstrap.gives_whole_weights(n_draws))
+        most_rows = most_rows_drawn(n_draws and padded_rows(n_draws), n_rows, job.indices is None)
+        whole, most_rows = job.bootstrap.gives_whole_weights(n_draws), padded_rows(most_rows)
+        static = replace(static, whole_weights=whole, most_rows=most_rows)
         self.begin, self.advance = (
             _program(f, job.devices, static) for f in (begin_batch, advance_batch)
         )

@@ -1,7 +1,7 @@
 """Fitting a forest."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -35,6 +35,7 @@ from jaxml.forest._sampling import (
     Population,
     as_indices,
     count_draws,
+    most_rows_drawn,
     tree_seed,
 )
 from jaxml.forest._schedule import grow_trees
@@ -66,6 +67,9 @@ def _fit(
     n_slots: int,
 ) -> Tree:
     y, bootstrap, indices, params = lax.optimization_barrier((y, bootstrap, indices, params))
+
+    n_draws = bootstrap.max_draws if indices is None else indices.shape[1]
+    static = replace(static, most_rows=most_rows_drawn(n_draws, len(y), indices is None))
 
     def one(number: Array, indices: Array | None) -> Tree:
         seed = tree_seed(bootstrap.key, number)

@@ -17,8 +17,15 @@ from jaxml.forest._sampling import Bootstrap, Population, tree_seeds
 def fingerprint(X: Any) -> int:
     """A checksum of some evenly spaced rows, which tells a table from another or a shuffled one."""
     rows = X[:: -(-X.shape[0] // 256)]
-    rows = rows[:, :4096].toarray() if scipy.sparse.issparse(X) else np.asarray(rows[:, :4096])
-    return zlib.crc32(np.nan_to_num(rows.astype(np.float32) + 0, nan=-1).tobytes())
+    if scipy.sparse.issparse(X):
+        cells = scipy.sparse.coo_array(rows[:, :4096])
+        cells.sum_duplicates()
+        places, values = np.ravel_multi_index(cells.coords, cells.shape), cells.data
+    else:
+        values = np.asarray(rows[:, :4096]).ravel()
+        places = np.arange(len(values))
+    values = np.where(values == values, values.astype(np.float32), np.float32(-1))
+    return zlib.crc32(values[values != 0].tobytes(), zlib.crc32(places[values != 0].tobytes()))
 
 
 @dataclass(frozen=True)

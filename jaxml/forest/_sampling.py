@@ -156,6 +156,17 @@ def tree_seeds(key: Any, numbers: range) -> NDArray[np.uint64]:
     return np.asarray(jax.vmap(partial(tree_seed, key))(np.array(numbers, np.int32)))  # type: ignore[arg-type]
 
 
+def most_rows_drawn(n_draws: int, n_rows: int, at_random: bool) -> int:
+    """A bound on the distinct rows of a sample, or with no draws of the whole table.
+
+    Equal weights give the most on average. By McDiarmid's inequality, random draws pass this
+    bound with a chance under 1e-21.
+    """
+    usual = n_rows * (1 - (1 - 1 / n_rows) ** n_draws)
+    bound = math.ceil(usual + 5 * math.sqrt(n_draws)) if at_random else n_rows
+    return min(n_rows, n_draws or n_rows, bound or n_rows)
+
+
 def count_draws(max_samples: Any, n_rows: Any, most_rows: int) -> tuple[Any, int]:
     """The number of draws from `n_rows` rows of positive weight, and a static bound on it."""
     value = plain(1.0 if max_samples is None else max_samples)

@@ -20,8 +20,9 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
         node, column = entries.places.T
         return SparseTable(slots.take(node), column.copy(), entries.values, (len(taken), width))
 
-    fields = {name: output.integers[:, i][order] for i, name in enumerate(NODE_INTEGERS[:-2])}
-    fields |= {name: output.floats[:, i][order] for i, name in enumerate(NODE_FLOATS)}
+    integers, floats = (table.take(order, axis=0) for table in output[:2])
+    fields = {name: integers[:, i].copy() for i, name in enumerate(NODE_INTEGERS[:-2])}
+    fields |= {name: floats[:, i].copy() for i, name in enumerate(NODE_FLOATS)}
     missing_left, is_split = (fields.pop(name) > 0 for name in ("missing_left", "is_split"))
     return Tree(
         **fields,
@@ -32,6 +33,6 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
         else xp.zeros((len(taken), 0), "uint32"),
         value=table_of(output.shares, n_values)
         if output.shares
-        else output.floats[:, len(NODE_FLOATS) :].take(order, axis=0),
+        else floats[:, len(NODE_FLOATS) :].copy(),
         n_nodes=xp.asarray(n_nodes, "int32"),
     )

@@ -112,9 +112,9 @@ class BreadthFirst(Tile):
 
 def begin(static: StaticParams, rows: Rows, seed: UInt[Array, ""]) -> Queue:
     """The root, with the rows of positive weight."""
-    n_rows, kept = len(rows.number), is_present(rows.weight)
+    n_rows, kept = min(len(rows.number), static.most_rows), is_present(rows.weight)
     place = jnp.cumsum(kept, dtype=jnp.int32) - 1
-    rows = jax.tree.map(lambda a: _store(jnp.zeros_like(a), place, a, kept), rows)
+    rows = jax.tree.map(lambda a: _store(jnp.zeros_like(a[:n_rows]), place, a, kept), rows)
     root, ring = root_of(seed, kept.sum(dtype=jnp.int32), static), min(n_rows, static.slots(n_rows))
     nodes = jax.tree.map(lambda field: jnp.pad(field[None], (0, ring - 1)), root)
     return Queue(rows, nodes, jnp.int32(0), kept.any().astype(jnp.int32), jnp.float64(0))

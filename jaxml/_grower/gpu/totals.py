@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
@@ -51,7 +52,9 @@ def score_by_own_class(tile: Tile, node: SummedNode, order: Array, is_cut: Array
     changes estimate every score. The few cuts near their node's best are then scored exactly.
     """
     amounts, shift = tile.narrowed(node)
-    label, weight = take((tile.group, amounts[:, 0]), order)
+    label, weight = take(
+        (tile.group.astype(np.min_scalar_type(tile.n_groups)), amounts[:, 0]), order
+    )
     totals = (node.sums.totals[:, :, 0] >> shift[:, None]).astype(weight.dtype)
     left_weight = tile.running(weight)
     allowed = is_cut & tile.allows(node, left_weight.astype(jnp.int64) << take(shift, tile.segment))
@@ -74,7 +77,7 @@ def _running_by_class(
     running = jnp.cumsum(take(weight, cell), dtype=weight.dtype)
     running = jnp.zeros_like(weight).at[cell].set(running, unique_indices=True)
     earlier = jnp.cumsum(totals.T, dtype=weight.dtype) - totals.T.ravel()
-    return running - take(earlier, label * tile.n_segments + tile.segment)
+    return running - take(earlier, label.astype(jnp.int32) * tile.n_segments + tile.segment)
 
 
 def _estimates(tile: Tile, totals: Array, label: Array, weight: Array, left_weight: Array) -> Array:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.special import log_softmax
 from sklearn import metrics
 from sklearn.model_selection import GridSearchCV
@@ -17,7 +18,13 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.tables import Table
 
-MODULES = {"jaxml": "jaxml", "scikit-learn": "sklearn", "intelex": "sklearnex", "ydf": "ydf"}
+MODULES = {
+    "jaxml": "jaxml",
+    "scikit-learn": "sklearn",
+    "intelex": "sklearnex",
+    "ydf": "ydf",
+    "cuML": "cuml",
+}
 _HOMES = {"Random": "ensemble", "ExtraT": "ensemble", "Decisi": "tree", "Logist": "linear_model"}
 _own: dict[str, Any] = {}
 
@@ -79,18 +86,19 @@ def start(library: str, name: str, parameters: dict[str, Any], table: Table) -> 
     X_train, X_test, y_train, y_test = table.load()
     grid, dtype = parameters.pop("grid", None), parameters.pop("dtype", "float32")
     threadpool_limits(parameters.pop("blas_threads", None))
-    if name == "LogisticRegression":
+    if name == "LogisticRegression" and not scipy.sparse.issparse(X_train):
         scaler = StandardScaler().fit(X_train)
         X_train, X_test = (scaler.transform(X).astype(dtype) for X in (X_train, X_test))
     module = importlib.import_module(MODULES[library])
     if library == "intelex":
         logging.getLogger("sklearnex").setLevel(logging.INFO)
         logging.getLogger("sklearnex").handlers = [_RefuseFallback()]
-    if library in ("scikit-learn", "intelex"):
+    if library in ("scikit-learn", "intelex", "cuML"):
         module = importlib.import_module(f"{module.__name__}.{_HOMES[name[:6]]}")
     if parameters.get("criterion") == "python":
         parameters["criterion"] = module.criteria.from_impurity(python_gini, table.n_classes)
-    model = (_Ydf if library == "ydf" else getattr(module, name))(random_state=0, **parameters)
+    seed = {} if name == "LogisticRegression" else {"random_state": 0}
+    model = (_Ydf if library == "ydf" else getattr(module, name))(**seed, **parameters)
     _own.update(model=_Sweep(library, model, grid) if grid else model, table=table)
     _own.update(train=(X_train, y_train), test=(X_test, y_test))
 
@@ -128,13 +136,19 @@ def peak_megabytes() -> float:
     return importlib.import_module("resource").getrusage(0).ru_maxrss / 1e6
 
 
+def peak_device_megabytes() -> float:
+    """As JAX's allocator counts it. NaN for other libraries, and on a CPU."""
+    stats = "jax" in sys.modules and sys.modules["jax"].local_devices()[0].memory_stats()
+    return stats["peak_bytes_in_use"] / 1e6 if stats else float("nan")
+
+
 def quality() -> dict[str, float]:
     model, (X, y) = _own["model"], _own["test"]
     if isinstance(model, _Sweep):
         return {"score": model.best}
     metric = metrics.accuracy_score if _own["table"].n_classes else metrics.r2_score
     result = {"score": float(metric(y, model.predict(X)))}
-    if hasattr(model, "coef_"):
+    if isinstance(getattr(model, "coef_", None), np.ndarray):
         (X, y), coef = _own["train"], model.coef_.astype(np.float64)
         scores = X @ coef.T + model.intercept_
         scores = np.column_stack([0 * scores, scores]) if len(coef) == 1 else scores

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import joblib
@@ -22,6 +23,8 @@ def _races(tables: Tables, device: str, scale: int) -> list[Race]:
             Entry("scikit-learn", "scikit-learn", parameters),
             Entry("jaxml", "jaxml", parameters | {"device": device}),
         ]
+        if find_spec("cuml"):  # It bins the columns, and needs a limit on the depth.
+            entries.append(Entry("cuML", "cuML", {"n_estimators": n_trees, "max_depth": 32}))
         title = f"{table.name}, {n_trees} trees"
         return Race(
             suite,
@@ -34,8 +37,18 @@ def _races(tables: Tables, device: str, scale: int) -> list[Race]:
             once=("scikit-learn",),
         )
 
-    rows = [forest("rows", n_rows, 100) for n_rows in (1_000_000, 100_000)]
-    return rows + [forest("sizes", 10_000, n_trees) for n_trees in (1, 10, 100, 1000)]
+    table = tables.generated(1_000_000 // scale)
+    entries = [
+        Entry("scikit-learn", "scikit-learn", {}),
+        Entry("jaxml", "jaxml", {"device": device}),
+    ]
+    entries += [Entry("cuML", "cuML", {})] * bool(find_spec("cuml"))
+    return [
+        forest("rows", 1_000_000, 100),
+        Race("softmax", table.name, table, "LogisticRegression", entries, 1, 100_000 // scale),
+        forest("rows", 100_000, 100),
+        *(forest("sizes", 10_000, n_trees) for n_trees in (1, 10, 100, 1000)),
+    ]
 
 
 def _profile(tables: Tables, device: str, scale: int, folder: Path) -> None:

@@ -57,6 +57,8 @@ def run(race: Race) -> list[dict[str, Any]]:
             started.result()
         measure("first_fit", 1, contenders.fit)
         measure("peak_mb", 1, contenders.peak_megabytes)
+        if any("device" in entry.parameters for entry in race.entries):
+            measure("device_mb", 1, contenders.peak_device_megabytes)
         measure("warm_fit", race.repeats, contenders.fit, skip=race.once)
         for record, entry in zip(records, race.entries, strict=True):
             if entry.library in race.once and race.repeats:

@@ -19,6 +19,7 @@ _COLUMNS = {
     "warm_predict": ("warm predict, s", ".3g"),
     "one_row": ("one row, s", ".2g"),
     "peak_mb": ("peak MB", ".0f"),
+    "device_mb": ("peak device MB", ".0f"),
     "score": ("score", ".4f"),
     "objective": ("objective", ".6f"),
 }
@@ -44,7 +45,9 @@ def as_markdown(records: Records) -> str:
     lines = []
     for suite, group in groupby(records, lambda record: record["suite"]):
         rows = list(group)
-        shown = {name: column for name, column in _COLUMNS.items() if name in rows[0]}
+        shown = {
+            name: column for name, column in _COLUMNS.items() if all(name in row for row in rows)
+        }
         header = ["case", "entry", *(title for title, _ in shown.values())]
         cells = [
             [r["case"], r["entry"], *(format(r[n], f) for n, (_, f) in shown.items())] for r in rows

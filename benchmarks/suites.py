@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from benchmarks import shapes
 from benchmarks.contenders import MODULES
 from benchmarks.race import Entry, Race
 from benchmarks.tables import Table, Tables
@@ -17,6 +18,7 @@ NAMES = (
     "predict",
     "tree",
     "scaling",
+    "shapes",
     "logistic",
     "sweep",
     "criterion",
@@ -102,6 +104,9 @@ class Suites:
         for table in self.tables.generated(100_000), self.tables.generated(1_000_000):
             yield self._forest("scaling", table, 2 * self.threads, repeats=1)
         yield self._forest("scaling", self.tables.generated(100_000, "rare"), 10, repeats=1)
+
+    def shapes(self) -> Iterator[Race]:
+        return shapes.races(self.tables, self.threads)
 
     def logistic(self) -> Iterator[Race]:
         for table in self._tables(True, 100_000):

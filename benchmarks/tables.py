@@ -1,8 +1,10 @@
 """The tables to measure on: generated ones, and any folder of CSV files."""
 
+import pickle
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import make_classification, make_friedman1
@@ -22,7 +24,7 @@ class Table:
 
     def load(self) -> list[np.ndarray]:
         """X_train, X_test, y_train, y_test."""
-        return list(np.load(self.path).values())
+        return pickle.loads(self.path.read_bytes())
 
 
 class Tables:
@@ -30,10 +32,10 @@ class Tables:
         self._folder = tempfile.TemporaryDirectory()
         self._made: dict[str, Table] = {}
 
-    def _store(self, name: str, X: np.ndarray, y: np.ndarray) -> Table:
+    def store(self, name: str, X: Any, y: np.ndarray) -> Table:
         parts = train_test_split(X.astype(np.float32), y, test_size=1 / 6, random_state=0)
-        path = Path(self._folder.name) / f"{len(self._made)}.npz"
-        np.savez(path, *parts)
+        path = Path(self._folder.name) / f"{len(self._made)}.pickle"
+        path.write_bytes(pickle.dumps(parts))
         n_classes = 0 if y.dtype.kind == "f" else int(y.max()) + 1
         self._made[name] = Table(name, path, *parts[0].shape, n_classes)
         return self._made[name]
@@ -44,9 +46,9 @@ class Tables:
         if name in self._made:
             return self._made[name]
         if kind == "friedman":
-            return self._store(name, *make_friedman1(size, 28, noise=1.0, random_state=0))
+            return self.store(name, *make_friedman1(size, 28, noise=1.0, random_state=0))
         noise = {"weights": [0.999], "flip_y": 0} if kind == "rare" else {"flip_y": 0.05}
-        return self._store(
+        return self.store(
             name, *make_classification(size, 28, n_informative=14, random_state=0, **noise)
         )
 
@@ -61,4 +63,4 @@ class Tables:
         X, y = pd.get_dummies(frame.iloc[:, :-1]).astype(np.float32), frame.iloc[:, -1]
         regression = pd.api.types.is_numeric_dtype(y) and y.nunique() > 26
         targets = y.to_numpy(float) if regression else pd.factorize(y)[0]
-        return self._store(name, X.fillna(X.median()).to_numpy(), targets)
+        return self.store(name, X.fillna(X.median()).to_numpy(), targets)

@@ -20,6 +20,9 @@ MAX_CELLS = 2**31
 """Both copies of the ranks are addressed with 32 bits."""
 
 
+_CELLS_AT_ONCE = 2**17
+
+
 class SparseColumns(NamedTuple):
     """Of a table whose `words` hold the row of each stored cell, and then the rank of each."""
 
@@ -147,7 +150,12 @@ def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bo
         ranks = jnp.zeros_like(index).at[order].set(dense, unique_indices=True)
         return ranks, column[example], (new & ~jnp.isnan(column[order])).sum(dtype=jnp.int32)
 
-    ranks, values, n_values = jax.vmap(one)(X.T)
+    # A few columns at a time, so that their sorts' memory stays small.
+    batch = -(-X.shape[1] // -(-X.size // _CELLS_AT_ONCE))
+    columns = jnp.pad(X.T, ((0, -X.shape[1] % batch), (0, 0))).reshape(-1, batch, n_rows)
+    ranks, values, n_values = (
+        a.reshape(-1, *a.shape[2:])[: X.shape[1]] for a in lax.map(jax.vmap(one), columns)
+    )
     if categories:
         level = jnp.where(jnp.isnan(X), n_levels, X).astype(jnp.int32).T
         ranks = jnp.where(n_levels[:, None] > 0, level, ranks)

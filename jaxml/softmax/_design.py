@@ -1,6 +1,8 @@
 """The design matrix, dense or sparse. Per-class arrays have classes first, so rows vectorise."""
 
+import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,10 +12,11 @@ import scipy.sparse
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxml._runtime import never_miscompiled, pad_rows, round_up
+from jaxml._runtime import Buffer, kernel, loop, never_miscompiled, pad_rows, round_up
 from jaxml._validation import as_table
 
 _CHUNK = 2**14
+_MOST_NATIVE_CLASSES = 64
 _HUGE = 256
 """A cell is huge if it is this many times as far from the others as is usual in its column."""
 _SAMPLE = 127
@@ -21,6 +24,23 @@ _SAMPLE = 127
 
 def _if_huge(ratio: Array) -> Array:
     return jnp.where(ratio > _HUGE, ratio, 0)
+
+
+@kernel
+def _add_products(
+    out: Buffer, values: Buffer, by: Buffer, source: Buffer, target: Buffer, n: Array
+) -> None:
+    loop(n)(lambda i: out.add(target[i], values[i] * by[source[i]]))
+
+
+def _column_sums(
+    power: int, by: Float[Array, "1 rows"], values: Array
+) -> Float[Array, "1 features"]:
+    return math.prod([values] * power, start=by.T).sum(0, keepdims=True)
+
+
+def _row_sums(coef: Float[Array, "1 features"], values: Array) -> Float[Array, "1 rows"]:
+    return (values * coef).sum(1)[None]
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -45,13 +65,19 @@ class Dense:
         return Dense(self.values.astype(dtype))
 
     def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
+        if len(coef) == 1:
+            return never_miscompiled(_row_sums, coef.astype(self.values.dtype), self.values)
         # Barriers keep XLA:CPU from folding the transposes into a product that is ten times slower.
         columns = lax.optimization_barrier(coef.astype(self.values.dtype).T)
         return lax.optimization_barrier(matmul(self.values, columns)).T
 
     def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
         """Weighted column sums of the values, or of their squares."""
-        return matmul(by.astype(self.values.dtype), self.values**power).astype(jnp.float64)
+        by = by.astype(self.values.dtype)
+        if len(by) == 1:  # XLA:CPU's product of a vector and a table is slower, and squares a copy.
+            column_sums = partial(_column_sums, power)
+            return never_miscompiled(column_sums, by, self.values).astype(jnp.float64)
+        return matmul(by, self.values**power).astype(jnp.float64)
 
     def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
         """How many times the usual size each row's largest huge cell has, or zero."""
@@ -79,19 +105,23 @@ class Sparse:
     starts: Int[Array, " rows+1"]
     shape: tuple[int, int] = field(metadata={"static": True})
     longest_row: int = field(metadata={"static": True})
+    native: bool = field(default=False, metadata={"static": True})
+    """Whether to multiply in a CPU kernel, which can be neither mapped nor differentiated."""
 
     def astype(self, dtype: Any) -> "Sparse":
         return replace(self, values=self.values.astype(dtype))
 
     def _apply(self, by: Array, source: Array, target: Array, size: int, power: int) -> Array:
         by = by.T.astype(self.values.dtype)
+        zeros = jnp.zeros((size, by.shape[1]), by.dtype)
+        if self.native and by.shape[1] <= _MOST_NATIVE_CLASSES:
+            return _add_products(zeros, self.values**power, by, source, target, self.starts[-1]).T
 
         def add(out: Array, chunk: tuple[Array, Array, Array]) -> tuple[Array, None]:
             return out.at[chunk[2]].add(chunk[0][:, None] ** power * by[chunk[1]]), None
 
         width = min(_CHUNK, len(source))
         values, source, target = (a.reshape(-1, width) for a in (self.values, source, target))
-        zeros = jnp.zeros((size, by.shape[1]), by.dtype)
         return lax.scan(add, zeros, (values, source, target))[0].T
 
     def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:

@@ -75,27 +75,28 @@ def _two_loops(
 ) -> Theta:
     """The L-BFGS estimate of inverse Hessian times gradient, among the `free` coefficients."""
 
-    def pair(age: Array | int) -> tuple[Theta, Theta, Array]:
+    def pair(age: Array | int) -> tuple[Theta, Theta]:
         slot = (history.n - 1 - age) % _MEMORY
-        step, change = history.steps[slot] * free, history.changes[slot] * free
+        return history.steps[slot] * free, history.changes[slot] * free
+
+    def remove(age: Array, state: tuple[Theta, Array]) -> tuple[Theta, Array]:
+        (rest, noted), (step, change) = state, pair(age)
         bend = (step * change).sum()
-        return step, change, jnp.where((age < history.n) & (bend > 1e-200), 1 / bend, 0.0)
-
-    def remove(rest: Theta, age: Array) -> tuple[Theta, Array]:
-        step, change, inverse = pair(age)
+        inverse = jnp.where(bend > 1e-200, 1 / bend, 0.0)
         amount = inverse * (step * rest).sum()
-        return rest - amount * change, amount
+        return rest - amount * change, noted.at[age].set(jnp.stack([amount, inverse]))
 
-    def restore(result: Theta, item: tuple[Array, Array]) -> tuple[Theta, None]:
-        step, change, inverse = pair(item[0])
-        return result + (item[1] - inverse * (change * result).sum()) * step, None
+    def restore(turn: Array, result: Theta) -> Theta:
+        (step, change), (amount, inverse) = pair(n - 1 - turn), noted[n - 1 - turn]
+        return result + (amount - inverse * (change * result).sum()) * step
 
-    ages = jnp.arange(_MEMORY)
-    rest, amounts = lax.scan(remove, gradient, ages)
-    _, change, inverse = pair(0)
-    bend = inverse * (change * precondition(change)).sum()
-    first = precondition(rest) / jnp.where(bend > 0, bend, 1.0)
-    return lax.scan(restore, first, (ages, amounts), reverse=True)[0]
+    n = jnp.minimum(history.n, _MEMORY)
+    rest, noted = lax.fori_loop(jnp.int32(0), n, remove, (gradient, jnp.zeros((_MEMORY, 2))))
+    _, change = pair(0)
+    bend = noted[0, 1] * (change * precondition(change)).sum()
+    return lax.fori_loop(
+        jnp.int32(0), n, restore, precondition(rest) / jnp.where(bend > 0, bend, 1.0)
+    )
 
 
 def _search_line(

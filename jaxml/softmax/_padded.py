@@ -1,5 +1,6 @@
 """Fitting a table that is not traced, padded to one of a few sizes that share their programs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -72,11 +73,26 @@ def _padded(array: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     return padded
 
 
-def _design(X: Any, room: Sizes, in_batches: bool) -> Design:
+def _single_is_enough(inputs: Inputs, n_classes: int) -> bool:
+    """Whether a large table can be rounded to float32, whose steps are several times faster.
+
+    An L2 penalty bounds the coefficients, and so how far that rounding moves any score.
+    """
+    X: Any = inputs.X
+    penalty = float(inputs.alpha * (1 - inputs.l1_ratio))
+    if not isinstance(X, np.ndarray) or X.size < _CELLS_AT_ONCE or not penalty:
+        return False
+    most_coef = math.sqrt(2 * math.log(n_classes) * float(inputs.weight.sum()) / penalty)
+    return bool(
+        2.0**-24 * max(float(X.max()), -float(X.min()), 1) * max(most_coef, 100) <= inputs.tol
+    )
+
+
+def _design(X: Any, room: Sizes, in_batches: bool, stored: bool, single: bool) -> Design:
     if scipy.sparse.issparse(X):
         design = sparse_design(X, room[:2])
-        return design if in_batches else replace(design, longest_row=0)
-    single = X.dtype == np.float32 and room.work > _SPARE_WORK
+        return design if in_batches else replace(design, longest_row=0, native=stored)
+    single |= X.dtype == np.float32 and room.work > _SPARE_WORK
     return Dense(_padded(X, room[:2], np.float32 if single else np.float64))
 
 
@@ -93,8 +109,27 @@ def fit_padded(
         return span.restore(model), info
     if scipy.sparse.issparse(X) and len(devices) > 1:
         raise ValueError("A sparse X is fitted on one device. Pass a single device, or a dense X.")
+    if (
+        X.dtype != np.float32
+        and _is_default(plan, inputs)
+        and _single_is_enough(inputs, plan.n_classes)
+    ):
+        model, info = _fit(plan, inputs, devices, report, single=True)
+        if info.converged or info.n_iter == inputs.max_iter:
+            return model, info
+    return _fit(plan, inputs, devices, report, single=False)
+
+
+def _is_default(plan: Plan, inputs: Inputs) -> bool:
+    return plan.optimizer is None and inputs.learning_rate is None
+
+
+def _fit(
+    plan: Plan, inputs: Inputs, devices: Devices, report: Callable[[int, float], None], single: bool
+) -> tuple[Softmax, Info]:
+    X: Any = inputs.X
     sizes = Sizes(*X.shape, plan.n_classes)  # type: ignore[call-arg]
-    room, default = padded_sizes(sizes), plan.optimizer is None and inputs.learning_rate is None
+    room, default = padded_sizes(sizes), _is_default(plan, inputs)
     # An optimiser may look at the shape of the coefficients.
     room = room if default else sizes._replace(rows=room.rows)
     room = room._replace(rows=room.rows + -room.rows % len(devices))
@@ -102,7 +137,7 @@ def fit_padded(
     X = np.asarray(X) if stored and isinstance(X, Array) else X
 
     rows = (
-        _design(X, room, bool(plan.batch_size)),
+        _design(X, room, bool(plan.batch_size), stored, single),
         *(pad_rows(np.asarray(a), room.rows) for a in inputs[1:3]),
     )
     shape = room.classes, room.features

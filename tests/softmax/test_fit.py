@@ -234,3 +234,17 @@ def test_the_first_loss_is_that_of_the_class_shares():
     shares = np.bincount(y) / len(y)
     first = LogisticRegression().fit(X, y).loss_curve_[0]
     assert first == pytest.approx(-shares @ np.log(shares), rel=1e-12)
+
+
+def test_a_large_table_is_rounded_only_where_that_moves_no_score(monkeypatch):
+    monkeypatch.setattr(_padded, "_CELLS_AT_ONCE", 1)
+    singles, fit = [], _padded._fit
+    monkeypatch.setattr(
+        _padded, "_fit", lambda *a, single: singles.append(single) or fit(*a, single)
+    )
+    X, y, w = table(3)
+    for offset in 0, 1e7:
+        assert_allclose(
+            LogisticRegression().fit(X + offset, y, w).coef_, newton(X, y, w, 1.0)[0], atol=1e-3
+        )
+    assert singles == [True, False]

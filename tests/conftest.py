@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import gc
 import os
 import tempfile
@@ -61,15 +62,42 @@ def _seeded():
 
 @pytest.fixture
 def gpu_form(monkeypatch):
-    """A context in which the CPU runs the accelerators' form of every primitive."""
+    """A context in which the CPU runs the accelerators' form of every primitive.
+
+    The estimators' grower compiles four times faster if it is not `optimised`. The tests of
+    the digests and of the core's bits are those that watch what the optimiser does to rounding.
+    """
+    quick = {"xla_backend_optimization_level": 0}
+    quick |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    compile_quickly = functools.partialmethod(jax.stages.Lowered.compile, compiler_options=quick)
 
     @contextlib.contextmanager
-    def forced():
+    def forced(optimised=False):
         with monkeypatch.context() as patch:
             patch.setitem(backend.FORM_BY_PLATFORM, "cpu", "gpu")
+            if not optimised and jax.default_backend() == "cpu":
+                patch.setattr(jax.stages.Lowered, "compile", compile_quickly)
             yield
 
     return forced
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For tests that are all compiling, and hold their results only to a tolerance."""
+    target = programs._target
+
+    def optimised_target(*args):
+        """The host's programs are shared with other tests, and stay as users get them."""
+        jax.config.update("jax_disable_most_optimizations", False)
+        found = target(*args)
+        jax.config.update("jax_disable_most_optimizations", True)
+        return found
+
+    monkeypatch.setattr(programs, "_target", optimised_target)
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 
 from jaxml import cli
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 ROOT = Path(__file__).parent.parent
 PAGES = [
     page

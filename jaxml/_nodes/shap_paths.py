@@ -65,7 +65,7 @@ def _add_leaves(
     z = jnp.where(merged, paths.share[:, None, :], 1.0).prod(2)
     o = ~(merged & ~follows[:, :, None, :]).any(3)
 
-    def add_point(integral: Array, point: tuple[Array, Array]) -> tuple[Array, None]:
+    def add_point(integral: Array, point: Any) -> tuple[Array, None]:
         factor = z + (o - z) * point[0]
         return integral + point[1] * divide(factor.prod(2, keepdims=True), factor), None
 

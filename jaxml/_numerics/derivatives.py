@@ -39,12 +39,12 @@ def differentiable(function: Callable[..., R], summed: bool = False) -> Callable
         results = []
 
         def flat(*leaves: Array) -> list[Array]:
-            arrays, result = jax.tree.flatten(function(*structure.unflatten(leaves)))
+            arrays, result = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
             results.append(result)
             return arrays
 
         arrays = _scoped.bind(*map(jnp.asarray, leaves), function=flat, summed=summed)
-        return results[0].unflatten(arrays)
+        return jax.tree.unflatten(results[0], arrays)
 
     return call
 

@@ -137,7 +137,7 @@ def _require_criterion(criterion: object) -> None:
 def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> Layout:
     """Of a user's criterion, trace every method, raising an error that names the one at fault."""
     if terms := _TERMS.get(type(criterion)):
-        n = int(criterion.n_classes)  # type: ignore[attr-defined]
+        n = int(criterion.n_classes)  # type: ignore[union-attr]
         return Layout(
             n, n, True, True, n, symmetric=True, terms=terms, quadratic=type(criterion) is Gini
         )

@@ -66,7 +66,7 @@ def static_and_fields(criterion: Any) -> tuple[Any, tuple[Any, ...]]:
     if _is_hashable(criterion) and not is_traced(criterion):
         return criterion, ()
     leaves, structure = jax.tree.flatten(criterion)
-    if not leaves or not _is_hashable(structure.node_data()[1]):  # type: ignore[index]
+    if not leaves or not _is_hashable(_flatten(criterion)[1]):
         raise ValueError(
             f"criterion {type(criterion).__name__} must be hashable but for its arrays: make it a "
             "frozen dataclass, and keep its settings in numbers, tuples or arrays."

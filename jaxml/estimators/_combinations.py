@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from jaxml._data import Columns
 from jaxml.criteria import EntropyTerms, GiniTerms, SeveralOutputs
 
+_TERMS = {"gini": GiniTerms(), "entropy": EntropyTerms(), "log_loss": EntropyTerms()}
+
 
 def _refuse(model: Any, what: str, **allowed: Any) -> None:
     for name, value in allowed.items():
@@ -18,11 +20,8 @@ def _refuse(model: Any, what: str, **allowed: Any) -> None:
 
 
 def criterion_of_outputs(model: Any, n_outputs: int) -> SeveralOutputs:
-    what, terms = (
-        "A y with several columns",
-        {"gini": GiniTerms, "entropy": EntropyTerms, "log_loss": EntropyTerms},
-    )
-    if not isinstance(model.criterion, str) or model.criterion not in terms:
+    what = "A y with several columns"
+    if not isinstance(model.criterion, str) or model.criterion not in _TERMS:
         raise ValueError(
             f"{what} needs criterion 'gini', 'entropy' or 'log_loss', not {model.criterion!r}."
         )
@@ -31,7 +30,7 @@ def criterion_of_outputs(model: Any, n_outputs: int) -> SeveralOutputs:
         raise ValueError(
             f"{what} cannot go with class_weight='balanced_subsample'. Use 'balanced'."
         )
-    return SeveralOutputs(terms[model.criterion](), n_outputs)
+    return SeveralOutputs(_TERMS[model.criterion], n_outputs)
 
 
 def read_directions(model: Any, columns: Columns, y: NDArray, classes: NDArray | None) -> NDArray:

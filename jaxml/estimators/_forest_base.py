@@ -139,7 +139,7 @@ class BaseForest(TreeBased):
             return [], [], []
         width = data.y.shape[1] if data.classes is None else len(data.classes)
         now, before = (
-            [np.asarray(own).tolist() for own in outputs or [classes]]
+            [np.asarray(own).tolist() for own in (outputs if outputs else [classes])]
             for outputs, classes in [
                 (data.outputs, data.classes),
                 (self._outputs, vars(self).get("classes_")),

@@ -20,6 +20,13 @@ def _labels(classes: NDArray) -> NDArray:
     return classes.astype(str).astype(object)
 
 
+def _likeliest(graph: Any, scores: str, columns: NDArray) -> str:
+    """Of some neighbouring columns, the one with the highest score."""
+    return graph(
+        "Add", graph("ArgMax", graph("Gather", scores, columns, axis=1), axis=1), columns[:1]
+    )
+
+
 def to_onnx(model: Any) -> Any:
     """A `ModelProto` that takes the model's raw columns.
 
@@ -50,18 +57,16 @@ def to_onnx(model: Any) -> Any:
         pairs = zip(trees, model._averaged_values(), strict=True)
         result = scores = mean_of_trees(graph, X, trees, [v[tree.left == 0] for tree, v in pairs])
     if outputs := getattr(model, "_outputs", None):
-        labels, start = _labels(np.concatenate([own.astype(object) for own in outputs])), 0
-        best = []
-        for own in outputs:
-            part = graph("Gather", scores, start + np.arange(len(own)), axis=1)
-            best.append(graph("Add", graph("ArgMax", part, axis=1), np.int64(start)))
-            start += len(own)
-        graph.output(
-            graph("Gather", labels, graph("Concat", *best, axis=1)),
-            "label",
-            labels.dtype,
-            len(outputs),
+        labels, ends = (
+            _labels(np.concatenate(outputs, dtype=object)),
+            np.cumsum(list(map(len, outputs))),
         )
+        places = graph(
+            "Concat",
+            *(_likeliest(graph, scores, own) for own in np.split(np.arange(width), ends[:-1])),
+            axis=1,
+        )
+        graph.output(graph("Gather", labels, places), "label", labels.dtype, len(outputs))
     elif hasattr(model, "classes_"):
         classes, best = _labels(model.classes_), graph("ArgMax", scores, axis=1, keepdims=0)
         graph.output(graph("Gather", classes, best), "label", classes.dtype)

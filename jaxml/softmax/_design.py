@@ -1,6 +1,5 @@
 """The design matrix, dense or sparse. Per-class arrays have classes first, so rows vectorise."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -36,7 +35,7 @@ def _add_products(
 def _column_sums(
     power: int, by: Float[Array, "1 rows"], values: Array
 ) -> Float[Array, "1 features"]:
-    return math.prod([values] * power, start=by.T).sum(0, keepdims=True)
+    return (by.T * values**power).sum(0, keepdims=True)
 
 
 def _row_sums(coef: Float[Array, "1 features"], values: Array) -> Float[Array, "1 rows"]:
@@ -74,7 +73,7 @@ class Dense:
     def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
         """Weighted column sums of the values, or of their squares."""
         by = by.astype(self.values.dtype)
-        if len(by) == 1:  # XLA:CPU's product of a vector and a table is slower, and squares a copy.
+        if len(by) == 1:  # XLA:CPU's product of a vector and a table is several times slower.
             column_sums = partial(_column_sums, power)
             return never_miscompiled(column_sums, by, self.values).astype(jnp.float64)
         return matmul(by, self.values**power).astype(jnp.float64)

@@ -99,9 +99,9 @@ def _describe_level(
     unit = power_of_two(exponent(heaviest))
     weight = weight / unit[node]
     amounts = weight[:, None] * jax.vmap(criterion.statistics)(y, low[node], high[node])
-    totals = (jax.ops.segment_sum(terms, node, n_slots + 1) for terms in (weight, amounts))
+    total, sums = (jax.ops.segment_sum(terms, node, n_slots + 1) for terms in (weight, amounts))
     slots = jnp.where(keys >> 32 == depth, jnp.arange(n_slots), first)
-    nodes = take(Summary(*totals, low, high, unit), slots)  # type: ignore[misc]
+    nodes = take(Summary(total, sums, low, high, unit), slots)
     found = (
         nodes.weight * nodes.unit if name == "weight" else jax.vmap(getattr(criterion, name))(nodes)
     )

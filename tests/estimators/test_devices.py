@@ -29,7 +29,7 @@ def test_digests(name):
 
 @pytest.mark.parametrize("name", ["categories", "forest", "extra-trees"])
 def test_digests_in_the_gpu_form(name, gpu_form):
-    with gpu_form():
+    with gpu_form(optimised=True):
         assert digest(name) == EXPECTED[name]
 
 

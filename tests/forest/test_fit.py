@@ -8,6 +8,7 @@ from oracles import assert_same, messy_table
 import jaxml
 from jaxml import criteria, forest, tree
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY, GINI = jax.random.key(7), criteria.Gini(3)
 X, Y, W = messy_table("gini", 0)
 

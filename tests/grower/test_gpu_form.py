@@ -61,8 +61,9 @@ def test_long_rows_are_sorted_one_by_one():
 
 
 def test_batches_follow_the_compiled_size_and_halve_when_memory_runs_out(gpu_form, monkeypatch):
+    monkeypatch.setattr(params, "TILING", params.Tiling())
     X, y, _ = messy_table("gini", 0)
-    X, forest = np.nan_to_num(X), jaxml.RandomForestClassifier(5, max_depth=4, random_state=0)
+    X, forest = np.nan_to_num(X), jaxml.RandomForestClassifier(3, max_depth=4, random_state=0)
     expected, grow, sizes = forest.fit(X, y).model_.trees, _batches.Batches._grow, []
 
     def failing(self, places):
@@ -79,13 +80,14 @@ def test_batches_follow_the_compiled_size_and_halve_when_memory_runs_out(gpu_for
     monkeypatch.setattr(_batches, "usable_bytes", lambda _: 3 * 10**9)
     with gpu_form():
         assert_same(forest.fit(X, y).model_.trees, expected)
-        assert sizes == [2, 1, 1, 1, 1, 1]
+        assert sizes == [2, 1, 1, 1]
         monkeypatch.setattr(_batches, "usable_bytes", lambda _: 10**8)
         with pytest.raises(MemoryError, match=r"One tree needs about 1\.0 GB"):
             forest.fit(X, y)
 
 
 def test_a_table_on_the_device_stays_there(gpu_form, monkeypatch):
+    monkeypatch.setattr(params, "TILING", params.Tiling())
     X, y, _ = messy_table("gini", 0, n=500)
     X = X.astype(np.float32)
     forest = jaxml.RandomForestClassifier(2, categorical_features=[3], random_state=0)

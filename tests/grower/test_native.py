@@ -19,13 +19,13 @@ LARGE = 1024
 IN_PLACE = "parameter get-tuple-element bitcast call fusion dynamic-update-slice".split()  # noqa: SIM905
 
 
-def large_results_in_loops(hlo):
+def large_results_in_loops(hlo, within=None):
     bodies = dict(re.findall(r"(?ms)^(?:ENTRY )?%?([\w.\-]+) [^\n]*\{\n(.*?)^\}", hlo))
-    pending, seen = re.findall(r"body=%?([\w.\-]+)", hlo), set()
+    pending, seen = re.findall(r"body=%?([\w.\-]+)", bodies[within] if within else hlo), set()
     assert pending, "no loop was found"
     while pending:
         seen.add(name := pending.pop())
-        called = re.findall(r"(?:to_apply|calls|condition)=%?([\w.\-]+)", bodies[name])
+        called = re.findall(r"(?:to_apply|calls|condition|body)=%?([\w.\-]+)", bodies[name])
         pending += set(called) - seen
     results = (re.findall(r"= \w+\[([\d,]+)\]\S* ([\w\-]+)\(", bodies[name]) for name in seen)
     return [
@@ -65,6 +65,8 @@ def test_a_copy_in_a_loop_is_noticed():
         *((name, {"categorical_features": list(CATEGORIES)}) for name in CRITERIA),
         ("gini", {}),
         ("squared_error", {}),
+        ("absolute_error", {}),
+        ("squared_error", {"monotonic_cst": [1, 0, 0, 0]}),
         ("gini", {"splitter": "random"}),
         ("squared_error", {"splitter": "random"}),
     ],
@@ -94,7 +96,7 @@ def test_explaining_is_one_native_call(executables):
 @pytest.mark.parametrize("splitter", ["best", "random"])
 def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one(splitter):
     r = np.random.default_rng(0)
-    X, w = r.normal(size=(6000, 7)), r.integers(0, 8, 6000)
+    X, w = r.normal(size=(33_000, 7)), r.integers(0, 8, 33_000)
     y = X.sum(1) + r.normal(size=len(X))
     X[:, 1] = X[:, 1].round(3)  # ties
     X[r.random(len(X)) < 0.02, 2] = np.nan  # missing in some nodes only
@@ -110,7 +112,11 @@ def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one(splitter):
         )
 
     with jax.default_device(programs.host_device()):
-        compiled = jax.jit(grow).lower(7).compile()
-        assert_same(grow(7), compiled(7))
-    hlo = compiled.as_text()
-    assert 'xla_cpu_small_call="true"' in hlo and large_results_in_loops(hlo) == []
+        # Under `vmap` the kernel is called in a loop, with buffers of over 1 MiB.
+        compiled = jax.jit(jax.vmap(grow)).lower(np.array([1, 7])).compile()
+        assert_same(grow(7), jax.tree.map(lambda a: np.asarray(a)[1], compiled(np.array([1, 7]))))
+    hlo, client = compiled.as_text(), programs.host_device().client
+    calls = re.findall(r"%?([\w.]+) = (.*) call\(.*to_apply=%?([\w.]+).*xla_cpu_small_call", hlo)
+    name, _, body = max(calls, key=lambda call: len(call[1]))
+    assert f"{name}_kernel".encode() in client.serialize_executable(compiled.runtime_executable())
+    assert large_results_in_loops(hlo, within=body) == []

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 from jaxml import softmax
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def table(k, n=60):
     r = np.random.default_rng(k)

@@ -9,6 +9,7 @@ from oracles import CATEGORIES, CRITERIA, Shrunk, messy_table
 
 from jaxml import criteria, forest, tree
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY, SQUARED = jax.random.key(0), criteria.SquaredError()
 RULES = {"categories": CATEGORIES, "max_depth": 3, "min_samples_leaf": 6, "max_nodes": 15}
 

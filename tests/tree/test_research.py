@@ -12,6 +12,7 @@ from oracles import CATEGORIES, CRITERIA, Shrunk, assert_same, messy_table, on_h
 
 from jaxml import criteria, forest, tree
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 KEY, GINI = jax.random.key(0), CRITERIA["gini"]
 X, Y, W = messy_table("gini", 0)
 

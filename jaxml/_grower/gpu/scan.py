@@ -150,7 +150,8 @@ def _score(
         return monotony.judge(*about, score, *predictions)
 
     if not tile.table.may_miss:
-        return *jax.tree.map(lambda a: a[None], judged(order, between)), rank
+        scores, middles = jax.tree.map(lambda a: a[None], judged(order, between))
+        return scores, middles, rank
     missing, n_missing = take(_missing(tile, feature, rank), tile.segment)
 
     def one_side(left: Bool[Array, ""]) -> tuple[Array, Array | None]:
@@ -163,7 +164,8 @@ def _score(
         is_cut = between & (~left | ((n_missing > 0) & (following != missing)))
         return rotated(judged(*rotated((order, is_cut), n_missing * left)), -n_missing * left)
 
-    return *lax.map(one_side, jnp.array([False, True])), rank
+    scores, middles = lax.map(one_side, jnp.array([False, True]))
+    return scores, middles, rank
 
 
 def _missing(tile: Tile, feature: Array, rank: Array) -> tuple[Array, Array]:

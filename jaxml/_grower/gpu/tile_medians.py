@@ -74,7 +74,8 @@ def _select(
         )
 
     state = slot, rows, start, end, total.plus(total, -1), jnp.zeros_like(start)
-    return total, *lax.fori_loop(jnp.int32(0), jnp.int32(n_bits), one_bit, state)[4:]
+    *_, below, median = lax.fori_loop(jnp.int32(0), jnp.int32(n_bits), one_bit, state)
+    return total, below, median
 
 
 class TileMedians:

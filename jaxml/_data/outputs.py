@@ -1,6 +1,7 @@
 """Several outputs of classes. The trees see a flag for each class of each output."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,19 @@ from jaxml._data.targets import as_target_array, class_weights, learn_labels
 _MOST_FLAGS = 2**28
 
 
+def _typed(labels: NDArray) -> NDArray:
+    """Numbers that lay beside a column of text get their own type back."""
+    are_numbers = labels.dtype == object and all(isinstance(v, Real) for v in set(labels.tolist()))
+    return np.array(labels.tolist()) if are_numbers else labels
+
+
 def learn_outputs(
     y: Any, n_rows: int
 ) -> tuple[list[NDArray], Float[NDArray, "rows classes"]] | None:
     """Each output's sorted classes, and the rows' flags. None if `y` has one output."""
     if getattr(y, "ndim", 2) == 1 or (array := as_target_array(y, n_rows)).shape[1:] <= (1,):
         return None
-    # A frame's columns keep their own types that way.
-    columns = (
-        np.array(column.tolist()) if column.dtype == object else column for column in array.T
-    )
+    columns = map(_typed, array.T)
     classes, places = zip(*(learn_labels(column, n_rows) for column in columns), strict=True)
     if n_rows * sum(map(len, classes)) > _MOST_FLAGS:
         raise ValueError(

@@ -52,6 +52,8 @@ class Tiling(NamedTuple):
     """Features are scored together while their running totals number no more than this."""
     few_classes: int = 3
     """Up to this many, every class has a running total of its own."""
+    narrow_key_bits: int = 32
+    """A class and a cell are sorted as one 32-bit key if they need no more than this."""
     window_bytes: int = 2**24
     """The estimators fetch a tree's nodes from the device whenever they take this much."""
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, UInt
+from numpy.typing import NDArray
 
 from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS, rank_on_host
 from jaxml._grower.ranks import Ranks, described_ranks, rank
@@ -96,6 +97,17 @@ def as_categories(categories: Mapping[int, int] | None, n_features: int) -> Cate
     )
 
 
+def _without_spare_room(arrays: list[Any], X: NDArray) -> list[Any]:
+    """The host's ranks, in sizes that follow from the table's shape and share their programs."""
+    (n_rows, n_features), (words, values, first_value, n_values, log_bits) = X.shape, arrays
+    # A column of small whole numbers has a value for each of up to 256 ranks, used or not.
+    n_held = max(n_rows, 256) * n_features * X.dtype.itemsize // 4
+    width = max(np.min_scalar_type(n_rows).itemsize, 2 ** int(log_bits) // 8)
+    sizes = -(-X.size * width // 2), n_held, n_features, n_features
+    cut = zip((words, values, first_value, n_values), sizes, strict=True)
+    return [*(pad_rows(array[:size], size) for array, size in cut), log_bits]
+
+
 def rank_once(X: Any, categories: Categories) -> Ranked:
     """A table that is not traced is ranked now, even under a caller's `jit`."""
     X = held_fixed(X)
@@ -112,13 +124,7 @@ def rank_once(X: Any, categories: Categories) -> Ranked:
         if form_of(X) == "cpu":
             X = np.asarray(X).astype(np.float64 if is_float64 else np.float32, copy=False)
             may_miss = bool(np.isnan(X).any())
-            # The shapes are those that a trace gives, which do not depend on the values.
-            like = jax.eval_shape(lambda X: parts(rank(X, categories, may_miss)), X)
-            found = parts(rank_on_host(X, categories, count_cores()))
-            arrays = [
-                pad_rows(a[: b.size], b.size) if b.ndim else a
-                for a, b in zip(found, like, strict=True)
-            ]
+            arrays = _without_spare_room(parts(rank_on_host(X, categories, count_cores())), X)
         else:
             may_miss = bool(jnp.isnan(X).any())
             arrays = parts(rank(X, categories, may_miss))

@@ -1,7 +1,6 @@
 """The one schedule of a forest: its trees are cut into batches, which workers grow.
 
-On a CPU a worker is a thread and a batch is one call of the kernel. Elsewhere a batch is a `vmap`
-over as many trees as fit the devices' memory. Under a caller's trace, all the trees are one batch.
+On a CPU a worker is a thread and a batch is one call of the kernel. For devices, see `_batches.py`.
 """
 
 from collections.abc import Iterator

@@ -20,6 +20,7 @@ def test_gini_worked_values(counts, value):
     [lambda p: 1 - (p**2).sum(), lambda p: 1 - jnp.sort(p) @ jnp.sort(p)],
     ids=["native", "whole-array"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_gini_from_a_function_splits_optimally(gini):
     X, y, _ = messy_table("gini", 0)
     model = jaxml.DecisionTreeClassifier(criterion=criteria.from_impurity(gini, 3), max_depth=3)

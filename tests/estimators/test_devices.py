@@ -33,6 +33,7 @@ def test_digests_in_the_gpu_form(name, gpu_form):
         assert digest(name) == EXPECTED[name]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_several_devices():
     chosen = jax.devices("cpu")[:4]
     assert_same(forest().fit(X, Y, W).model_.trees, forest(chosen).fit(X, Y, W).model_.trees)
@@ -67,6 +68,7 @@ def python(code, *args):
     paths = {
         "PYTHONPATH": os.pathsep.join([str(root), str(root / "tests")]),
         "JAX_PLATFORMS": "cpu",
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": str(code is HOST),
     }
     env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")} | paths
     return subprocess.Popen(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import sklearn.ensemble
 import sklearn.tree
@@ -43,6 +44,14 @@ def test_without_ties_the_tree_is_scikit_learns_in_both_forms(criterion, class_w
     expected = ours.model_
     with gpu_form():
         assert_same(ours.fit(X, Y, W).model_, expected)
+
+
+def test_each_column_of_a_frame_keeps_its_type():
+    y = pd.DataFrame({"word": Y[:, 0], "number": np.unique(Y[:, 1], return_inverse=True)[1]})
+    model = jaxml.DecisionTreeClassifier().fit(X, y)
+    assert (
+        model.predict(X).tolist() == y.to_numpy().tolist() and model.classes_[1].dtype.kind == "i"
+    )
 
 
 def test_a_forest_is_scored_saved_exported_and_explained(tmp_path):

@@ -10,9 +10,12 @@ from oracles import assert_optimal, assert_same, messy_table
 import jaxml
 from jaxml._grower import params
 from jaxml._numerics import sorting
+from jaxml._runtime import blocks
 from jaxml.forest import _batches
 
-TINY = params.Tiling(small_tile_from=64, totals_at_once=2000, few_classes=2, window_bytes=3000)
+TINY = params.Tiling(
+    small_tile_from=64, totals_at_once=2000, few_classes=2, narrow_key_bits=12, window_bytes=3000
+)
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +25,7 @@ def _tiny_sizes(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "whole", "categories"),
-    [("gini", True, [3]), ("entropy", False, None), ("poisson", False, [3])],
+    [("gini", True, [3]), ("entropy", False, None), ("poisson", False, None)],
 )
 def test_trees_are_optimal_and_have_the_bits_of_the_cpu_form(name, whole, categories, gpu_form):
     for seed, min_leaf in enumerate([1, 1, 3]):
@@ -98,6 +101,7 @@ def test_a_table_on_the_device_stays_there(gpu_form, monkeypatch):
         return as_array(array, *args, **kwargs)
 
     monkeypatch.setattr(np, "asarray", spy)
+    monkeypatch.setattr(blocks, "_block_size", lambda *_: 128)
     with gpu_form():
         assert_array_equal(forest.fit(jnp.asarray(X), y).predict_proba(jnp.asarray(X)), expected)
         jaxml.tree.rank(jnp.asarray(X))

@@ -93,6 +93,7 @@ def test_explaining_is_one_native_call(executables):
     assert_one_native_call(executables[1])
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("splitter", ["best", "random"])
 def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one(splitter):
     r = np.random.default_rng(0)

@@ -16,6 +16,8 @@ from jaxml import LogisticRegression, softmax
 from jaxml.estimators import _logistic
 from jaxml.softmax import _lbfgs, _padded
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def table(k, n=300):
     r = np.random.default_rng(k)

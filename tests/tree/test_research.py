@@ -34,6 +34,11 @@ def test_a_ranked_table_stands_for_the_table(dtype):
         tree.fit(ranked, Y, GINI, categories={0: 7})
 
 
+def test_a_few_rows_of_whole_numbers_keep_their_values_when_ranked():
+    table = np.array([[0, 250], [200, 7], [90, 100]])
+    assert_same(tree.fit(tree.rank(table), [0, 1, 2], GINI), tree.fit(table, [0, 1, 2], GINI))
+
+
 def assert_first_nodes(cut, whole, n_slots):
     cut, whole = on_host(cut), on_host(whole)
     n = min(whole.n_nodes, n_slots - 1 + n_slots % 2)

@@ -21,7 +21,7 @@ from jaxml._grower.cpu.memory import (
     class_slots,
     new_memory,
 )
-from jaxml._grower.params import Params, StaticParams
+from jaxml._grower.params import Params, StaticParams, Tiling
 from jaxml._grower.ranks import Ranks
 from jaxml._nodes import Tree, divide_trees, expanded, node_arrays
 from jaxml._runtime import (
@@ -75,7 +75,9 @@ class Grower:
         directions = pad_rows(params.directions, room.features) if static.monotone else None
         params = params._replace(columns=columns, directions=directions)
         criterion = type(static.criterion)(2) if layout.terms else static.criterion  # type: ignore[call-arg]
-        static = dataclasses.replace(static, criterion=criterion, max_drawn=0, grown_slots=None)
+        static = dataclasses.replace(
+            static, criterion=criterion, max_drawn=0, grown_slots=None, tiling=Tiling()
+        )
         slots, target = (
             class_slots(layout, room.classes),
             jax.ShapeDtypeStruct(y.shape[1:], y.dtype),

@@ -1,5 +1,5 @@
-"""The best cuts of a tile: one sort orders every node by every drawn feature, and cumulative
-sums score all their cuts at once."""
+"""The best cuts of a tile: a sort orders every node by a drawn feature, and cumulative sums
+score all their cuts at once."""
 
 import math
 from collections.abc import Callable

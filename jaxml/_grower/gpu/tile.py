@@ -30,8 +30,8 @@ class Queue(NamedTuple):
 class Tile(Segments):
     """The nodes that fit `size` cells, one cell for each row. Unused cells trail the last node's.
 
-       It takes no node from number `last` on. `anywhere` says
-    whether a flag is set for any of the trees that step together.
+    It takes no node from number `last` on. `anywhere` says whether a flag is set for any of the
+    trees that step together.
     """
 
     def __init__(

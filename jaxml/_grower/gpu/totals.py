@@ -71,7 +71,11 @@ def _running_by_class(
 ) -> Int[Array, " cells"]:
     """The weight of each cell's own class in its node, up to and with that cell."""
     bits = len(label).bit_length()
-    kind = jnp.uint32 if bits + tile.n_groups.bit_length() <= 32 else jnp.uint64
+    kind = (
+        jnp.uint32
+        if bits + tile.n_groups.bit_length() <= tile.rules.static.tiling.narrow_key_bits
+        else jnp.uint64
+    )
     (key,) = sort(label.astype(kind) << bits | tile.cell.astype(kind))
     cell = (key & 2**bits - 1).astype(jnp.int32)
     running = jnp.cumsum(take(weight, cell), dtype=weight.dtype)

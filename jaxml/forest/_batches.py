@@ -37,7 +37,7 @@ from jaxml.forest._sampling import Bootstrap, most_rows_drawn, tree_seed
 from jaxml.tree import cut_back
 
 _CELLS_PER_BATCH = 2**28
-"""More than this gains nothing: each step already fills the device."""
+"""A guess at how much work fills a device. It has not been tuned on a GPU."""
 
 _USUAL_BYTES_PER_ROW = 100
 

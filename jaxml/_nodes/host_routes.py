@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._nodes.routes import LevelTables, Routes, records_of
+from jaxml._nodes.routes import LEAF, LevelTables, Routes, records_of
 from jaxml._nodes.sparse import SparseTable
 from jaxml._nodes.table import Tree
 from jaxml._nodes.walk_kernel import COUNT_SHIFT
@@ -26,39 +26,56 @@ def _leaf_values(tree: Tree, votes: bool) -> SparseTable:
 
 
 def _pack(
-    trees: Sequence[Tree], values: Sequence[SparseTable], roots: NDArray, first: int, out: NDArray
+    trees: Sequence[Tree],
+    values: Sequence[SparseTable],
+    roots: NDArray,
+    units: int,
+    first: int,
+    out: NDArray,
 ) -> int:
     """Write some trees' records, and their leaves' values from `first` on. Returns their end."""
     sizes, start = [len(tree.left) for tree in trees], roots[0]
     names = "left", "feature", "threshold", "missing_left"
     left, feature, threshold, flag = (np.concatenate([getattr(t, n) for t in trees]) for n in names)
     limit, packed = records_of(left, feature, threshold, flag, roots.repeat(sizes), start)
-
     nodes, outputs, shares = (np.concatenate([table[i] for table in values]) for i in range(3))
     nodes = nodes + (roots - start).repeat([len(table.rows) for table in values])
     begins = np.flatnonzero(np.diff(nodes, prepend=-1))
-    limit[nodes[begins]] |= np.diff(begins, append=len(nodes)) << COUNT_SHIFT | first + 2 * begins
-    for at, halves in (2 * start, (limit, packed)), (first, (outputs, shares.view(np.int64))):
-        pairs = out[at : at + 2 * len(halves[0])]
-        pairs[::2], pairs[1::2] = halves
-    return first + 2 * len(nodes)
+    counts = np.diff(begins, append=len(nodes))
+    pure = (counts == 1) & (shares[begins] == 1)
+    own = ~pure.repeat(counts)
+    places = np.where(pure, units + 2 * outputs[begins], first + 2 * (own.cumsum()[begins] - 1))
+    limit[left == 0] = LEAF | 1 << COUNT_SHIFT | units - 2
+    limit[nodes[begins]] = LEAF | counts << COUNT_SHIFT | places
+    _write_pairs(out, 2 * start, limit, packed)
+    return _write_pairs(out, first, outputs[own], shares[own].view(np.int64))
+
+
+def _write_pairs(out: NDArray, at: int, firsts: NDArray, seconds: NDArray) -> int:
+    end = at + 2 * len(firsts)
+    out[at:end:2], out[at + 1 : end : 2] = firsts, seconds
+    return end
 
 
 def host_routes(trees: Sequence[Tree], votes: bool) -> Routes:
-    """Of compact trees, with their leaves' values or `votes`."""
-    ends = np.cumsum([0, *(len(tree.left) for tree in trees)])
+    """Of compact trees, with their leaves' values or `votes`.
+
+    After the nodes come a zero, for the leaves that have no other value, and a unit of each
+    output. Pure leaves share those, which keeps them in the cache.
+    """
+    ends, n_values = np.cumsum([0, *(len(tree.left) for tree in trees)]), trees[0].value.shape[1]
     values, n_nodes = [_leaf_values(tree, votes) for tree in trees], int(ends[-1])
-    n_records = 2 * (n_nodes + sum(len(table.rows) for table in values))
+    n_records = 2 * (n_nodes + 1 + n_values + sum(len(table.rows) for table in values))
     if n_records > 2**31:
         raise ValueError(
             f"The trees have {n_nodes:,} nodes, too many to predict with. Use fewer trees, or "
             "raise min_samples_leaf."
         )
-    records, first = with_room(n_records, _LEAST_RECORDS, "int64"), 2 * n_nodes
+    records, units = with_room(n_records, _LEAST_RECORDS, "int64"), 2 * n_nodes + 2
+    first = _write_pairs(records, units, np.arange(n_values), np.ones(n_values).view(np.int64))
     cuts = np.flatnonzero(np.diff(ends[:-1] // _NODES_AT_ONCE, prepend=-1, append=-1))
     for part in map(slice, cuts.tolist(), cuts[1:].tolist()):
-        first = _pack(trees[part], values[part], ends[part], first, records)
-
+        first = _pack(trees[part], values[part], ends[part], units, first, records)
     roots = with_room(len(trees), _LEAST_TREES, "int32")
     roots[: len(trees)] = ends[:-1]
     return Routes(records, _level_tables(trees, ends) if trees[0].levels.shape[1] else None, roots)

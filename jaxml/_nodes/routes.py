@@ -5,15 +5,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Int
 
 from jaxml._nodes.sparse import left_levels
 from jaxml._nodes.table import Tree
-from jaxml._numerics import MISSING_KEY, from_key, level_bit, namespace, signed_key, widen
+from jaxml._numerics import (
+    from_key,
+    level_bit,
+    namespace,
+    order_key,
+    signed_key,
+    widen,
+)
 
-LEAF = 0x7FF8 << 48
-"""A leaf's limit is this or more, which is above the key of every number."""
+LEAF = -1 << 51
+"""A leaf's limit has these bits set, which puts it above the key of every number."""
+_SIGN = -(2**63)
 
 
 class LevelTables(NamedTuple):
@@ -29,7 +38,7 @@ class Routes(NamedTuple):
     """Nodes are numbered through all the trees. A leaf is its own left child."""
 
     records: Int[Any, " 2*nodes"]
-    """Each node's limit, and `left << 32 | feature << 1 | missing_left`."""
+    """Each node's limit, and `left << 32 | test`. A test is `feature << 1 | missing_left`."""
     levels: LevelTables | None
     roots: Int[Any, " trees"]
 
@@ -42,7 +51,7 @@ def records_of(
     # A leaf sends every row left, whether its value is missing or not.
     flag = (missing_left | ~split).astype("int64")
     left = xp.where(split, root + left, first + xp.arange(len(left)))
-    limit = xp.where(split, signed_key(threshold) + flag, LEAF)
+    limit = xp.where(split, signed_key(threshold) ^ _SIGN, LEAF)
     return limit, left << 32 | feature.astype("int64") << 1 | flag
 
 
@@ -66,18 +75,36 @@ def _whole_tables(trees: Tree) -> LevelTables:
     return LevelTables((firsts << 32 | 2**31 - 1) * categorical, words.ravel())
 
 
-def child(routes: Routes, key_of: Callable[[Any], Any], node: Int[Any, "*rows"]) -> Any:
-    """Where rows go from their nodes, given the `order_key` of a feature. At a leaf they stay."""
+def is_leaf(limit: Int[Any, "*nodes"]) -> Any:
+    return limit.astype("uint64") >= np.uint64(LEAF % 2**64)
+
+
+def keys_of(x: Any) -> Int[Any, "*shape"]:
+    """Bits that, read as unsigned, order as the numbers do. A missing value has all set."""
+    return order_key(x) ^ _SIGN
+
+
+def sided(key: Int[Any, "*rows"], test: Any) -> Int[Any, "*rows"]:
+    """The key, or zero for a missing value that the test sends left."""
+    return key + ((key == -1) & (test & 1 == 1))
+
+
+def child(routes: Routes, key_for: Callable[[Any], Any], node: Int[Any, "*rows"]) -> Any:
+    """Where rows go from their nodes, given the `sided` key for a test. At a leaf they stay."""
     at = node.astype("uint32") * 2
     limit, packed = routes.records[at], routes.records[at + 1]
-    key, missing_left = key_of(packed.astype("uint32") >> 1), packed & 1
-    # Adding the flag wraps the key of a missing value round, from the highest to the lowest.
-    goes_right = key + missing_left > limit
+    key = key_for(packed.astype("uint32"))
+    goes_right = limit.astype("uint64") < key.astype("uint64")
     if routes.levels is not None:
         xp, place = namespace(key), routes.levels.places[node]
-        known = (place != 0) & (key != MISSING_KEY)
-        level = from_key(key * known).astype("int32")
+        known = (place != 0) & (key != 0) & (key != -1)
+        level = from_key((key ^ _SIGN) * known).astype("int32")
         entry = routes.levels.entries[(place >> 32) + (level >> 5 & place >> 1)]
         listed = known & (entry >> 32 == level >> 5) & (entry & level_bit(level) != 0)
-        goes_right = xp.where(place != 0, listed == missing_left, goes_right)
+        goes_right = xp.where(place != 0, listed == packed & 1, goes_right)
     return (packed >> 32).astype("int32") + goes_right
+
+
+def child_by(routes: Routes, key_of: Callable[[Any], Any], node: Int[Any, "*rows"]) -> Any:
+    """`child`, given the `keys_of` a feature."""
+    return child(routes, lambda test: sided(key_of(test >> 1), test), node)

@@ -8,10 +8,9 @@ import scipy.sparse
 from jaxtyping import Float
 from numpy.typing import NDArray
 
-from jaxml._nodes.routes import Routes
+from jaxml._nodes.routes import Routes, keys_of
 from jaxml._nodes.shap_kernel import ROWS, Quadrature, add_up_shap, new_shap_memory
 from jaxml._nodes.table import Tree, with_unseen_as_missing
-from jaxml._numerics import order_key
 from jaxml._runtime import (
     Program,
     aligned_zeros,
@@ -70,7 +69,7 @@ def shap_on_host(
         block = block.toarray() if scipy.sparse.issparse(X) else np.asarray(block)
         keys = aligned_zeros((room, ROWS), "int64", cleared=False)
         keys[:n_features] = 0
-        keys[:n_features, : len(block)] = order_key(
+        keys[:n_features, : len(block)] = keys_of(
             with_unseen_as_missing(block, trees[0].categories)
         ).T
         memory = _SHAP(pool.take(), routes, *shared, keys.ravel(), sizes)

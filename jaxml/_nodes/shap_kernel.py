@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._nodes.routes import LEAF, Routes, child
+from jaxml._nodes.routes import LEAF, Routes, child_by, is_leaf
 from jaxml._nodes.walk_kernel import for_leaf_values
 from jaxml._numerics import divide
 from jaxml._runtime import (
@@ -118,10 +118,10 @@ class _Visit:
         before = memory.edges.share[earlier]
         share, limit = before * step, routes.records[2 * node]
         store(memory.edges, depth, Edge(node, feature, earlier, share))
-        memory.last_edge[feature], memory.turns[depth] = depth, 2 * (limit >= LEAF)
+        memory.last_edge[feature], memory.turns[depth] = depth, 2 * is_leaf(limit)
 
         def state() -> Int[Array, " rows"]:
-            follows = child(routes, lambda _: _get(keys, feature), parent) == node
+            follows = child_by(routes, lambda _: _get(keys, feature), parent) == node
             return (_get(memory.states, earlier) == _FOLLOWS) * (follows.astype(jnp.int64) + 1)
 
         _set(memory.states, depth, state)
@@ -137,7 +137,7 @@ class _Visit:
                 lambda: _get(memory.products, at - self.n_points) * self._by_state(depth, *ratios),
             )
 
-        @for_leaf_values(routes, jnp.maximum(limit, LEAF))
+        @for_leaf_values(routes, jnp.where(is_leaf(limit), limit, LEAF))
         def _(output: Array, value: Array) -> None:
             slot = depth * self.n_values + output
             memory.has_sum[slot] = 1
@@ -196,7 +196,7 @@ class _Visit:
 def add_up_shap(
     memory: ShapMemory, routes: Routes, weight: Buffer, rule: Quadrature, keys: Buffer, sizes: Any
 ) -> None:
-    """`keys` holds the `order_key` of `ROWS` rows, feature by feature."""
+    """`keys` holds the `keys_of` of `ROWS` rows, feature by feature."""
     n_trees, n_features, n_values = sizes
     loop(n_features * n_values)(lambda i: memory.values.set_block(i * ROWS, 0, ROWS))
 
@@ -205,7 +205,7 @@ def add_up_shap(
         visit, root, depth = _Visit(memory, rule, tree, n_values), routes.roots[tree], Variable(0)
         top = unknown_zero(tree)
         store(memory.edges, top, Edge(root, 0, 0, 1.0))
-        memory.turns[top] = 2 * (routes.records[2 * root] >= LEAF)
+        memory.turns[top] = 2 * is_leaf(routes.records[2 * root])
         memory.states.set_block(top, _FOLLOWS, ROWS)
         loop(visit.n_points)(lambda q: memory.products.set_block(q * ROWS, 1, ROWS))
 

@@ -15,9 +15,9 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 
-from jaxml._nodes.routes import Routes, child
+from jaxml._nodes.routes import Routes, child_by, keys_of
 from jaxml._nodes.table import Categories, Tree, with_unseen_as_missing
-from jaxml._numerics import divide, order_key
+from jaxml._numerics import divide
 from jaxml._runtime import pad_rows, placed_block, round_up
 
 _CELLS_AT_ONCE = 2**24
@@ -57,8 +57,10 @@ def _add_leaves(
     categories: Categories,
     n_points: int,
 ) -> Array:
-    keys = order_key(with_unseen_as_missing(X, categories))
-    follows = jax.vmap(lambda row: child(routes, row.__getitem__, paths.parent) == paths.node)(keys)
+    keys = keys_of(with_unseen_as_missing(X, categories))
+    follows = jax.vmap(lambda row: child_by(routes, row.__getitem__, paths.parent) == paths.node)(
+        keys
+    )
     same = paths.feature[:, :, None] == paths.feature[:, None, :]
     counts = ~jnp.tril(same, -1).any(2) & (paths.feature < X.shape[1])
     merged: Bool[Array, "leaves steps steps"] = same & counts[:, :, None]

@@ -11,11 +11,11 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxml._nodes.host_routes import host_routes
-from jaxml._nodes.routes import Routes, child, routes_of
+from jaxml._nodes.routes import Routes, child_by, keys_of, routes_of
 from jaxml._nodes.sparse import compacted
 from jaxml._nodes.table import Categories, Tree, with_unseen_as_missing
 from jaxml._nodes.walk_kernel import ROWS_AT_ONCE, Sizes, new_walk_memory, walk_rows
-from jaxml._numerics import namespace, order_key, widen
+from jaxml._numerics import namespace, widen
 from jaxml._runtime import VECTOR, Form, in_form, one_by_one, round_up
 
 
@@ -25,8 +25,8 @@ def as_stack(model: Tree) -> Tree:
 
 def _stepper(routes: Routes, X: Array, categories: Categories) -> Callable[[Array], Array]:
     # Keys compare as the values do, also where a device would flush the values to zero.
-    keys, rows = order_key(with_unseen_as_missing(X, categories)), namespace(X).arange(len(X))
-    return partial(child, routes, lambda feature: keys[rows, feature])
+    keys, rows = keys_of(with_unseen_as_missing(X, categories)), namespace(X).arange(len(X))
+    return partial(child_by, routes, lambda feature: keys[rows, feature])
 
 
 def advance_in(model: Tree, X: Any) -> Callable[[Int[Any, " rows"]], Int[Any, " rows"]]:
@@ -50,12 +50,12 @@ def _descend(categories: Categories, routes: Routes, X: Array) -> Int[Array, "tr
 
 def _descend_natively(categories: Categories, routes: Routes, X: Array) -> Int[Array, "trees rows"]:
     (n_rows, n_features), n_trees = X.shape, len(routes.roots)
-    n_keys = round_up(min(n_rows, ROWS_AT_ONCE) * n_features + VECTOR, 1)
+    n_cells = round_up(min(n_rows, ROWS_AT_ONCE) * n_features + VECTOR, 1)
 
     @one_by_one
     def one(routes: Routes, values: Array) -> Array:
         sizes = Sizes(*map(jnp.int32, (n_trees, n_rows, n_features, 0)))
-        memory = new_walk_memory(jnp.zeros, n_keys, n_trees * n_rows, 1)
+        memory = new_walk_memory(jnp.zeros, n_cells, n_trees * n_rows, 1)
         return walk_rows(memory, routes, values, sizes).leaves.reshape(n_trees, n_rows)
 
     return one(routes, jnp.pad(widen(with_unseen_as_missing(X, categories)).ravel(), (0, VECTOR)))

@@ -45,6 +45,7 @@ def walk_on_host(
         rows = slice(start, start + step)
         block = X[rows].toarray() if scipy.sparse.issparse(X) else X[rows]
         values = aligned_zeros(n_cells, "float64", cleared=False)
+        values[block.shape[0] * width :][:VECTOR] = 0
         values[: block.size].reshape(block.shape)[...] = with_unseen_as_missing(block, categories)
         sizes = Sizes(*np.array([n_trees, len(block), width, n_values], np.int32))
         memory = _WALK(pool.take(), routes, values, sizes)

@@ -1,14 +1,14 @@
 """The CPU's walk: a block of rows descends one tree at a time, and rows leave as they arrive."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
-from jaxml._nodes.routes import LEAF, Routes, child
-from jaxml._numerics import order_key
+from jaxml._nodes.routes import LEAF, Routes, child, is_leaf, keys_of, sided
 from jaxml._runtime import (
     VECTOR,
     Buffer,
@@ -20,13 +20,15 @@ from jaxml._runtime import (
     vectorised,
 )
 
-ROWS_AT_ONCE = 2**11
+ROWS_AT_ONCE = 2**12
+_ABREAST = 8
+"""This many rows step in turn, which hides the wait for each one's reads."""
 _STEPS = 5
 """Between checks for rows that have arrived, after the first."""
 
 COUNT_SHIFT = 31
 """For totals, a leaf's limit is `LEAF | count << COUNT_SHIFT | first`. From `first` on, the
-records then hold `count` pairs of an output's number and the bits of its value."""
+records then hold `count` pairs, at least one, of an output's number and the bits of its value."""
 
 
 class Sizes(NamedTuple):
@@ -49,73 +51,130 @@ class WalkMemory(NamedTuple):
 
 
 def new_walk_memory(
-    zeros: Callable[..., Any], n_keys: int, n_leaves: int, n_totals: int
+    zeros: Callable[..., Any], n_cells: int, n_leaves: int, n_totals: int
 ) -> WalkMemory:
     block = (zeros(ROWS_AT_ONCE, "int32") for _ in range(3))
     results = zeros(n_leaves, "int32"), zeros(n_totals, "float64")
-    return WalkMemory._make([zeros(n_keys, "int64"), *block, *results])
+    return WalkMemory._make([zeros(2 * n_cells, "int64"), *block, *results])
 
 
-def for_leaf_values(routes: Routes, limit: Array) -> Callable[[Callable[..., None]], None]:
-    """Runs the function below it for each output of a leaf that is not zero, with its value."""
-    start = (limit & (2**COUNT_SHIFT - 1)).astype(jnp.int32)
+def _count_of(limit: Array) -> Int[Array, "*leaves"]:
+    return (limit - LEAF) >> COUNT_SHIFT
+
+
+def _leaf_value(routes: Routes, limit: Array, k: Any, half: int) -> Int[Array, "*leaves"]:
+    return routes.records[(limit & (2**COUNT_SHIFT - 1)).astype(jnp.int32) + 2 * k + half]
+
+
+def for_leaf_values(
+    routes: Routes, limit: Array, start: int = 0
+) -> Callable[[Callable[..., None]], None]:
+    """Runs the function below it for each output that a leaf lists, with its value."""
 
     def run(body: Callable[..., None]) -> None:
-        @loop((limit - LEAF) >> COUNT_SHIFT)
+        @loop(_count_of(limit) - start)
         def _(k: Array) -> None:
-            output, bits = (routes.records[start + 2 * k + half] for half in (0, 1))
+            output, bits = (_leaf_value(routes, limit, start + k, half) for half in (0, 1))
             body(output.astype(jnp.int32), lax.bitcast_convert_type(bits, jnp.float64))
 
     return run
 
 
-def _descend(
-    memory: WalkMemory,
-    routes: Routes,
-    root: Array,
-    n_rows: Array,
-    width: Array,
-    first_check: Variable,
-) -> None:
-    """Fill `memory.arrived`. The first check drifts to the depth by which most rows arrive."""
-    n_active, n_steps, is_first = Variable(n_rows), Variable(first_check.value), Variable(1)
+class _Block:
+    """Some rows, as keys. If any value is missing, each cell has a key for either `sided` test."""
 
-    @for_vectors(n_rows)
-    def _(at: Array) -> None:
-        memory.rows.set_block(at, at + lax.iota(jnp.int32, VECTOR))
-        memory.nodes.set_block(at, root)
+    def __init__(self, memory: WalkMemory, values: Buffer, first: Array, size: Array, width: Array):
+        self.memory, self.first, self.size = memory, first, size
+        gaps, n_cells = Variable(False, bool, (VECTOR,)), size * width
 
-    @repeat_while(lambda: n_active.value > 0)
-    def _() -> None:
-        @for_vectors(n_active.value)
+        @for_vectors(n_cells)
         def _(at: Array) -> None:
-            starts = vectorised(lambda: (memory.rows.block(at) * width).astype("uint32"))
+            memory.keys.set_block(at, lambda: keys_of(values.block(first * width + at)))
+            gaps.value = vectorised(lambda: gaps.value | (memory.keys.block(at) == -1))
 
-            def stepped() -> Int[Array, " rows"]:
-                nodes = memory.nodes.block(at)
-                return child(routes, lambda feature: memory.keys[starts + feature], nodes)
+        doubled = gaps.value.any()
 
-            loop(n_steps.value)(lambda _: memory.nodes.set_block(at, stepped))
-
-        n_kept = Variable(0)
-
-        @loop(n_active.value)
+        @loop(n_cells * doubled)
         def _(i: Array) -> None:
-            row, node = memory.rows[i], memory.nodes[i]
-            memory.rows[n_kept.value] = row
-            memory.nodes[n_kept.value] = memory.arrived[row] = node
-            n_kept.value += routes.records[2 * node] < LEAF
+            cell = n_cells - 1 - i
+            key = memory.keys[cell]
+            memory.keys.set_each(2, lambda test: (2 * cell + test, sided(key, test)))
 
-        drift = jnp.where(3 * n_kept.value > n_rows, 1, -1) * is_first.value
-        first_check.value = jnp.maximum(first_check.value + drift, 1)
-        n_active.value, n_steps.value, is_first.value = n_kept.value, _STEPS, 0
+        self.shift, self.pitch = (a.astype(jnp.uint32) for a in (~doubled, width << doubled))
+
+    def _key(self, start: Array, test: Array) -> Int[Array, ""]:
+        return self.memory.keys[start + (test >> (self.shift & 31))]
+
+    def _step_abreast(self, routes: Routes, n_steps: Array, at: Array) -> None:
+        # As scalars the rows stay in registers. A vector would be taken apart for each read.
+        memory, at = self.memory, at & ROWS_AT_ONCE - _ABREAST
+        first = vectorised(lambda: [memory.nodes[at | i] for i in range(_ABREAST)])
+        starts = vectorised(lambda: memory.rows.block(at, _ABREAST).astype("uint32") * self.pitch)
+        walkers = [(partial(self._key, starts[i]), Variable(node)) for i, node in enumerate(first)]
+
+        @loop(n_steps)
+        def _(_: Array) -> None:
+            reached = vectorised(lambda: [child(routes, key, node.value) for key, node in walkers])
+            for (_, node), new in zip(walkers, reached, strict=True):
+                node.value = new
+
+        memory.nodes.set_each(_ABREAST, lambda i: (at | i, walkers[i][1].value))
+
+    def descend(self, routes: Routes, root: Array, first_check: Variable) -> None:
+        """Fill `memory.arrived`. The first check drifts to the depth by which most rows arrive."""
+        memory = self.memory
+        n_active, n_steps, is_first = Variable(self.size), Variable(first_check.value), Variable(1)
+
+        @for_vectors(self.size)
+        def _(at: Array) -> None:
+            memory.rows.set_block(at, at + lax.iota(jnp.int32, VECTOR))
+            memory.nodes.set_block(at, root)
+
+        @repeat_while(lambda: n_active.value > 0)
+        def _() -> None:
+            for_vectors(n_active.value, _ABREAST)(
+                partial(self._step_abreast, routes, n_steps.value)
+            )
+            n_kept = Variable(0)
+
+            @loop(n_active.value)
+            def _(i: Array) -> None:
+                row, node = memory.rows[i], memory.nodes[i]
+                memory.rows[n_kept.value] = row
+                memory.nodes[n_kept.value] = memory.arrived[row] = node
+                n_kept.value += ~is_leaf(routes.records[2 * node])
+
+            drift = jnp.where(3 * n_kept.value > self.size, 1, -1) * is_first.value
+            first_check.value = jnp.maximum(first_check.value + drift, 1)
+            n_active.value, n_steps.value, is_first.value = n_kept.value, _STEPS, 0
+
+    def add_values(self, routes: Routes, n_values: Array) -> None:
+        """Most leaves list one output. Those are added in a loop that takes no branch."""
+        memory, n_mixed = self.memory, Variable(0)
+
+        @loop(self.size * (n_values > 0))
+        def _(i: Array) -> None:
+            limit = routes.records[2 * memory.arrived[i]]
+            output, bits = (_leaf_value(routes, limit, 0, half) for half in (0, 1))
+            value = lax.bitcast_convert_type(bits, jnp.float64)
+            memory.totals.add((self.first + i) * n_values + output, value)
+            memory.rows[n_mixed.value] = i
+            n_mixed.value += _count_of(limit) > 1
+
+        @loop(n_mixed.value)
+        def _(place: Array) -> None:
+            i = memory.rows[place]
+
+            @for_leaf_values(routes, routes.records[2 * memory.arrived[i]], start=1)
+            def _(output: Array, value: Array) -> None:
+                memory.totals.add((self.first + i) * n_values + output, value)
 
 
 @kernel
 def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: Sizes) -> None:
     """`values` holds the rows end to end, and at least a vector more."""
     n_trees, n_rows, width, n_values = sizes
-    step = jnp.minimum(lax.div(jnp.int32(len(memory.keys) - VECTOR), width), ROWS_AT_ONCE)
+    step = jnp.minimum(lax.div(jnp.int32(len(memory.keys) // 2 - VECTOR), width), ROWS_AT_ONCE)
     first_check = Variable(2 * _STEPS)
 
     @loop(n_rows * n_values)
@@ -123,24 +182,16 @@ def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: Sizes) 
         memory.totals[i] = 0
 
     @loop(lax.div(n_rows + step - 1, step))
-    def _(block: Array) -> None:
-        first, size = block * step, jnp.minimum(step, n_rows - block * step)
-
-        @for_vectors(size * width)
-        def _(at: Array) -> None:
-            memory.keys.set_block(at, lambda: order_key(values.block(first * width + at)))
+    def _(number: Array) -> None:
+        first, size = number * step, jnp.minimum(step, n_rows - number * step)
+        block = _Block(memory, values, first, size, width)
 
         @loop(n_trees)
         def _(tree: Array) -> None:
             root = routes.roots[tree]
-            _descend(memory, routes, root, size, width, first_check)
+            block.descend(routes, root, first_check)
+            block.add_values(routes, n_values)
 
             @loop(size * (n_values == 0))
             def list_leaf(i: Array) -> None:
                 memory.leaves[tree * n_rows + first + i] = memory.arrived[i] - root
-
-            @loop(size * (n_values > 0))
-            def add_values(i: Array) -> None:
-                @for_leaf_values(routes, routes.records[2 * memory.arrived[i]])
-                def _(output: Array, value: Array) -> None:
-                    memory.totals.add((first + i) * n_values + output, value)

@@ -77,6 +77,8 @@ class Program(NamedTuple):
     """A kernel is one native call, and takes over the memory that is its first argument."""
     storable: bool = True
     """False if `static` holds a user's code, which the store's key does not cover."""
+    consumes: bool = False
+    """Whether it takes over its first argument, as a kernel does."""
 
     def __call__(self, *args: Any) -> Any:
         return self.loaded_for(*args)(*args)
@@ -95,7 +97,7 @@ class Program(NamedTuple):
 
 @x64
 def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable[..., Any]:
-    device, donated = host_device(), (0,) * program.is_kernel
+    device, donated = host_device(), (0,) * (program.is_kernel or program.consumes)
     jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
     name = f"{program.function.__module__}.{program.function.__qualname__}"
     key = re.sub(" at 0x\\w+", "", repr((name, program.static, structure, shapes, device.id)))

@@ -70,7 +70,9 @@ def _means_of(X: Table, weight: NDArray) -> NDArray:
     shares = (weight / weight.sum()).astype(np.float32 if X.dtype == np.float32 else np.float64)
     if isinstance(X, jax.Array):
         return np.asarray(jax.numpy.matmul(shares, X, precision="highest"), np.float64)
-    return np.asarray(shares @ X, np.float64)
+    # BLAS would leave its threads spinning, at the cost of whatever runs next.
+    means = shares @ X if scipy.sparse.issparse(X) else np.einsum("i,ij", shares, X)
+    return np.asarray(means, np.float64)
 
 
 def _say(loss: Any, n_iter: Any) -> None:

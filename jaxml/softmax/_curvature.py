@@ -56,10 +56,10 @@ def steps_as_dear_as_blocks(objective: Objective, k: int) -> int:
 
 
 def curvature_at(
-    objective: Objective, theta: Theta, blocks: bool, floor: float = 0.003, tamed: Any = False
+    objective: Objective, scores: Array, blocks: bool, floor: float = 0.003, tamed: Any = False
 ) -> Curvature:
     """Without `blocks`, only the diagonal. If `tamed`, rows with huge cells count for little."""
-    X, doubt = objective.X, objective.doubt(theta)
+    X, doubt = objective.X, objective.doubt(scores)
     dtype, epsilon = doubt.dtype, jnp.finfo(doubt.dtype).eps
     # Two floors bound the steps: for rows that are wrong, and for columns whose rows are all sure.
     weight = objective.weight.astype(dtype)

@@ -113,8 +113,8 @@ def _take_steps(
     return repeat_steps(step, state, n)
 
 
-def _is_separable(objective: Objective, theta: Theta) -> Bool[Array, ""]:
-    return objective.unpenalised & objective.fits_every_row(theta) & (objective.n_classes > 1)
+def _is_separable(objective: Objective, scores: Array) -> Bool[Array, ""]:
+    return objective.unpenalised & objective.fits_every_row(scores) & (objective.n_classes > 1)
 
 
 def descend(
@@ -129,4 +129,4 @@ def descend(
     state = run(_first_state, optimizer)(objective, steering, *start)
     take_steps = partial(run(_take_steps, optimizer, batch_size), objective, steering)
     state = run.until_pause(take_steps, state)
-    return state, run(_is_separable)(objective, state.theta)
+    return state, run(_is_separable)(objective, state.at.scores)

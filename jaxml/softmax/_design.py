@@ -11,31 +11,40 @@ import scipy.sparse
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxml._runtime import Buffer, kernel, loop, never_miscompiled, pad_rows, round_up
+from jaxml._numerics import take
+from jaxml._runtime import never_miscompiled, pad_rows, round_up
 from jaxml._validation import as_table
+from jaxml.softmax._sparse_kernels import Entries, Term, multiply
 
 _CHUNK = 2**14
 _MOST_NATIVE_CLASSES = 64
 _HUGE = 256
 """A cell is huge if it is this many times as far from the others as is usual in its column."""
 _SAMPLE = 127
+_LONG_TABLE, _ROWS_TOGETHER = 2**20, 16
 
 
 def _if_huge(ratio: Array) -> Array:
     return jnp.where(ratio > _HUGE, ratio, 0)
 
 
-@kernel
-def _add_products(
-    out: Buffer, values: Buffer, by: Buffer, source: Buffer, target: Buffer, n: Array
-) -> None:
-    loop(n)(lambda i: out.add(target[i], values[i] * by[source[i]]))
-
-
 def _column_sums(
     power: int, by: Float[Array, "1 rows"], values: Array
 ) -> Float[Array, "1 features"]:
-    return (by.T * values**power).sum(0, keepdims=True)
+    # With the same weights, the two powers would share them, spread out to the table's size.
+    by = by.T if power == 1 else jnp.sqrt(by.T)
+    if values.size < _LONG_TABLE or len(values) % _ROWS_TOGETHER:
+        return ((by * values) ** power).sum(0, keepdims=True)
+    # XLA:CPU adds up a few columns at a time. This reads the table once, in its own order.
+    by, values = (a.reshape(-1, _ROWS_TOGETHER, a.shape[1]) for a in (by, values))
+    parts = sum((by[:, i] * values[:, i]) ** power for i in range(_ROWS_TOGETHER))
+    return lax.optimization_barrier(parts).sum(0, keepdims=True)
+
+
+def _rough_log(x: Array) -> Array:
+    """Within 0.09 of the logarithm to base 2 of the size, for a fraction of its cost. 0 at 0."""
+    bits = lax.bitcast_convert_type(jnp.abs(x).astype(jnp.float64), jnp.int64)
+    return jnp.where(x == 0, 0, bits * 2.0**-52 - 1023).astype(x.dtype)
 
 
 def _row_sums(coef: Float[Array, "1 features"], values: Array) -> Float[Array, "1 rows"]:
@@ -87,7 +96,15 @@ class Dense:
         middle = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
         gap = jnp.abs(sample - middle)
         usual = jnp.exp(jnp.log(jnp.where(gap > 0, gap, 1)).sum(0) / (gap > 0).sum(0, gap.dtype))
-        return _if_huge((jnp.abs(self.values - middle) * jnp.nan_to_num(1 / usual)).max(1))
+        unit, (low, high) = jnp.nan_to_num(1 / usual), self.extent()
+        return lax.cond(
+            (jnp.maximum(high - middle, middle - low) * unit).max() > _HUGE,
+            lambda: _if_huge((jnp.abs(self.values - middle) * unit).max(1)),
+            lambda: jnp.zeros(len(present), unit.dtype),
+        )
+
+    def extent(self) -> tuple[Float[Array, " features"], Float[Array, " features"]]:
+        return self.values.min(0), self.values.max(0)
 
     def rows(self, index: Int[Array, " batch"]) -> "Dense":
         return Dense(self.values[index])
@@ -110,33 +127,39 @@ class Sparse:
     def astype(self, dtype: Any) -> "Sparse":
         return replace(self, values=self.values.astype(dtype))
 
-    def _apply(self, by: Array, source: Array, target: Array, size: int, power: int) -> Array:
-        by = by.T.astype(self.values.dtype)
-        zeros = jnp.zeros((size, by.shape[1]), by.dtype)
+    def _apply(self, by: Array, by_row: bool, term: Term) -> Array:
+        # Sparse columns are not centred, so they need float64 to cancel their means.
+        by = by.T.astype(jnp.float64)
+        zeros = jnp.zeros((self.shape[not by_row], by.shape[1]), by.dtype)
         if self.native and by.shape[1] <= _MOST_NATIVE_CLASSES:
-            return _add_products(zeros, self.values**power, by, source, target, self.starts[-1]).T
+            entries = Entries(self.starts, self.column, self.values)
+            return multiply(entries, by, zeros, by_row, term).T
 
         def add(out: Array, chunk: tuple[Array, Array, Array]) -> tuple[Array, None]:
-            return out.at[chunk[2]].add(chunk[0][:, None] ** power * by[chunk[1]]), None
+            return out.at[chunk[2]].add(
+                term(chunk[0][:, None].astype(by.dtype)) * by[chunk[1]]
+            ), None
 
-        width = min(_CHUNK, len(source))
-        values, source, target = (a.reshape(-1, width) for a in (self.values, source, target))
+        ends = (self.column, self.row) if by_row else (self.row, self.column)
+        values, source, target = (a.reshape(-1, min(_CHUNK, len(a))) for a in (self.values, *ends))
         return lax.scan(add, zeros, (values, source, target))[0].T
 
     def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
-        return self._apply(coef, self.column, self.row, self.shape[0], 1)
+        return self._apply(coef, True, jnp.positive)
 
     def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
-        return self._apply(by, self.row, self.column, self.shape[1], power).astype(jnp.float64)
+        return self._apply(by, False, lambda value: value**power).astype(jnp.float64)
 
     def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
-        size = jnp.abs(self.values)
         logs, counts = (
-            replace(self, values=values).sums(present[None])[0]
-            for values in (jnp.log(jnp.where(size > 0, size, 1)), jnp.sign(size))
+            self._apply(present[None], False, f)[0] for f in (_rough_log, lambda x: x != 0)
         )
-        ratio = size * jnp.exp(-logs / jnp.maximum(counts, 1))[self.column]
-        return jnp.zeros(self.shape[0]).at[self.row].max(_if_huge(ratio))
+        usual, none = jnp.exp2(logs / jnp.maximum(counts, 1)), jnp.zeros(self.shape[0])
+        return lax.cond(
+            jnp.any(jnp.abs(self.values) > _HUGE * take(usual, self.column)),
+            lambda: none.at[self.row].max(_if_huge(jnp.abs(self.values) / usual[self.column])),
+            lambda: none,
+        )
 
     def rows(self, index: Int[Array, " batch"]) -> "Sparse":
         size = min(round_up(len(index) * self.longest_row, 1), len(self.values))
@@ -163,7 +186,7 @@ def as_design(X: Any, n_features: int | None = None) -> Design:
     return Dense(jnp.asarray(X if X.dtype in (np.float32, np.float64) else X.astype("float64")))
 
 
-def sparse_design(X: Any, shape: tuple[int, int]) -> Sparse:
+def sparse_design(X: Any, shape: tuple[int, int], dtype: Any = np.float64) -> Sparse:
     """A SciPy sparse matrix in NumPy arrays, with empty rows and columns up to `shape`."""
     X = scipy.sparse.csr_array(X)
     if not X.has_canonical_format:
@@ -171,9 +194,8 @@ def sparse_design(X: Any, shape: tuple[int, int]) -> Sparse:
         X.sum_duplicates()
     lengths, size = np.diff(X.indptr), round_up(X.nnz, _CHUNK, steps=4 if X.nnz > 8 * _CHUNK else 1)
     row = np.repeat(np.arange(X.shape[0], dtype=np.int32), lengths)
-    # Sparse columns are not centred, so they need float64 to cancel their means.
     arrays: Any = (
-        pad_rows(X.data, size, np.float64),
+        pad_rows(X.data, size, dtype),
         pad_rows(row, size),
         pad_rows(X.indices, size, np.int32),
         np.pad(X.indptr.astype(np.int64), (0, shape[0] - X.shape[0]), mode="edge"),

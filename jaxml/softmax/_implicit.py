@@ -56,7 +56,7 @@ def _hessian_solve(objective: Objective, theta: Theta, target: Theta) -> Theta:
     fixed, at = lax.stop_gradient((objective, theta))
     gauge = partial(fix_gauge, fixed, class_shares(fixed))
     free = ((at != 0) | (fixed.l1 == 0)).at[:, -1].set(fixed.fit_intercept)
-    curvature = curvature_at(fixed, at, blocks_fit(fixed, len(at)))
+    curvature = curvature_at(fixed, fixed.scores(at), blocks_fit(fixed, len(at)))
 
     def project(vector: Theta) -> Theta:
         return gauge(vector) * free

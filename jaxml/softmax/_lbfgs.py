@@ -14,11 +14,11 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxml.softmax._curvature import Curvature, blocks_fit, curvature_at, steps_as_dear_as_blocks
+from jaxml.softmax._design import matmul
+from jaxml.softmax._line_search import search_line
 from jaxml.softmax._objective import Evaluation, Objective, Theta
 from jaxml.softmax._runner import Progress, Runner, repeat_steps
 
-_MEMORY = 10
-_MOST_HALVINGS = 30
 _SCORE_TOLERANCE = 20
 """The fit ends when a Newton step would move the scores by under this many times `tol`."""
 
@@ -26,9 +26,18 @@ _SCORE_TOLERANCE = 20
 class _History(NamedTuple):
     """A ring of steps and the changes of gradient that they caused."""
 
-    steps: Float[Array, "memory k features+1"]
-    changes: Float[Array, "memory k features+1"]
+    steps: Float[Array, "memory coefficients"]
+    changes: Float[Array, "memory coefficients"]
+    products: Float[Array, "memory memory"]
+    """Of each step and each change that is no older."""
     n: Int[Array, ""]
+
+    def with_pair(self, step: Theta, change: Theta) -> "_History":
+        slot = self.n % len(self.steps)
+        steps = self.steps.at[slot].set(step.ravel())
+        changes = self.changes.at[slot].set(change.ravel())
+        products = matmul(steps, change.ravel())
+        return _History(steps, changes, self.products.at[:, slot].set(products), self.n + 1)
 
 
 class _State(NamedTuple):
@@ -70,52 +79,45 @@ def fix_gauge(objective: Objective, shares: Array, direction: Theta) -> Theta:
     return direction - jnp.where(objective.l1 > 0, 0.0, common) * present[:, None]
 
 
-def _two_loops(
+def _newton_estimate(
     history: _History, gradient: Theta, free: Array, precondition: Callable[[Theta], Theta]
 ) -> Theta:
-    """The L-BFGS estimate of inverse Hessian times gradient, among the `free` coefficients."""
+    """The L-BFGS estimate of inverse Hessian times gradient, among the `free` coefficients.
 
-    def pair(age: Array | int) -> tuple[Theta, Theta]:
-        slot = (history.n - 1 - age) % _MEMORY
-        return history.steps[slot] * free, history.changes[slot] * free
-
-    def remove(age: Array, state: tuple[Theta, Array]) -> tuple[Theta, Array]:
-        (rest, noted), (step, change) = state, pair(age)
-        bend = (step * change).sum()
-        inverse = jnp.where(bend > 1e-200, 1 / bend, 0.0)
-        amount = inverse * (step * rest).sum()
-        return rest - amount * change, noted.at[age].set(jnp.stack([amount, inverse]))
-
-    def restore(turn: Array, result: Theta) -> Theta:
-        (step, change), (amount, inverse) = pair(n - 1 - turn), noted[n - 1 - turn]
-        return result + (amount - inverse * (change * result).sum()) * step
-
-    n = jnp.minimum(history.n, _MEMORY)
-    rest, noted = lax.fori_loop(jnp.int32(0), n, remove, (gradient, jnp.zeros((_MEMORY, 2))))
-    _, change = pair(0)
-    bend = noted[0, 1] * (change * precondition(change)).sum()
-    return lax.fori_loop(
-        jnp.int32(0), n, restore, precondition(rest) / jnp.where(bend > 0, bend, 1.0)
+    The two loops of the usual recursion run over the pairs' products, and not over their vectors.
+    """
+    memory = len(history.steps)
+    age = (history.n - 1 - jnp.arange(memory, dtype=jnp.int32)) % memory
+    steps, changes = history.steps, history.changes
+    products = lax.cond(
+        free.all(),
+        lambda: history.products,
+        lambda: matmul(history.steps, (history.changes * free.ravel()).T),
     )
+    bend = jnp.diag(products)
+    inverse = jnp.where((age < history.n) & (bend > 1e-200), 1 / bend, 0.0)
 
+    def onto(pairs: Array, vector: Theta) -> Float[Array, " memory"]:
+        return matmul(pairs, (vector * free).ravel())
 
-def _search_line(
-    objective: Objective, state: _State, steepest: Theta, direction: Theta
-) -> tuple[Theta, Evaluation, Bool[Array, ""]]:
-    """Backtrack from a full step. Near the optimum the decrease may be lost in rounding."""
-    noise = 4 * jnp.finfo(objective.X.values.dtype).eps * state.at.value
+    def blend(pairs: Array, amounts: Float[Array, " memory"]) -> Theta:
+        return sum(map(jnp.multiply, amounts, pairs)).reshape(gradient.shape) * free
 
-    def attempt(last: tuple[Array, Array, Theta, Evaluation, Array]) -> tuple[Array, ...]:
-        n, length = last[:2]
-        theta = objective.within_orthant(state.theta + length * direction, state.theta, steepest)
-        at, slope = objective.evaluate(theta), (steepest * (theta - state.theta)).sum()
-        # No step can remove more loss than there is, however steep a huge cell makes its start.
-        rise, slope = at.value - state.at.value, jnp.maximum(slope, -state.at.value)
-        shrink = jnp.clip(jnp.nan_to_num(slope / (2 * (slope - rise))), 0.1, 0.5)
-        return n + 1, length * shrink, theta, at, rise <= 1e-4 * jnp.minimum(slope, 0) + noise  # type: ignore[return-value]
+    def in_turn(earlier: Array, target: Array) -> Float[Array, " memory"]:
+        """Each round settles one more pair, which depends only on those before it."""
 
-    first = jnp.int32(0), jnp.float64(1), state.theta, state.at, jnp.bool_(False)
-    return lax.while_loop(lambda s: ~s[4] & (s[0] < _MOST_HALVINGS), attempt, first)[2:]  # type: ignore[arg-type,return-value]
+        def settle(_: Array, known: Array) -> Array:
+            return inverse * (target - (earlier * known).sum(1))
+
+        return lax.fori_loop(0, memory, settle, jnp.zeros(memory))
+
+    newer = jnp.where(age[None] < age[:, None], products, 0)
+    amounts = in_turn(newer, onto(steps, gradient))
+    newest = (history.n - 1) % memory
+    change = history.changes[newest].reshape(gradient.shape) * free
+    size = inverse[newest] * (change * precondition(change)).sum()
+    guess = precondition(gradient - blend(changes, amounts)) / jnp.where(size > 0, size, 1.0)
+    return guess + blend(steps, in_turn(newer.T, bend * amounts - onto(changes, guess)))
 
 
 def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
@@ -127,8 +129,8 @@ def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     def solve(gradient: Theta) -> Theta:
         return curvature.solve(gauge(gradient), objective.fit_intercept) * free
 
-    direction = -gauge(_two_loops(state.history, steepest, free, solve))
-    theta, at, accepted = _search_line(objective, state, steepest, direction)
+    direction = -gauge(_newton_estimate(state.history, steepest, free, solve))
+    theta, at, accepted = search_line(objective, state.theta, state.at, steepest, direction)
 
     # Both measures are squared changes of score, averaged over the rows in doubt: one for each
     # class alone, however rare, and one for all together. Neither has a unit.
@@ -141,20 +143,21 @@ def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     settled = state.tamed | (state.doubted - state.at.value <= slack * curvature.mass.sum())
     converged = seems_done & (settled | (objective.tameness.min() == 1))
 
-    old, slot = state.history, state.history.n % _MEMORY
-    steps = old.steps.at[slot].set(theta - state.theta)
-    changes = old.changes.at[slot].set(at.gradient - state.at.gradient)
     theta, at = jax.tree.map(partial(jnp.where, accepted), (theta, at), (state.theta, state.at))
+    history = state.history.with_pair(theta - state.theta, at.gradient - state.at.gradient)
     # A failed search starts afresh once. A loss of next to nothing shows separated classes.
     rarest = jnp.where(objective.real, shares, 1).min()
-    stuck, separated = ~accepted & (old.n == 0), state.unpenalised & (at.value < 1e-9 * rarest)
+    stuck, separated = (
+        ~accepted & (state.history.n == 0),
+        state.unpenalised & (at.value < 1e-9 * rarest),
+    )
     ends = converged | (((stuck & ~state.tamed) | separated) & (tol > 0))
     n_iter = progress.n_iter + 1
     pause = jnp.where(seems_done | (stuck & state.tamed), n_iter, progress.pause)
     return state._replace(
         theta=theta,
         at=at,
-        history=_History(steps, changes, jnp.where(accepted, old.n + 1, 0)),
+        history=history._replace(n=history.n * accepted),
         progress=Progress(n_iter, progress.max_iter, pause, ~ends, at.value),
         converged=converged,
         doubted=jnp.where(seems_done, at.value, state.doubted),
@@ -162,26 +165,28 @@ def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     )
 
 
-def _take_steps(objective: Objective, curvature: Curvature, state: _State, n: Array) -> _State:
+def _take_steps(state: _State, n: Array, objective: Objective, curvature: Curvature) -> _State:
     return repeat_steps(partial(_step, objective, curvature), state, n)
 
 
-def _renew(blocks: bool, objective: Objective, state: _State) -> tuple[Curvature, _State]:
+def _renew(blocks: bool, state: _State, objective: Objective) -> tuple[Curvature, _State]:
     n_iter, tamed = state.progress.n_iter, ~state.tamed & (state.doubted == state.at.value)
     progress = state.progress._replace(pause=n_iter + jnp.clip(2 * n_iter, 4, 24))
     # Steps taken under the old curvature would mislead.
     history = state.history._replace(n=jnp.int32(0))
-    curvature = curvature_at(objective, state.theta, blocks, tamed=tamed)
+    curvature = curvature_at(objective, state.at.scores, blocks, tamed=tamed)
     return curvature, state._replace(progress=progress, history=history, tamed=tamed)
 
 
 def _recedes(objective: Objective, state: _State) -> Bool[Array, ""]:
     """Whether a Newton step still moves some score far, as it does forever with no optimum."""
     gradient = fix_gauge(objective, state.shares, state.at.gradient)
-    curvature = curvature_at(objective, state.theta, blocks_fit(objective, len(gradient)), floor=0)
+    curvature = curvature_at(
+        objective, state.at.scores, blocks_fit(objective, len(gradient)), floor=0
+    )
     change = jnp.abs(objective.scores(curvature.solve(gradient, objective.fit_intercept)))
     moved = jnp.where((objective.weight > 0) & (objective.tameness == 1), change, 0).max()
-    endless = (state.converged & (moved > 0.5)) | objective.fits_every_row(state.theta)
+    endless = (state.converged & (moved > 0.5)) | objective.fits_every_row(state.at.scores)
     return endless & ((state.shares > 0).sum() > 1)
 
 
@@ -189,9 +194,16 @@ def first_state(
     objective: Objective, theta: Theta, tol: Array, max_iter: Array, curve: Array
 ) -> _State:
     at, zero, no = objective.evaluate(theta), jnp.int32(0), jnp.bool_(False)
-    blank = jnp.zeros((_MEMORY, *theta.shape))
+    # With many coefficients, a long memory would cost more than the table does.
+    memory = 10 if theta.size <= 2**13 else 5
+    blank = jnp.zeros((memory, theta.size))
     return _State(
-        *(theta, at, _History(blank, blank, zero), Progress(zero, max_iter, zero, ~no, at.value)),
+        *(
+            theta,
+            at,
+            _History(blank, blank, jnp.zeros((memory, memory)), zero),
+            Progress(zero, max_iter, zero, ~no, at.value),
+        ),
         *(tol.astype(jnp.float64), class_shares(objective), objective.unpenalised),
         converged=no,
         tamed=no,
@@ -204,8 +216,9 @@ def minimise(run: Runner, objective: Objective, state: _State) -> tuple[_State, 
     """The last state, and whether the classes were found separable."""
 
     def period(blocks: bool, state: _State) -> _State:
-        curvature, state = run(_renew, blocks)(objective, state)
-        return run.until_pause(partial(run(_take_steps), objective, curvature), state)
+        curvature, state = run(_renew, blocks, consumes=True)(state, objective)
+        take_steps = run(_take_steps, consumes=True)
+        return run.until_pause(lambda *args: take_steps(*args, objective, curvature), state)
 
     # Blocks are built only once the steps without them have cost as much, or half are used up.
     k = state.theta.shape[0]

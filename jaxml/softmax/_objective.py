@@ -19,6 +19,7 @@ class Evaluation(NamedTuple):
     value: Float[Array, ""]
     gradient: Theta
     """Of the smooth part: all but the L1 penalty."""
+    scores: Float[Array, "k rows"]
 
 
 @jax.tree_util.register_dataclass
@@ -49,11 +50,11 @@ class Objective:
     def unpenalised(self) -> Bool[Array, ""]:
         return (self.l1 + self.l2).max() == 0
 
-    def fits_every_row(self, theta: Theta) -> Bool[Array, ""]:
-        """If so, scaling `theta` up lowers the loss without end."""
+    def fits_every_row(self, scores: Float[Array, "k rows"]) -> Bool[Array, ""]:
+        """If so, scaling the coefficients up lowers the loss without end."""
         sure = self.y.ndim == 1 or (self.y > 0).sum(1) == 1
         return (
-            jnp.where(self.weight > 0, jnp.where(sure, self.per_row(theta)[0], 1), 0).max() < 0.69
+            jnp.where(self.weight > 0, jnp.where(sure, self.per_row(scores)[0], 1), 0).max() < 0.69
         )
 
     def targets(self) -> Float[Array, "classes rows"]:
@@ -61,16 +62,16 @@ class Objective:
             return self.y.T
         return self.y == jnp.arange(self.n_classes, dtype=jnp.int32)[:, None]
 
-    def _log_shares(self, theta: Theta) -> Float[Array, "classes rows"]:
-        scores = jnp.pad(self.scores(theta), ((self.n_classes - len(theta), 0), (0, 0)))
+    def _log_shares(self, scores: Float[Array, "k rows"]) -> Float[Array, "classes rows"]:
+        scores = jnp.pad(scores, ((self.n_classes - len(scores), 0), (0, 0)))
         return jax.nn.log_softmax(scores, axis=0)
 
-    def doubt(self, theta: Theta) -> Float[Array, "k rows"]:
+    def doubt(self, scores: Float[Array, "k rows"]) -> Float[Array, "k rows"]:
         """The curvature of each row's loss in each score, kept from vanishing at a wrong label."""
         if self.y.ndim == 2:
-            shares = jnp.exp(self._log_shares(theta)[-len(theta) :])
-            return jnp.maximum(shares * (1 - shares), jnp.abs(self.per_row(theta)[1]) / 2)
-        error = jnp.abs(self.per_row(theta)[1])
+            shares = jnp.exp(self._log_shares(scores)[-len(scores) :])
+            return jnp.maximum(shares * (1 - shares), jnp.abs(self.per_row(scores)[1]) / 2)
+        error = jnp.abs(self.per_row(scores)[1])
         return error * jnp.maximum(1 - error, 0.5)
 
     def scores(self, theta: Theta) -> Float[Array, "k rows"]:
@@ -82,18 +83,19 @@ class Objective:
         intercept = by.sum(1, keepdims=True).astype(jnp.float64) * self.fit_intercept
         return jnp.concatenate([self.X.sums(by), intercept], axis=1)
 
-    def per_row(self, theta: Theta) -> tuple[Float[Array, " rows"], Float[Array, "k rows"]]:
+    def per_row(
+        self, scores: Float[Array, "k rows"]
+    ) -> tuple[Float[Array, " rows"], Float[Array, "k rows"]]:
         """Each row's log loss, and its probabilities less its targets."""
         if self.y.ndim == 2:
-            log_shares = self._log_shares(theta)
+            log_shares = self._log_shares(scores)
             targets = self.y.T.astype(log_shares.dtype)
             residual = jnp.exp(log_shares) * targets.sum(0) - targets
-            return -(targets * log_shares).sum(0), residual[-len(theta) :]
-        scores = self.scores(theta)
-        if len(theta) < self.n_classes:
+            return -(targets * log_shares).sum(0), residual[-len(scores) :]
+        if len(scores) < self.n_classes:
             sign = 1 - 2 * self.y.astype(scores.dtype)
             return jax.nn.softplus(sign * scores[0]), sign * jax.nn.sigmoid(sign * scores)
-        own = self.y == jnp.arange(len(theta), dtype=jnp.int32)[:, None]
+        own = self.y == jnp.arange(len(scores), dtype=jnp.int32)[:, None]
         scores = jnp.where(self.real[:, None], scores, -1e30)
         shifted = scores - scores.max(0)
         odds, own_score = jnp.exp(shifted), jnp.where(own, shifted, 0).sum(0)
@@ -109,14 +111,22 @@ class Objective:
             return theta[1:] - theta[:1], jnp.array([[-1.0], [1.0]])
         return theta, jnp.ones((1, 1))
 
-    def evaluate(self, theta: Theta) -> Evaluation:
-        loss, residual = self.per_row(theta)
-        coef, sign = self.penalised(theta)
+    def value_at(
+        self, theta: Theta, scores: Array
+    ) -> tuple[Float[Array, ""], Float[Array, "k rows"]]:
+        """The objective, and its slope in each score."""
+        (loss, residual), coef = self.per_row(scores), self.penalised(theta)[0]
         penalty = (0.5 * self.l2 * coef**2 + self.l1 * jnp.abs(coef)).sum()
-        gradient = (
-            self.pull_back(self.weight.astype(residual.dtype) * residual) + sign * self.l2 * coef
-        )
-        return Evaluation((self.weight * loss).sum() + penalty, gradient)
+        return (self.weight * loss).sum() + penalty, self.weight.astype(residual.dtype) * residual
+
+    def gradient(self, theta: Theta, slopes: Float[Array, "k rows"]) -> Theta:
+        coef, sign = self.penalised(theta)
+        return self.pull_back(slopes) + sign * self.l2 * coef
+
+    def evaluate(self, theta: Theta) -> Evaluation:
+        scores = self.scores(theta)
+        value, slopes = self.value_at(theta, scores)
+        return Evaluation(value, self.gradient(theta, slopes), scores)
 
     def steepest(self, theta: Theta, gradient: Theta) -> Theta:
         """The least subgradient with the L1 penalty. It is zero where a zero should stay."""
@@ -177,7 +187,7 @@ def standardise(objective: Objective, if_constant: float = 0) -> Objective:
     if not isinstance(design, Dense):
         return objective
     X, weight = design.values, weight * objective.tameness / (weight * objective.tameness).sum()
-    low, high, centre = X.min(0), X.max(0), jnp.zeros_like(X[0])
+    (low, high), centre = design.extent(), jnp.zeros_like(X[0])
     if objective.fit_intercept:
         mean = Dense(X).sums(weight[None])[0].astype(X.dtype)
         # A row's own value is as good a centre, and makes a constant column exactly zero.
@@ -186,7 +196,7 @@ def standardise(objective: Objective, if_constant: float = 0) -> Objective:
     reach = jnp.maximum(high - centre, centre - low)
     scale = jnp.where(reach > jnp.finfo(X.dtype).tiny ** 0.45, 1 / reach, if_constant)
     factor = jnp.append(scale.astype(jnp.float64), 1.0)
-    scaled = Dense((objective.X.values - centre) * scale)
+    scaled = Dense(lax.optimization_barrier((objective.X.values - centre) * scale))
     l2, l1 = objective.l2 * factor**2, objective.l1 * factor
     return replace(
         objective, X=scaled, l2=l2, l1=l1, centre=centre.astype(jnp.float64), scale=factor[:-1]

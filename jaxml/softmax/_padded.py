@@ -31,8 +31,8 @@ from jaxml.softmax._runner import HostRunner
 from jaxml.softmax._solve import Inputs, Plan, solve
 
 _SPARE_WORK = 2**21
-"""About a millisecond of each step, which padding may always waste."""
-_WORK_AT_ONCE = 2**27
+"""About a millisecond of each step, which padding may waste on a small table."""
+_WORK_AT_ONCE = 2**28
 _CELLS_AT_ONCE = 2**20
 
 
@@ -43,9 +43,14 @@ class Sizes(NamedTuple):
 
     @property
     def work(self) -> int:
-        """Multiplications in a step, with its exponentials and its share of the preconditioner."""
-        per_class = self.rows * (self.features + 16) + min(self.rows, 2048) * self.features**2 // 32
-        return per_class * (1 if self.classes == 2 else self.classes)
+        """Multiplications in a step, with its exponentials."""
+        return self.rows * (self.features + 16) * (1 if self.classes == 2 else self.classes)
+
+    @property
+    def work_with_blocks(self) -> int:
+        """And with its share of the preconditioner."""
+        cells = min(self.rows, 2048) * self.features**2 // 32
+        return self.work + cells * (1 if self.classes == 2 else self.classes)
 
 
 def _power_of_four(n: int, least: int) -> int:
@@ -59,7 +64,8 @@ def padded_sizes(sizes: Sizes) -> Sizes:
     for scale, least in scales:
         padded = Sizes(*map(scale, sizes, least))
         padded = padded._replace(classes=2) if sizes.classes == 2 else padded
-        if padded.work - sizes.work <= max(_SPARE_WORK, sizes.work // 8):
+        costs = (sizes.work, padded.work), (sizes.work_with_blocks, padded.work_with_blocks)
+        if all(more - needed <= max(_SPARE_WORK - needed // 4, needed // 8) for needed, more in costs):
             break
     return padded
 
@@ -89,10 +95,12 @@ def _single_is_enough(inputs: Inputs, n_classes: int) -> bool:
 
 
 def _design(X: Any, room: Sizes, in_batches: bool, stored: bool, single: bool) -> Design:
+
     if scipy.sparse.issparse(X):
-        design = sparse_design(X, room[:2])
+        single = X.dtype == np.float32 and X.nnz > _CELLS_AT_ONCE // 8
+        design = sparse_design(X, room[:2], np.float32 if single else np.float64)
         return design if in_batches else replace(design, longest_row=0, native=stored)
-    single |= X.dtype == np.float32 and room.work > _SPARE_WORK
+    single |= X.dtype == np.float32 and room.work_with_blocks > _SPARE_WORK
     return Dense(_padded(X, room[:2], np.float32 if single else np.float64))
 
 
@@ -147,7 +155,7 @@ def _fit(
     placed = (
         (*rows, *rest) if stored else (*place(rows, devices, split=True), *place(rest, devices))
     )
-    work = 8 * X.nnz * room.classes if scipy.sparse.issparse(X) else room.work
+    work = 4 * X.nnz * room.classes if scipy.sparse.issparse(X) else room.work
     run = HostRunner(stored, max(_WORK_AT_ONCE // max(work, _SPARE_WORK), 1), report)
     model, info = to_host(solve(run, plan, Inputs._make(placed)))
     used = slice(sizes.classes)

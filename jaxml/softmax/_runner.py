@@ -32,7 +32,10 @@ class Progress(NamedTuple):
 class Runner:
     """Under a trace."""
 
-    def __call__(self, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+    def __call__(
+        self, function: Callable[..., Any], *static: Hashable, consumes: bool = False
+    ) -> Callable[..., Any]:
+        """The piece that follows these static arguments. It may consume the first of its own."""
         return partial(function, *static)
 
     def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
@@ -52,13 +55,15 @@ class HostRunner(Runner):
     def __init__(self, stored: bool, n_steps: int, report: Callable[[int, float], None]) -> None:
         self.stored, self.n_steps, self.report = stored, np.int32(n_steps), report
 
-    def __call__(self, function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+    def __call__(
+        self, function: Callable[..., Any], *static: Hashable, consumes: bool = False
+    ) -> Callable[..., Any]:
         if self.stored:
-            return Program(function, static, "softmax regression")  # type: ignore[return-value]
+            return Program(function, static, "softmax regression", consumes=consumes)  # type: ignore[return-value]
         return partial(jax.jit(function, static_argnums=range(len(static))), *static)
 
     def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
-        while condition(progress := to_host(state.progress)):
+        while condition(progress := jax.tree.map(np.copy, to_host(state.progress))):
             self.report(int(progress.n_iter), float(progress.loss))
             state = body(state)
         return state

@@ -20,7 +20,7 @@ from jaxml._grower.problem import (
 )
 from jaxml._grower.ranked import MAX_LEVELS, Ranked
 from jaxml._grower.ranks import Ranks, rank
-from jaxml._grower.rules import Stream, column_at, is_present
+from jaxml._grower.rules import Stream, column_at, is_present, with_thresholds
 from jaxml._grower.statistics import Rows, describe, summarise
 from jaxml._grower.training_table import MEMORY_ADVICE, TrainingTable, densify, padded_rows
 
@@ -57,4 +57,5 @@ __all__ = [
     "rank",
     "resolve",
     "summarise",
+    "with_thresholds",
 ]

@@ -51,7 +51,8 @@ class Cut(NamedTuple):
     """The lowest rank that goes right."""
     low: Int[Array, "*nodes"]
     """The threshold lies from this rank to the next field's. They are the ranks beside the cut,
-    or for a random cut the lowest and the highest in the node."""
+    or for a random cut the lowest and the highest in the node. In a table that has no values they
+    are rows of those ranks."""
     high: Int[Array, "*nodes"]
     n_left: Int[Array, "*nodes"]
     missing_left: Bool[Array, "*nodes"]

@@ -41,7 +41,7 @@ class Ranks:
     """
 
     words: UInt[Any, " words"]
-    """The ranks, of `2 ** log_bits` bits each: row by row, then again column by column."""
+    """The ranks, of `2 ** log_bits` bits each: row by row, and mostly again column by column."""
     values: UInt[Any, " values"]
     """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
     first_value: Int[Any, " features"]
@@ -51,6 +51,10 @@ class Ranks:
     n_features: Int[Any, ""]
     log_bits: UInt[Any, ""]
     is_float64: Bool[Any, ""]
+    by_column_above: Int[Any, ""]
+    """A node of more rows uses most of a column's cache lines; a smaller one, those of its rows."""
+    has_values: Bool[Any, ""]
+    """If not, a cut names the rows beside it, and the host finds its threshold."""
     max_rank: int = field(metadata={"static": True})
     max_levels: int = field(metadata={"static": True})
     """The most levels that a column has; zero if none is categorical."""
@@ -64,13 +68,12 @@ class Ranks:
     def level_words(self) -> int:
         return -(-self.max_levels // 32)
 
-    def _by_column(self, node_size: Array) -> Bool[Array, ""]:
-        """A large node uses most of a column's cache lines; a small one, those of its rows."""
-        return node_size > self.n_rows >> 4
-
     def places(self, feature: Array, node_size: Array) -> Callable[[Array], Array]:
         """A function from row numbers to where their ranks in this feature are."""
-        by_column, column = self._by_column(node_size), (self.n_features + feature) * self.n_rows
+        by_column, column = (
+            node_size > self.by_column_above,
+            (self.n_features + feature) * self.n_rows,
+        )
         first = jnp.where(by_column, column, feature).astype(jnp.uint32)
         stride = jnp.where(by_column, 1, self.n_features).astype(jnp.uint32)
         return lambda rows: first + rows.astype(jnp.uint32) * stride
@@ -104,6 +107,10 @@ def described_ranks(
         **scalars,
         log_bits=np.uint32(about["bits"].bit_length() - 1),
         is_float64=np.bool_(about["is_float64"]),
+        by_column_above=np.int32(
+            about["n_rows"] >> 4 if about.get("has_columns", True) else 2**31 - 1
+        ),
+        has_values=np.bool_(about.get("has_values", True)),
         max_rank=max(round_up(about["n_rows"], 512), int(n_levels.max())),
         max_levels=int(n_levels.max()),
         total_levels=int(n_levels.sum() + np.count_nonzero(n_levels)),

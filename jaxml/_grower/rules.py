@@ -4,14 +4,17 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
+from numpy.typing import NDArray
 
 from jaxml._grower import monotony
 from jaxml._grower.frontier import Cut, Limits, Node, SummedNode
 from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.statistics import Description, Sums
+from jaxml._nodes import Tree
 from jaxml._numerics import SMALLEST_NORMAL, Shuffle, derive, exact, level_bit, namespace, uniform
 from jaxml._runtime import while_loop
 from jaxml.criteria import Criterion, Layout, with_fields
@@ -21,6 +24,10 @@ ROUNDING = 2.0**-40
 
 TIE = 2.0**-48
 """Scores within this ratio of the best count as equal to it."""
+
+
+_PAIR, _ROW_BITS = 1 << 62, 28
+"""Two row numbers pass for a threshold, as the lower bits of an ordinary float."""
 
 
 class Stream(IntEnum):
@@ -58,6 +65,16 @@ def lowest_tie(top: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -> Array:
     """Where a node has seen no missing value, they follow the side with more rows."""
     return jnp.where(seen, went_left, 2 * n_left > size)
+
+
+def with_thresholds(tree: Tree, X: NDArray) -> Tree:
+    """Of a compact tree, grown on ranks of `X` that have no values."""
+    threshold = np.array(tree.threshold)
+    nodes = np.flatnonzero((tree.left > 0) & np.isfinite(threshold))
+    pair, feature = exact.signed_key(threshold[nodes]) ^ _PAIR, tree.feature[nodes]
+    low, high = (X[rows, feature].astype(np.float64) for rows in divmod(pair, 2**_ROW_BITS))
+    threshold[nodes] = exact.between(low, high, 0.5)
+    return tree.replace(threshold=threshold)
 
 
 class Rules(NamedTuple):
@@ -198,6 +215,8 @@ class Rules(NamedTuple):
             point = exact.between(
                 table.value(feature, cut.low), table.value(feature, cut.high), 0.5
             )
+            rows = _PAIR | cut.low.astype(jnp.int64) << _ROW_BITS | cut.high
+            point = jnp.where(table.has_values, point, exact.from_key(rows))
         point = jnp.where(cut.above == table.n_values[feature], jnp.inf, point)
         return jnp.where(table.categorical[feature], -jnp.inf, point)
 

@@ -20,6 +20,8 @@ MEMORY_ADVICE = "Use fewer rows, classes or category levels, a lower max_feature
 STAYS_SPARSE_FROM = 2**21
 """A smaller table is made dense, which spares a program of its own."""
 _MOST_DENSITY = 0.1
+_MOST_CELLS_WITH_VALUES = 2**24
+"""A larger table's distinct values are not copied: thresholds come from the table itself."""
 
 
 def check_size(n_rows: int, n_features: int) -> None:
@@ -51,7 +53,7 @@ class TrainingTable:
     def __init__(self, X: Any, categories: Categories, devices: Devices, n_threads: int) -> None:
         check_size(X.shape[0], 1 if scipy.sparse.issparse(X) else X.shape[1])
         self.X, self.categories, self.devices, self.n_threads = X, categories, devices, n_threads
-        self._ranks: dict[bool, Ranks] = {}
+        self._ranks: dict[tuple[bool, bool], Ranks] = {}
 
     @property
     def is_ranked(self) -> bool:
@@ -60,14 +62,21 @@ class TrainingTable:
     def of_rows(self, rows: NDArray) -> "TrainingTable":
         return TrainingTable(self.X[rows], self.categories, self.devices, self.n_threads)
 
-    def ranks(self, may_be_sparse: bool) -> Ranks:
-        """On the devices."""
+    def ranks(self, may_be_sparse: bool = False, may_lack_values: bool = False) -> Ranks:
+        """On the devices. Trees grown on ranks that lack values need `with_thresholds`."""
         if self.is_ranked:
             return self.X.host_ranks
         sparse = may_be_sparse and scipy.sparse.issparse(self.X) and self._is_worth_keeping_sparse()
-        if sparse not in self._ranks:
-            self._ranks[sparse] = on_host(rank_sparse(self.X)) if sparse else self._rank_dense()
-        return self._ranks[sparse]
+        bare = (
+            may_lack_values
+            and isinstance(self.X, np.ndarray)
+            and self.X.size > _MOST_CELLS_WITH_VALUES
+        )
+        if (sparse, bare) not in self._ranks:
+            self._ranks[sparse, bare] = (
+                on_host(rank_sparse(self.X)) if sparse else self._rank_dense(bare)
+            )
+        return self._ranks[sparse, bare]
 
     def _is_worth_keeping_sparse(self) -> bool:
         n_cells = self.X.shape[0] * self.X.shape[1]
@@ -79,10 +88,12 @@ class TrainingTable:
         thin = self.X.nnz <= _MOST_DENSITY * n_cells
         return n_cells > MAX_DENSIFIED or (n_cells >= STAYS_SPARSE_FROM and thin)
 
-    def _rank_dense(self) -> Ranks:
+    def _rank_dense(self, bare: bool) -> Ranks:
         X = densify(self.X)
         if runs_on_host(self.devices):
-            return on_host(rank_on_host(np.asarray(X), self.categories, self.n_threads))
+            return on_host(
+                rank_on_host(np.asarray(X), self.categories, self.n_threads, not bare, lean=True)
+            )
         # Similar numbers of rows share a program. The rows that are added have no weight.
         n_rows = padded_rows(len(X))
         check_size(n_rows, X.shape[1])

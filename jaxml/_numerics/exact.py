@@ -216,11 +216,13 @@ def order_key(x: Array) -> Int[Array, "*shape"]:
 def between(low: Array, high: Array, fraction: Array | float) -> Array:
     """The point that far from `low` to `high`, or `low` if it rounds out of [low, high)."""
 
+    xp = namespace(low, high)
+
     def part(share: Array | float, x: Array) -> Array:
         # Only some devices flush subnormals, so flush everything near them on all.
-        term = share * jnp.where(jnp.abs(x) < 2.0**-900, 0.0, x)
+        term = share * xp.where(abs(x) < 2.0**-900, 0.0, x)
         return from_key(signed_key(term))
 
     point = part(1 - fraction, low) + part(fraction, high)
     key = order_key(point)
-    return jnp.where((signed_key(low) <= key) & (key < signed_key(high)), point, low)
+    return xp.where((signed_key(low) <= key) & (key < signed_key(high)), point, low)

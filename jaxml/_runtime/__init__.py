@@ -36,6 +36,7 @@ from jaxml._runtime.padding import (
     round_up,
     with_room,
 )
+from jaxml._runtime.pages import release_freed_memory
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
@@ -86,6 +87,7 @@ __all__ = [
     "place",
     "placed_block",
     "pool_of",
+    "release_freed_memory",
     "repeat_while",
     "resolve_devices",
     "returnable",

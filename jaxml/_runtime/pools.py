@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike, NDArray
 
+from jaxml._runtime.pages import release_zeros
 from jaxml._runtime.programs import host_device
 
 M = TypeVar("M")
@@ -27,9 +28,12 @@ class Pool(Generic[M]):
         try:
             return self._idle.pop()
         except IndexError:
-            # A kernel would copy memory that NumPy shares, on every call.
-            zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), self.like)
-            return jax.device_put(zeros, host_device(), may_alias=False)
+            return jax.tree.map(self._zeros, self.like)
+
+    def _zeros(self, like: jax.ShapeDtypeStruct) -> Array:
+        # A kernel would copy memory that NumPy shares, on every call.
+        zeros = jax.device_put(np.zeros(like.shape, like.dtype), host_device(), may_alias=False)
+        return zeros if self.bytes_each <= _SMALL else release_zeros(zeros)
 
     def give_back(self, memory: M) -> None:
         self._idle.append(memory)

@@ -23,6 +23,7 @@ from jax.extend import backend
 
 from jaxml._numerics import x64
 from jaxml._runtime import steering
+from jaxml._runtime.pages import release_freed_memory
 from jaxml._runtime.program_store import read_entry, write_entry
 
 MAX_LOADED = 32
@@ -88,7 +89,10 @@ class Program(NamedTuple):
         leaves, structure = jax.tree.flatten(args)
         signature = structure, tuple((a.shape, a.dtype) for a in leaves)
         with _lock:
-            loaded = _loaded.pop((self, signature), None) or _load(self, *signature)
+            if not (loaded := _loaded.pop((self, signature), None)):
+                loaded = _load(self, *signature)
+                if self.is_kernel:
+                    release_freed_memory()
             _loaded[self, signature] = loaded
             if len(_loaded) > MAX_LOADED:
                 _loaded.popitem(last=False)

@@ -96,7 +96,7 @@ class Batches:
             _program(f, job.devices, static) for f in (begin_batch, advance_batch)
         )
         self.sample = place((pad_rows(job.y, n_rows), job.bootstrap.padded(n_rows)), job.devices)
-        self.shared = job.table.ranks(may_be_sparse=False), place(params, job.devices)
+        self.shared = job.table.ranks(), place(params, job.devices)
         free = usable_bytes(job.devices)
         most = min(
             free // (_USUAL_BYTES_PER_ROW * n_rows), _CELLS_PER_BATCH // (n_rows * static.max_drawn)

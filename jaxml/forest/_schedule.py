@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxml._grower import (
     MEMORY_ADVICE,
+    with_thresholds,
 )
 from jaxml._nodes import Tree
 from jaxml._runtime import (
@@ -47,11 +48,13 @@ def _on_threads(job: Job) -> Iterator[Tree]:
         # Most rows are never drawn, so they need no ranks.
         used = np.flatnonzero(np.bincount(np.concatenate([sample(i)[0] for i in range(n_trees)])))
         table, y = table.of_rows(used), y[used]
-    may_be_sparse = not job.settings.static.layout(y.shape[1:]).medians
-    grower = HostGrower(table.ranks(may_be_sparse), y, job.settings)
+    static = job.settings.static
+    ranks = table.ranks(not static.layout(y.shape[1:]).medians, not static.random_cuts)
+    grower, has_values = HostGrower(ranks, y, job.settings), bool(ranks.has_values)
 
     def grow(places: range) -> list[Tree]:
-        return grower([*map(sample, places)], seeds[places.start : places.stop])
+        trees = grower([*map(sample, places)], seeds[places.start : places.stop])
+        return trees if has_values else [with_thresholds(tree, table.X) for tree in trees]
 
     # A thread has memory of its own, which a small forest would not repay.
     worthwhile = 1 + n_trees * n_draws * int(job.settings.params.n_drawn) // _CELLS_PER_THREAD

@@ -65,7 +65,9 @@ def padded_sizes(sizes: Sizes) -> Sizes:
         padded = Sizes(*map(scale, sizes, least))
         padded = padded._replace(classes=2) if sizes.classes == 2 else padded
         costs = (sizes.work, padded.work), (sizes.work_with_blocks, padded.work_with_blocks)
-        if all(more - needed <= max(_SPARE_WORK - needed // 4, needed // 8) for needed, more in costs):
+        if all(
+            more - needed <= max(_SPARE_WORK - needed // 4, needed // 8) for needed, more in costs
+        ):
             break
     return padded
 

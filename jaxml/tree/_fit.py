@@ -69,7 +69,7 @@ def _fit(
 
 
 def _fit_on_host(problem: Problem, seed: Any, device: jax.Device) -> Tree:
-    table = TrainingTable(problem.X, problem.categories, (device,), 1).ranks(may_be_sparse=False)
+    table = TrainingTable(problem.X, problem.categories, (device,), 1).ranks()
     grower = HostGrower(table, np.asarray(problem.y), problem.settings)
     sample = np.arange(len(problem.y)), np.asarray(problem.weight)
     trees = stack(grower([sample], np.asarray(seed)[None]), problem.n_slots)

@@ -18,7 +18,9 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
 
     def table_of(entries: Entries, width: int) -> Any:
         node, column = entries.places.T
-        return SparseTable(slots.take(node), column.copy(), entries.values, (len(taken), width))
+        return SparseTable(
+            slots.take(node), column.copy(), entries.values.copy(), (len(taken), width)
+        )
 
     integers, floats = (table.take(order, axis=0) for table in output[:2])
     fields = {name: integers[:, i].copy() for i, name in enumerate(NODE_INTEGERS[:-2])}

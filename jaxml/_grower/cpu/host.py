@@ -14,7 +14,6 @@ from jaxml._grower.cpu.assemble import assemble
 from jaxml._grower.cpu.depth_first import Step, grow_nodes, is_finished
 from jaxml._grower.cpu.memory import (
     Capacity,
-    Entries,
     Input,
     Output,
     Status,
@@ -151,14 +150,18 @@ class Grower:
             stop_if_abandoned()
             memory = self.program(memory, *inputs, np.bool_(bool(parts)))
             status = Status(*np.array(memory.status).tolist())
-            parts.append(_used_part(memory.output, status))
             if is_finished(status, trees):
                 break
-        level_sizes = first_rows(memory.level_sizes, status.n_levels)
-        self.pool.give_back(memory)
-        output = parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)
+            parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))
+        output = _used_part(memory.output, status)
+        if parts:
+            output = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts, output)
+            parts.clear()
         sizes = status.n_earlier + status.n_nodes, self.layout.n_values, self.n_words
-        return assemble(output, level_sizes, *sizes)
+        joined = assemble(output, first_rows(memory.level_sizes, status.n_levels), *sizes)
+        del output
+        self.pool.give_back(memory)
+        return joined
 
 
 def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
@@ -172,19 +175,17 @@ def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
         rows=capacity(n_rows + VECTOR, max(_LEAST_AMOUNTS // width, 256)),
         features=len(table.n_values),
         classes=classes,
-        nodes=max(2**15 // round_up(2 if layout.terms else layout.n_values, 2), 64),
-        entries=max(2**16, 2 * classes),
+        nodes=max(2**17 // round_up(2 if layout.terms else layout.n_values, 2), 64),
+        entries=max(2**17, 2 * classes),
         sparse=table.sparse is not None,
     )
 
 
 def _used_part(output: Output, status: Status) -> Output:
-    def used(entries: Entries | None, n: int) -> Entries | None:
-        return entries and Entries(*(first_rows(array, n) for array in entries))
+    """Views, which must be dropped before the next call, or it would copy all the memory."""
 
-    return Output(
-        first_rows(output.integers, status.n_nodes),
-        first_rows(output.floats, status.n_nodes),
-        used(output.shares, status.n_shares),
-        used(output.levels, status.n_words),
-    )
+    def used(arrays: Any, n: int) -> Any:
+        return jax.tree.map(lambda array: np.asarray(array)[:n], arrays)
+
+    nodes = used(output[:2], status.n_nodes)
+    return Output(*nodes, used(output.shares, status.n_shares), used(output.levels, status.n_words))  # type: ignore[call-arg]

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
+from jaxml._grower.cpu.cells import make_cell, rank_of, row_of
 from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.levels import mark_sides, record_sides
 from jaxml._grower.cpu.memory import Status
@@ -34,6 +35,7 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
     cut = cut._replace(missing_left=went_left.value)
     read = sparse_reader(rows, feature) if table.sparse else rows.reader(feature)
     lowest, highest, n_left = Extreme(-1), Extreme(1), Variable(0)
+    last_left, first_right = Extreme(1, jnp.int64), Extreme(1)
     random = rows.rules.static.random_cuts
     target = rows.first ^ (len(memory.order) // 2)
 
@@ -42,9 +44,13 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
         memory.ranks.set_block(0, read(at))
         rank, offset = memory.ranks.block(0), lax.iota(jnp.int32, VECTOR)
         left = vectorised(lambda: as_bits(rows.rules.goes_left(cut, rank) & rows.inside(at)))
-        highest.offer(jnp.where(rank < (missing if random else cut.above), rank, 0))
+        number = memory.rows.number.block(at)
         if random:
             lowest.offer(rank)
+            highest.offer(jnp.where(rank < missing, rank, 0))
+        else:
+            last_left.offer(jnp.where(rank < cut.above, make_cell(rank, number), 0))
+            first_right.offer(jnp.where(rank == cut.above, number, 0))
 
         def places() -> Int[Array, " rows"]:
             # Right rows fill the run from its end, so each child's rows stay in a monotonic order.
@@ -52,12 +58,17 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
             place = target + earlier + jnp.where(left >> offset & 1, 0, size - 1 - at - offset)
             return jnp.where(rows.inside(at), place, len(memory.order) - 1)
 
-        place, number = vectorised(places), memory.rows.number.block(at)
+        place = vectorised(places)
         memory.order.set_each(VECTOR, lambda i: (place[i], number[i]))
         n_left.value += lax.population_count(left)
 
     missing_left = missing_go_left(seen.value, went_left.value, n_left.value, size)
-    low, high = (lowest.result(), highest.result()) if random else (highest.result(), cut.above)
+    if random:
+        low, high = lowest.result(), highest.result()
+    else:
+        cell = last_left.result()
+        low = jnp.where(table.has_values, rank_of(cell), row_of(cell))
+        high = jnp.where(table.has_values, cut.above, first_right.result())
     cut = cut._replace(low=low, high=high, n_left=n_left.value, missing_left=missing_left)
     if memory.levels:
         when(table.categorical[feature])(lambda: record_sides(memory, status, note, cut))

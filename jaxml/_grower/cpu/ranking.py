@@ -3,17 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped, UInt
+from jaxtyping import Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
 from jaxml._grower.ranks import Ranks, described_ranks
 from jaxml._nodes import Categories, level_counts
-from jaxml._runtime import aligned_zeros, capacity, in_threads, returnable, with_room
+from jaxml._runtime import (
+    aligned_zeros,
+    capacity,
+    in_threads,
+    release_freed_memory,
+    returnable,
+    with_room,
+)
 
 _CELLS_AT_ONCE = 2**16
 _COLUMNS_AT_ONCE = 16
 """A cache line of float32, which is the least that is worth reading from each row."""
 _ROWS_AT_ONCE = 9 * 64
+_LEAST_FOR_RADIX = 1024
+_MOST_BYTES_TWICE = 2**26
 LEAST_WORDS = 2**25
 LEAST_FEATURES = 2**15
 
@@ -34,34 +43,53 @@ def _by_level(block: Shaped[NDArray, "columns rows"], n_levels: NDArray) -> tupl
 
 
 @np.errstate(all="ignore")
-def _are_bytes(block: Shaped[NDArray, "columns rows"]) -> Bool[NDArray, " columns"]:
+def _whole_ranges(block: Shaped[NDArray, "columns rows"]) -> Float[NDArray, " columns"]:
+    """The range of each column of whole numbers that are few enough to count, or else infinity."""
     low = block.min(1)
-    small = (block.max(1) - low.astype(np.float64) < 256) & (np.abs(low * 1.0) < 2**23)
-    return small & (np.floor(block) == block).all(1) if small.any() else small
+    width = block.max(1) - low.astype(np.float64)
+    small = (width < max(block.shape[1], 256)) & (np.abs(low * 1.0) + width < 2**23)
+    whole = small & (np.floor(block[:, :64]) == block[:, :64]).all(1)
+    return np.where(
+        whole & (np.floor(block) == block).all(1) if whole.any() else whole, width, np.inf
+    )
 
 
 def _by_offset(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
-    """Whole numbers of a small range need no sort. Some of their ranks may go unused."""
+    """Whole numbers of a small range are their own ranks, some of which may go unused."""
     low = block.min(1, keepdims=True)
     ranks = (block - low).astype(np.uint8)
     n_values, offsets = ranks.max(1).astype(np.int32) + 1, np.arange(256.0)
     return ranks, n_values, (low + offsets)[offsets < n_values[:, None]]
 
 
-def _ascending(block: Shaped[NDArray, "columns rows"]) -> Int[NDArray, "columns rows"]:
+def _by_counting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
+    """Whole numbers of a range no longer than their column."""
+    low, starts = block.min(1, keepdims=True), np.arange(0, block.size, block.shape[1])[:, None]
+    places, seen = (block - low).astype(np.intp) + starts, np.zeros(block.shape, bool)
+    seen.ravel()[places] = True
+    ranks, (column, offset) = (seen.cumsum(1, np.uint32) - 1).take(places), seen.nonzero()
+    return ranks, np.count_nonzero(seen, 1), low[column, 0] + offset
+
+
+def ascending(block: Float[NDArray, "columns rows"]) -> Int[NDArray, "columns rows"]:
     """`argsort`, as places in the flattened block, with NaN last."""
-    places = np.arange(block.size).reshape(block.shape)
-    if block.dtype != np.float32:
-        return block.argsort() + places[:, :1]
-    # Sorting a key together with its place is twice as fast.
-    bits = np.where(block == block, block.view(np.int32), 2**31 - 1)
-    places |= (bits ^ (bits >> 31 & 2**31 - 1)).astype(np.int64) << 32
-    places.sort()
-    return np.bitwise_and(places, 2**32 - 1, out=places)
+    starts = np.arange(0, block.size, block.shape[1])[:, None]
+    if block.shape[1] < _LEAST_FOR_RADIX:
+        return block.argsort() + starts
+    # NumPy sorts 16 bits by counting. Its sort of floats is slow on ties, and on some processors.
+    whole = np.iinfo(f"i{block.itemsize}")
+    bits = np.where(block == block, block.view(whole.dtype), whole.max)
+    keys, order = bits ^ (bits >> whole.bits - 1 | whole.min), None
+    for shift in range(0, whole.bits, 16):
+        digits = (keys >> shift).astype(np.uint16)
+        moves = (digits if order is None else digits.take(order)).argsort(kind="stable")
+        moves += starts
+        order = moves if order is None else order.take(moves)
+    return order  # type: ignore[return-value]
 
 
 def _by_sorting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
-    order = _ascending(block)
+    order = ascending(block)
     ordered, new = block.take(order), np.ones(block.shape, bool)
     known = ordered == ordered
     new[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & known[:, :-1]
@@ -71,24 +99,29 @@ def _by_sorting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
     return ranks.reshape(block.shape), np.count_nonzero(new, 1), ordered[new]
 
 
-def _rank_block(block: NDArray, columns: NDArray, n_levels: NDArray) -> list[_Ranked]:
-    categorical = n_levels > 0
-    small = _are_bytes(block) & ~categorical
+def _rank_block(
+    block: NDArray, columns: NDArray, n_levels: NDArray, with_values: bool
+) -> list[_Ranked]:
+    numeric, width = n_levels == 0, _whole_ranges(block)
     ways = [
-        (categorical, lambda part: _by_level(part, n_levels[categorical])),
-        (small, _by_offset),
-        (~small & ~categorical, _by_sorting),
+        (~numeric, lambda part: _by_level(part, n_levels[~numeric])),
+        (numeric & (width < 256), _by_offset),
+        (numeric & (width >= 256) & (width < np.inf), _by_counting),
+        (numeric & (width == np.inf), _by_sorting),
     ]
     parts = []
     for chosen, way in ways:
         if chosen.any():
             ranks, n_values, values = way(block if chosen.all() else block[chosen])
             narrow = ranks.astype(np.min_scalar_type(int(ranks.max())), copy=False)
-            parts.append(_Ranked(columns[chosen], returnable(narrow), n_values, returnable(values)))
+            values = returnable(values) if with_values else np.zeros(0)
+            parts.append(_Ranked(columns[chosen], returnable(narrow), n_values, values))
     return parts
 
 
-def _rank_columns(X: NDArray, n_levels: NDArray, n_threads: int) -> list[_Ranked]:
+def _rank_columns(
+    X: NDArray, n_levels: NDArray, n_threads: int, with_values: bool
+) -> list[_Ranked]:
     n_rows, n_features = X.shape
     size = max(_CELLS_AT_ONCE // n_rows, 1)
     step = max(size, min(_COLUMNS_AT_ONCE, -(-n_features // 4)))
@@ -101,28 +134,36 @@ def _rank_columns(X: NDArray, n_levels: NDArray, n_threads: int) -> list[_Ranked
             block[:, rows] = X[rows, start : start + step].T
         arrays = block, numbers, n_levels[numbers]
         slices = (slice(i, i + size) for i in range(0, len(numbers), size))
-        return [part for some in slices for part in _rank_block(*(a[some] for a in arrays))]
+        return [
+            part for some in slices for part in _rank_block(*(a[some] for a in arrays), with_values)
+        ]
 
     found = in_threads(n_threads, rank_some, range(0, n_features, step))
     return [part for parts in found for part in parts]
 
 
-def rank_on_host(X: NDArray, categories: Categories, n_threads: int) -> Ranks:
-    """`rank`, in arrays of a few fixed sizes. Their unwritten pages cost no memory."""
+def rank_on_host(
+    X: NDArray, categories: Categories, n_threads: int, with_values: bool = True, lean: bool = False
+) -> Ranks:
+    """`rank`, in arrays of a few fixed sizes. Their unwritten pages cost no memory.
+
+    If `lean`, a large table's ranks are held by row alone.
+    """
     n_levels = level_counts(categories, capacity(X.shape[1], LEAST_FEATURES))
     n_threads = min(n_threads, 1 + X.size // 2**16)
-    parts = _rank_columns(X, n_levels, n_threads)
-
+    parts = _rank_columns(X, n_levels, n_threads, with_values)
     rank_type = np.result_type(*{part.ranks.dtype for part in parts})
+    has_columns = not lean or X.size * rank_type.itemsize <= _MOST_BYTES_TWICE
+    if not has_columns:
+        release_freed_memory()
     value_type = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
     n_values, first_value = (aligned_zeros(len(n_levels), kind) for kind in ("int32", "int64"))
     n_held = sum(len(part.values) for part in parts)
-    n_bytes = max(2 * X.size * rank_type.itemsize, n_held * value_type.itemsize)
+    n_bytes = max((1 + has_columns) * X.size * rank_type.itemsize, n_held * value_type.itemsize)
     words, values = (with_room(-(-n_bytes // 4), LEAST_WORDS, "uint32") for _ in range(2))
-    flat = words.view(rank_type)[: 2 * X.size].reshape(2, -1)
-    by_row, by_column = flat[0].reshape(X.shape), flat[1].reshape(X.shape[::-1])
-
-    end = 0
+    by_row, rest = np.split(words.view(rank_type), [X.size])
+    by_column = rest[: X.size] if has_columns else aligned_zeros(X.size, rank_type)
+    by_row, by_column, end = by_row.reshape(X.shape), by_column.reshape(X.shape[::-1]), 0
     while parts:
         columns, by_column[columns], n_values[columns], own = parts.pop()
         first_value[columns] = end + n_values[columns].cumsum() - n_values[columns]
@@ -144,4 +185,6 @@ def rank_on_host(X: NDArray, categories: Categories, n_threads: int) -> Ranks:
         bits=8 * rank_type.itemsize,
         is_float64=value_type == np.float64,
         may_miss=True,
+        has_columns=has_columns,
+        has_values=with_values,
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS
+from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS, ascending
 from jaxml._grower.ranks import Ranks, SparseColumns, described_ranks
 from jaxml._runtime import VECTOR, capacity, pad_rows, with_room
 
@@ -20,9 +20,11 @@ def rank_sparse(X: Any) -> Ranks:
     cells = np.pad(X.data if X.dtype == np.float32 else X.data.astype(float), (0, n_features))
     columns = np.append(numbers.repeat(np.diff(X.indptr)), numbers)
 
-    by_value = cells.argsort()
-    keys = np.sort(columns[by_value] << 32 | np.arange(len(cells)))
-    order, columns = by_value[keys & 2**32 - 1], keys >> 32
+    by_value = ascending(cells[None])[0]
+    order = by_value[
+        columns[by_value].astype(np.min_scalar_type(n_features)).argsort(kind="stable")
+    ]
+    columns = columns[order]
     ordered, new = cells[order], np.diff(columns, prepend=-1) > 0
     known = ordered == ordered
     new[1:] |= (ordered[1:] != ordered[:-1]) & known[:-1]

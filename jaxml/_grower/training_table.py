@@ -92,7 +92,7 @@ class TrainingTable:
         X = densify(self.X)
         if runs_on_host(self.devices):
             return on_host(
-                rank_on_host(np.asarray(X), self.categories, self.n_threads, not bare, lean=True)
+                rank_on_host(np.asarray(X), self.categories, self.n_threads, not bare, True)
             )
         # Similar numbers of rows share a program. The rows that are added have no weight.
         n_rows = padded_rows(len(X))

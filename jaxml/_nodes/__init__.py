@@ -30,6 +30,7 @@ from jaxml._nodes.table import (
     zero_unless,
 )
 from jaxml._nodes.walk import advance_in, as_stack, leaf_values, leaves_of, sum_in_order
+from jaxml._nodes.walk_host import prepare_walk
 
 __all__ = [
     "NODE_FIELDS",
@@ -63,6 +64,7 @@ __all__ = [
     "normalised",
     "number_children",
     "pack_trees",
+    "prepare_walk",
     "resized",
     "split_costs",
     "stack",

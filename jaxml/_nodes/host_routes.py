@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -79,6 +80,13 @@ def host_routes(trees: Sequence[Tree], votes: bool) -> Routes:
     roots = with_room(len(trees), _LEAST_TREES, "int32")
     roots[: len(trees)] = ends[:-1]
     return Routes(records, _level_tables(trees, ends) if trees[0].levels.shape[1] else None, roots)
+
+
+def usual_routes(with_levels: bool) -> Routes:
+    """The shapes of the routes of any forest but a very large one."""
+    like = jax.ShapeDtypeStruct
+    levels = LevelTables(*[like((_LEAST_RECORDS // 4,), np.int64)] * 2) if with_levels else None
+    return Routes(like((_LEAST_RECORDS,), np.int64), levels, like((_LEAST_TREES,), np.int32))
 
 
 def _hash_table_sizes(table: SparseTable) -> NDArray:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from jaxml._nodes.host_routes import usual_routes
 from jaxml._nodes.routes import Routes
 from jaxml._nodes.table import Categories, with_unseen_as_missing
 from jaxml._nodes.walk_kernel import Sizes, new_walk_memory, walk_rows
@@ -24,6 +26,14 @@ _STEPS_PER_THREAD = 2**13
 
 
 _WALK = Program(walk_rows, about="prediction", is_kernel=True)
+
+
+def prepare_walk(with_levels: bool) -> None:
+    """Have the usual program compile while the grower does."""
+    like = jax.ShapeDtypeStruct
+    memory = pool_of(new_walk_memory, _LEAST_CELLS, _LEAST_RESULTS, _LEAST_RESULTS).like
+    sizes = Sizes(*np.zeros(len(Sizes._fields), np.int32))
+    _WALK.prepare(memory, usual_routes(with_levels), like((_LEAST_CELLS,), np.float64), sizes)
 
 
 def walk_on_host(

@@ -16,7 +16,7 @@ before the next write to its buffer, so that XLA has no cause to copy one.
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,14 @@ M = TypeVar("M")
 R = TypeVar("R")
 
 _UNROLLED = 4
+
+
+class _Counter(NamedTuple):
+    """What steers a loop. It starts from a zero that follows whatever the loop must follow."""
+
+    goes_on: Callable[[Array], Array]
+    start: Callable[[Array], Array] = lambda zero: zero
+    advance: Callable[[Array], Array] = steering.plus_one
 
 
 class _Trace:
@@ -63,7 +71,7 @@ class _Trace:
     def is_written_later(self, cell: "_Cell") -> bool:
         return (cell.number, True) in self.accesses[self.time : self.end]
 
-    def loop(self, condition: Callable[[Array], Array], body: Callable[[Array], None]) -> None:
+    def loop(self, counter: _Counter, body: Callable[[Array], None]) -> None:
         number, self.n_loops = self.n_loops, self.n_loops + 1
         n_cells = len(self.cells)
         if self.rehearsing:
@@ -89,10 +97,10 @@ class _Trace:
                 cell.readers = []
             body(enter(state))
             del self.cells[n_cells:]
-            return steering.plus_one(state[0]), [cell.array for cell in written]
+            return counter.advance(state[0]), [cell.array for cell in written]
 
-        state = first, [cell.array for cell in written]
-        count = enter(lax.while_loop(lambda state: condition(enter(state)), step, state))
+        state = counter.start(first), [cell.array for cell in written]
+        count = enter(lax.while_loop(lambda state: counter.goes_on(enter(state)), step, state))
         self.end, self.before_loop = outer_end, [count]
         for cell, earlier in zip(self.cells, readers, strict=True):
             cell.readers = [] if cell in written else [*earlier, count] if cell in read else earlier
@@ -130,6 +138,7 @@ class Variable(_Cell):
 
 
 def _corner(array: Array, index: Array, size: int) -> list[Any]:
+    index = steering.as_index(index)
     start = steering.cheapest_index(index, len(array)) if size == 1 else index
     return [start] + [np.uint32(0)] * (array.ndim - 1)
 
@@ -235,7 +244,7 @@ class Buffer(_Cell):
         trace.note(self, write=False)
         if trace.rehearsing:
             return lax.full((size, *self.shape[1:]), 0, self.dtype)
-        index, overwritten = steering.as_index(index), trace.is_written_later(self)
+        overwritten = trace.is_written_later(self)
         if trace.fusing is not None:
             trace.fusing += [self] * overwritten
         elif overwritten or steering.looks_worth_a_thread(self.array):
@@ -256,7 +265,7 @@ class Buffer(_Cell):
             start, self.readers = start + steering.zero_after(self.readers), []
         if trace.fusing is None and steering.looks_worth_a_thread(self.array):
             function = functools.partial(steering.unfused, function)
-        self.array = function(self.array, steering.as_index(start), block)
+        self.array = function(self.array, start, block)
 
 
 def vectorised(statement: Callable[[], R], target: Buffer | None = None) -> R:
@@ -295,14 +304,18 @@ def loop(n: Any) -> Callable[[Callable[[Any], None]], None]:
                 body(i)
         else:
             end = lax.convert_element_type(n, np.int32)
-            _trace.get().loop(lambda i: lax.lt(i, end), body)
+            _trace.get().loop(_Counter(lambda i: lax.lt(i, end)), body)
 
     return run
 
 
 def when(condition: Any) -> Callable[[Callable[[], None]], None]:
     """`@when(condition)` runs the function below it if that holds. `lax.cond` would copy."""
-    return lambda body: loop(condition)(lambda _: body())
+    if isinstance(condition, int):
+        return lambda body: loop(condition)(lambda _: body())
+    # A flag takes two operations fewer than a count, and each operation is compiled apart.
+    flag = _Counter(lambda due: due, lambda zero: zero < condition, lambda _: jnp.bool_(False))
+    return lambda body: _trace.get().loop(flag, lambda _: body())
 
 
 def for_vectors(n: Any, size: int = steering.VECTOR) -> Callable[[Callable[[Array], None]], None]:
@@ -313,7 +326,9 @@ def for_vectors(n: Any, size: int = steering.VECTOR) -> Callable[[Callable[[Arra
 def repeat_while(condition: Callable[[], Array]) -> Callable[[Callable[[], None]], None]:
     """`@repeat_while(condition)` is a `while` loop. The condition may read only variables."""
     # Testing the count keeps XLA from dropping it, and with it the order of the loops.
-    return lambda body: _trace.get().loop(lambda i: condition() & (i != -1), lambda _: body())
+    return lambda body: _trace.get().loop(
+        _Counter(lambda i: condition() & (i != -1)), lambda _: body()
+    )
 
 
 def as_bits(flags: Bool[Array, " n"]) -> Int[Array, ""]:

@@ -11,7 +11,8 @@ import sys
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -29,7 +30,17 @@ from jaxml._runtime.program_store import read_entry, write_entry
 MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 
-_loaded: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+_LARGE_CODE = 2**20
+
+
+class _Loaded(NamedTuple):
+    results: Any
+    """Their shapes."""
+    ready: Callable[[], Callable[..., Any]]
+    """Waits for the program, if it is still being compiled."""
+
+
+_loaded: OrderedDict[Hashable, _Loaded] = OrderedDict()
 _lock = threading.RLock()
 
 
@@ -82,27 +93,30 @@ class Program(NamedTuple):
     """Whether it takes over its first argument, as a kernel does."""
 
     def __call__(self, *args: Any) -> Any:
-        return self.loaded_for(*args)(*args)
+        return self._loaded_for(args).ready()(*args)
 
-    def loaded_for(self, *args: Any) -> Callable[..., Any]:
-        """The program for arguments of these shapes."""
+    def prepare(self, *args: Any) -> Any:
+        """Start to compile for arguments of these shapes, and return those of the results."""
+        return self._loaded_for(args).results
+
+    def _loaded_for(self, args: Any) -> _Loaded:
         leaves, structure = jax.tree.flatten(args)
         signature = structure, tuple((a.shape, a.dtype) for a in leaves)
         with _lock:
-            if not (loaded := _loaded.pop((self, signature), None)):
-                loaded = _load(self, *signature)
-                if self.is_kernel:
-                    release_freed_memory()
+            loaded = _loaded.pop((self, signature), None) or _load(self, *signature)
             _loaded[self, signature] = loaded
             if len(_loaded) > MAX_LOADED:
                 _loaded.popitem(last=False)
         return loaded
 
 
+def _like(structure: Any, shapes: Iterable[Any]) -> Any:
+    return structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
+
+
 @x64
-def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable[..., Any]:
-    device, donated = host_device(), (0,) * (program.is_kernel or program.consumes)
-    jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
+def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> _Loaded:
+    device = host_device()
     name = f"{program.function.__module__}.{program.function.__qualname__}"
     key = re.sub(" at 0x\\w+", "", repr((name, program.static, structure, shapes, device.id)))
     if program.storable and (entry := read_entry(key)):
@@ -111,9 +125,16 @@ def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable
             if b"lapack" in code:
                 _link_lapack()
             executable = device.client.deserialize_executable(code, *_target(program, device))
-            return _caller(executable, results, device)
+            _tidy_up(code)
+            call = _caller(executable, results[0], device)
+            return _Loaded(_like(*results), lambda: call)
+    return _build(program, key, _like(structure, shapes), device)
 
-    like = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
+
+def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded:
+    """Trace now, and compile on another thread, since XLA leaves cores idle much of the time."""
+    donated = (0,) * (program.is_kernel or program.consumes)
+    jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
     with (
         _announced(program.about),
         _uncollected(),
@@ -121,18 +142,40 @@ def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> Callable
         jax.disable_jit(False),
     ):
         lowered = jit(keep_unused=True).lower(*like)
+    results = lowered.out_tree, [(a.shape, a.dtype) for a in jax.tree.leaves(lowered.out_info)]
+
+    def compiled(text: str) -> tuple[Callable[..., Any], bool]:
+        """The program, and whether it is the fast one."""
         try:
-            executable = _compile(lowered.as_text(), *_target(program, device))
+            executable = _compile(text, *_target(program, device))
             code = device.client.serialize_executable(executable)
         except (AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError):
-            _warn_once()
             plain = jit()
-            return lambda *args: plain(*on_host(args))
-    if program.is_kernel and not steering.is_native(code):
-        _warn_once()
-    elif program.storable:
-        write_entry(key, pickle.dumps((code, lowered.out_tree)))
-    return _caller(executable, lowered.out_tree, device)
+            return lambda *args: plain(*on_host(args)), False
+        is_fast = not program.is_kernel or steering.is_native(code)
+        if is_fast and program.storable:
+            write_entry(key, pickle.dumps((code, results)))
+        _tidy_up(code)
+        return _caller(executable, results[0], device), is_fast
+
+    worker = ThreadPoolExecutor(1)
+    future = worker.submit(compiled, lowered.as_text())
+    worker.shutdown(wait=False)
+
+    @functools.cache
+    def ready() -> Callable[..., Any]:
+        with _lock, _announced(program.about * (not future.done())):
+            call, is_fast = future.result()
+            if not is_fast:
+                _warn_once()
+        return call
+
+    return _Loaded(_like(*results), ready)
+
+
+def _tidy_up(code: bytes) -> None:
+    if len(code) > _LARGE_CODE:
+        release_freed_memory()
 
 
 @functools.cache

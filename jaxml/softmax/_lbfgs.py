@@ -76,7 +76,9 @@ def fix_gauge(objective: Objective, shares: Array, direction: Theta) -> Theta:
         return direction * (present.sum() > 1)
     direction = direction * present[:, None]
     common = direction.sum(0) / present.sum()
-    return direction - jnp.where(objective.l1 > 0, 0.0, common) * present[:, None]
+    second = (jnp.arange(len(direction)) == 1)[:, None] & (present.sum() > 1)
+    centred = direction - jnp.where(objective.l1 > 0, 0.0, common) * present[:, None]
+    return jnp.where(objective.is_padded_pair, direction * second, centred)
 
 
 def _newton_estimate(

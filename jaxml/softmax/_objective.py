@@ -47,6 +47,11 @@ class Objective:
         return len(self.real)
 
     @property
+    def is_padded_pair(self) -> Bool[Array, ""]:
+        """Whether two classes are padded to more. The first one's scores then stay as they are."""
+        return (self.real.sum() == 2) & (self.n_classes > 2)
+
+    @property
     def unpenalised(self) -> Bool[Array, ""]:
         return (self.l1 + self.l2).max() == 0
 

@@ -1,6 +1,8 @@
 """Fitting a table that is not traced, padded to one of a few sizes that share their programs."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -27,7 +29,7 @@ from jaxml._runtime import (
 from jaxml.softmax._design import Dense, Design, sparse_design
 from jaxml.softmax._model import Info, Softmax, outputs_of
 from jaxml.softmax._row_span import row_span
-from jaxml.softmax._runner import HostRunner
+from jaxml.softmax._runner import HostRunner, Rehearsal
 from jaxml.softmax._solve import Inputs, Plan, solve
 
 _SPARE_WORK = 2**21
@@ -53,13 +55,21 @@ class Sizes(NamedTuple):
         return self.work + cells * (1 if self.classes == 2 else self.classes)
 
 
+_SMALLEST = Sizes(1024, 32, 4)
+
+
 def _power_of_four(n: int, least: int) -> int:
     return least if n <= least else _power_of_four(n, 4 * least)
 
 
 def padded_sizes(sizes: Sizes) -> Sizes:
-    """From the coarsest scale that wastes little. Two classes have a program of their own."""
-    scales: list[Any] = [(_power_of_four, (1024, 32, 4))]
+    """From the coarsest scale that wastes little.
+
+    Two classes have a program of their own, except at the smallest size.
+    """
+    if all(map(operator.le, sizes, _SMALLEST)):
+        return _SMALLEST
+    scales: list[Any] = [(_power_of_four, _SMALLEST)]
     scales += [(partial(round_up, steps=steps), (64, 8, 3)) for steps in (1, 2, 4, 8, 16)]
     for scale, least in scales:
         padded = Sizes(*map(scale, sizes, least))
@@ -134,6 +144,11 @@ def _is_default(plan: Plan, inputs: Inputs) -> bool:
     return plan.optimizer is None and inputs.learning_rate is None
 
 
+@functools.lru_cache(maxsize=64)
+def _prepare(plan: Plan, structure: Any, *leaves: jax.ShapeDtypeStruct) -> None:
+    solve(Rehearsal(), plan, structure.unflatten(leaves))
+
+
 def _fit(
     plan: Plan, inputs: Inputs, devices: Devices, report: Callable[[int, float], None], single: bool
 ) -> tuple[Softmax, Info]:
@@ -159,6 +174,9 @@ def _fit(
     )
     work = 4 * X.nnz * room.classes if scipy.sparse.issparse(X) else room.work
     run = HostRunner(stored, max(_WORK_AT_ONCE // max(work, _SPARE_WORK), 1), report)
+    if stored:
+        leaves, structure = jax.tree.flatten(Inputs._make(placed))
+        _prepare(plan, structure, *(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
     model, info = to_host(solve(run, plan, Inputs._make(placed)))
     used = slice(sizes.classes)
     return Softmax(model.coef[used, : sizes.features], model.intercept[used]), info

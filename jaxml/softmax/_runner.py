@@ -49,6 +49,10 @@ class Runner:
         return lax.cond(flag, test, lambda: flag)
 
 
+def _stored(function: Callable[..., Any], static: tuple[Hashable, ...], consumes: bool) -> Program:
+    return Program(function, static, "softmax regression", consumes=consumes)
+
+
 class HostRunner(Runner):
     """Between slices an interrupt can land, and `report(n_iter, loss)` is called."""
 
@@ -59,7 +63,7 @@ class HostRunner(Runner):
         self, function: Callable[..., Any], *static: Hashable, consumes: bool = False
     ) -> Callable[..., Any]:
         if self.stored:
-            return Program(function, static, "softmax regression", consumes=consumes)  # type: ignore[return-value]
+            return _stored(function, static, consumes)  # type: ignore[return-value]
         return partial(jax.jit(function, static_argnums=range(len(static))), *static)
 
     def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
@@ -75,6 +79,26 @@ class HostRunner(Runner):
 
     def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
         return test() if to_host(flag) else flag
+
+
+class Rehearsal(Runner):
+    """Goes through a fit with shapes alone, so that its stored pieces compile side by side."""
+
+    def __init__(self) -> None:
+        self.has_looped = False
+
+    def __call__(
+        self, function: Callable[..., Any], *static: Hashable, consumes: bool = False
+    ) -> Callable[..., Any]:
+        return _stored(function, static, consumes).prepare
+
+    def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
+        """A fit may well end before a second loop."""
+        is_first, self.has_looped = not self.has_looped, True
+        return body(state) if is_first else state
+
+    def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
+        return flag
 
 
 def repeat_steps(step: Callable[[S], S], state: S, n_steps: Array) -> S:

@@ -70,6 +70,7 @@ def _begin(plan: Plan, inputs: Inputs) -> tuple[Objective, Any]:
     theta = start_from_shares(objective, k)
     if inputs.init is not None:
         change = objective.from_model(inputs.init, k) - theta
+        change -= change[0] * objective.is_padded_pair
         theta += fix_gauge(objective, class_shares(objective), change)
     limits = inputs.tol, inputs.max_iter, jnp.zeros(plan.curve_size)
     return objective, first_state(objective, theta, *limits)

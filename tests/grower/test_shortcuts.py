@@ -140,7 +140,7 @@ def test_rows_that_are_never_drawn_are_never_ranked(monkeypatch):
 
 
 def test_a_tree_larger_than_the_kernels_output_is_whole():
-    X, y, _ = table(0, 20_000, 2)
+    X, y, _ = table(0, 40_000, 2)
     model = jaxml.DecisionTreeRegressor().fit(X, y)
     assert model.get_n_leaves() == len(X)
     assert_array_equal(model.predict(X), y)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._nodes.sparse import left_levels
@@ -23,6 +23,7 @@ from jaxml._numerics import (
 LEAF = -1 << 51
 """A leaf's limit has these bits set, which puts it above the key of every number."""
 _SIGN = -(2**63)
+_PARTS = 16
 
 
 class LevelTables(NamedTuple):
@@ -44,26 +45,40 @@ class Routes(NamedTuple):
 
 
 def records_of(
-    left: Any, feature: Any, threshold: Any, missing_left: Any, root: Any, first: int = 0
+    left: Any, feature: Any, threshold: Any, missing_left: Any, root: Any, first: Any
 ) -> tuple[Int[Any, " nodes"], Int[Any, " nodes"]]:
     """The two halves of each record, for nodes numbered from `first`. Takes NumPy arrays too."""
     xp, split = namespace(left), left > 0
     # A leaf sends every row left, whether its value is missing or not.
     flag = (missing_left | ~split).astype("int64")
-    left = xp.where(split, root + left, first + xp.arange(len(left)))
+    left = xp.where(split, root + left, first + xp.arange(left.shape[-1]))
     limit = xp.where(split, signed_key(threshold) ^ _SIGN, LEAF)
     return limit, left << 32 | feature.astype("int64") << 1 | flag
 
 
 @jax.jit
 def routes_of(trees: Tree) -> Routes:
-    """Of stacked trees."""
+    """Of stacked trees. Most of their slots may be empty, so only those in use are packed."""
     n_trees, n_slots, n_words = trees.levels.shape
-    roots = jnp.arange(n_trees, dtype=jnp.int64) * n_slots
-    threshold = widen(lax.stop_gradient(trees.threshold))
-    fields = trees.left, trees.feature, threshold, trees.missing_left, jnp.repeat(roots, n_slots)
-    records = jnp.stack(records_of(*map(jnp.ravel, fields)), axis=-1).ravel()  # type: ignore[arg-type]
-    return Routes(records, _whole_tables(trees) if n_words else None, roots.astype(jnp.int32))
+    roots, size = jnp.arange(n_trees, dtype=jnp.int64) * n_slots, -(-n_slots // _PARTS)
+    fields = trees.left, trees.feature, lax.stop_gradient(trees.threshold), trees.missing_left
+
+    def pack(part: Array, records: Array) -> Array:
+        start = jnp.minimum(part * size, n_slots - size)
+        left, feature, threshold, flag = (
+            lax.dynamic_slice_in_dim(a, start, size, 1) for a in fields
+        )
+        halves = records_of(
+            left, feature, widen(threshold), flag, roots[:, None], roots[:, None] + start
+        )
+        pairs = jnp.where(jnp.arange(2) == 0, *(half[..., None] for half in halves))
+        return lax.dynamic_update_slice_in_dim(records, pairs, start, 1)
+
+    n_parts = jnp.minimum(trees.left.max() + 1, n_slots - 1) // size + 1
+    records = lax.fori_loop(0 * n_parts, n_parts, pack, jnp.zeros((n_trees, n_slots, 2), jnp.int64))
+    return Routes(
+        records.ravel(), _whole_tables(trees) if n_words else None, roots.astype(jnp.int32)
+    )
 
 
 def _whole_tables(trees: Tree) -> LevelTables:

@@ -387,6 +387,9 @@ def kernel(function: Callable[..., None]) -> Callable[..., Any]:
         try:
             # The first loop follows every argument, so that XLA finds none of them unused.
             trace.before_loop = jax.tree.leaves((memory, inputs))
+            trace.before_loop += steering.keeping_loops_rolled(
+                steering.zero_after(trace.before_loop[:1])
+            )
             memory, inputs = jax.tree.map(lambda a: Buffer(a) if a.ndim else a, (memory, inputs))
             function(memory, *inputs)
             return jax.tree.map(lambda buffer: buffer.array, memory)

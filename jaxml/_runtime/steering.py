@@ -55,6 +55,17 @@ def without_unrolling(options: R) -> R:
     return type(options).ParseFromString(options.SerializeAsString() + entry)  # type: ignore[attr-defined]
 
 
+def keeping_loops_rolled(zero: Int[Array, ""]) -> list[Array]:
+    """`without_unrolling` under a caller's `jit`, where no option can be set.
+
+    From JAX 0.12.2 a native call may hold a scatter, and XLA switches unrolling off for all the
+    code that is linked with one. The kernel's first loop must follow the results.
+    """
+    if jax.__version_info__ < (0, 12, 2):
+        return []
+    return [jnp.zeros(2, np.int32).at[jnp.arange(2, dtype=np.int32) * zero].add(zero)]
+
+
 def is_native(executable: bytes) -> bool:
     """Whether a serialised program holds a marked call as one function of machine code."""
     return re.search(rb"call[.\w]*_kernel\0", executable) is not None

@@ -77,7 +77,7 @@ class Draws:
 
             @when(self.to_list.value & 1)
             def _() -> None:
-                self._add_lane(batch, self.memory.drawn[self.draw.value])
+                self._list(batch, self.memory.drawn[self.draw.value])
 
             step = lowest_bit(self.to_list.value & -2) * ~self.missing_left.value
             self.draw.value += step
@@ -109,21 +109,31 @@ class Draws:
         self.varied.value |= chosen != 0
         self.to_list.value = wanted & ~chosen | 1 << AT_ONCE
 
-    def _add_lane(self, batch: Batch, feature: Array) -> None:
-        table, size, again = self.rules.table, self.node.size, self.missing_left.value
+    def _note_constant(self, feature: Array) -> None:
+        store(self.memory.constant, feature, (self.start, self.start + self.node.size))
+
+    def _list(self, batch: Batch, feature: Array) -> None:
+        if not batch.sparse:
+            return self._add_lane(batch, feature, self.node.size)
+        size = list_lane(batch.rows, feature, batch.n_ranks.value)
+        when(size == 0)(partial(self._note_constant, feature))
+        when(size > 0)(partial(self._add_lane, batch, feature, size))
+
+    def _add_lane(self, batch: Batch, feature: Array, size: Array) -> None:
+        table, again = self.rules.table, self.missing_left.value
         missing = table.n_values[feature]
         categorical = table.categorical[feature] if table.max_levels else np.False_
         # Missing values that go left are counted with the lowest rank.
-        lane = self._gather(batch, feature, missing, jnp.where(again, self.low.value, missing))
+        lane = self._gather(
+            batch, feature, size, missing, jnp.where(again, self.low.value, missing)
+        )
 
         varies, has_missing = lane.low < lane.high, (lane.high == missing) & ~categorical
         self.memory.notes[lane.draw] = has_missing | again
         self.low.value, self.missing_left.value = lane.low, varies & has_missing
         self.varied.value |= varies
 
-        @when(~varies & ~again)
-        def _() -> None:
-            store(self.memory.constant, feature, (self.start, self.start + size))
+        when(~varies & ~again)(partial(self._note_constant, feature))
 
         if self.rules.static.random_cuts:
             lane = _changed_if(varies & ~categorical, partial(self._coarsen, feature), lane)
@@ -132,10 +142,12 @@ class Draws:
             lane = _changed_if(varies & categorical, line_up, lane)
         when(varies)(lambda: batch.add(lane))
 
-    def _gather(self, batch: Batch, feature: Array, missing: Array, stand_in: Array) -> Lane:
+    def _gather(
+        self, batch: Batch, feature: Array, size: Array, missing: Array, stand_in: Array
+    ) -> Lane:
         """List the rows' ranks, with `stand_in` for that of a missing value."""
         memory, first = self.memory, batch.n_ranks.value
-        size = list_lane(batch.rows, feature, first) if batch.sparse else self.node.size
+
         low, high = Extreme(-1), Extreme(1)
 
         def listed(at: Array) -> Callable[[], Int[Array, " rows"]]:

@@ -108,7 +108,7 @@ class Grower:
             pad_rows(starts, _MOST_TREES + 1),
             pad_rows(seeds, _MOST_TREES),
             np.int32(len(seeds)),
-            np.int64(_CELLS_AT_ONCE),
+            np.int64(_CELLS_AT_ONCE * (8 if self.room.sparse else 1)),
         )
         return Input(places, weights, *about)
 

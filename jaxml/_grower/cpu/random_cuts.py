@@ -3,10 +3,11 @@
 That needs neither bins nor a sort. Missing values and levels are left to the general search.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._grower.cpu.refine import Contenders
@@ -52,37 +53,38 @@ class SideBySide:
     def _ranks(self, i: Array) -> Int[Array, " draws"]:
         return self.rows.memory.ranks.block(i * AT_ONCE, AT_ONCE)
 
-    def _cuts(self) -> Int[Array, " draws"]:
+    def _cuts(self, chosen: Int[Array, ""]) -> Int[Array, " draws"]:
         """As `Rules.random_cut`. A small node tries its own ranks, and a large one halves."""
-        rules, size, features = self.rows.rules, self.rows.size, self.features
+        rules, memory, size = self.rows.rules, self.rows.memory, self.rows.size
+        # Each value read is a likely miss in the cache, so the other lanes all read the first.
+        mask = -((chosen >> lax.iota(jnp.int32, AT_ONCE) & 1) * (size > 2))
+        features, ends = self.features & mask, (self.low & mask, self.high & mask)
         point = gathered(
-            self.rows.memory.cells,
-            lambda: signed_key(rules.random_point(self.node, features, self.low, self.high)),
+            memory.cells, lambda: signed_key(rules.random_point(self.node, features, *ends))
         )
-        low, high = (Variable(end, shape=(AT_ONCE,)) for end in (self.low, self.high))
-        n_halvings = bit_length((self.high - self.low).max())
+        # Halving the whole column tries the same first ranks in every node, which stay cached.
+        top = gathered(memory.slots, lambda: rules.table.n_values[features] & mask)
+        low, high = (Variable(end, shape=(AT_ONCE,)) for end in (0, top))
+        n_halvings = bit_length(top.max())
+        is_small = size <= jnp.maximum(n_halvings, 2)
 
-        @loop(jnp.minimum(size, n_halvings))
-        def _(i: Array) -> None:
-            probe = vectorised(
-                lambda: jnp.where(size <= n_halvings, self._ranks(i), (low.value + high.value) >> 1)
+        def narrow(rank: Callable[[], Array]) -> None:
+            probe = vectorised(rank)
+            below = gathered(
+                memory.slots, lambda: signed_key(rules.table.value(features, probe)) <= point
             )
-            below = (
-                gathered(
-                    self.rows.memory.slots,
-                    lambda: signed_key(rules.table.value(features, probe)) <= point,
-                )
-                > 0
-            )
-            below &= probe < self.high
+            below = (below > 0) & (probe < ends[1])
             low.value = jnp.where(below, jnp.maximum(probe, low.value), low.value)
             high.value = jnp.where(below, high.value, probe)
 
-        return low.value
+        # In a loop of their own, a small node's reads do not wait for each other.
+        loop(size * (is_small & (size > 2)))(lambda i: narrow(lambda: self._ranks(i) & mask))
+        loop(n_halvings * ~is_small)(lambda _: narrow(lambda: (low.value + high.value) >> 1))
+        return jnp.maximum(low.value, self.low)
 
     def offer(self, chosen: Int[Array, ""], first_draw: Array, contenders: Contenders) -> None:
         """Score the cut of each feature whose bit is set."""
-        rows, memory, node, cuts = self.rows, self.rows.memory, self.node, self._cuts()
+        rows, memory, node, cuts = self.rows, self.rows.memory, self.node, self._cuts(chosen)
         totals, n_right = memory.histogram, Variable(0, shape=(AT_ONCE,))
 
         @loop(rows.size)

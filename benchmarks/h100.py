@@ -59,14 +59,12 @@ def grower(title: str, criterion: Any, whole: bool = True, gaps: bool = False) -
     y = LABELS if isinstance(criterion, criteria.ClassCriterion) else like((N_ROWS, 1), float)
     rules = {"shuffle": True, "max_features": "sqrt" if y is LABELS else None}
     params, _, static = resolve(criterion, "gpu", N_ROWS, range(N_FEATURES), y.shape[1:], **rules)
-    static, bootstrap = (
-        replace(
-            static,
-            whole_weights=whole,
-            most_rows=padded_rows(most_rows_drawn(N_ROWS, N_ROWS, True)),
-        ),
-        Samples(0, 0, N_TREES, N_ROWS, N_ROWS).bootstrap(),
+    static = replace(
+        static,
+        whole_weights=whole,
+        most_rows=padded_rows(most_rows_drawn(N_ROWS, N_ROWS, True)),
     )
+    bootstrap = Samples(0, 0, N_TREES, N_ROWS, N_ROWS).bootstrap()
     first = jax.eval_shape(
         partial(begin_batch, static), np.arange(N_TREES, dtype=np.int32), None, y, bootstrap
     )

@@ -31,10 +31,8 @@ def warm(function: Callable[..., Any], *args: Any) -> float:
 
 def recipes() -> dict[str, Any]:
     """What the manual's recipes define, so that the very code that it shows is timed."""
-    text, names = (
-        (Path(__file__).parents[1] / "docs/recipes.md").read_text("utf-8"),
-        {"__name__": __name__},
-    )
+    text = (Path(__file__).parents[1] / "docs/recipes.md").read_text("utf-8")
+    names = {"__name__": __name__}
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
         if re.search(r"^(import jax$|def boost|class Newton)", block, re.M):
             exec(block, names)
@@ -82,10 +80,8 @@ def under_jit() -> None:
     print("| forest | fit, s | under `jit` | predict, s | under `jit` |\n" + "| --- " * 5 + "|")
     for n_rows, n_trees in (5000, 100), (100_000, 20):
         X, y = datasets.make_classification(n_rows, 28, n_informative=14, random_state=0)
-        X, model = (
-            X.astype(np.float32),
-            jaxml.RandomForestClassifier(n_trees, n_jobs=1, random_state=0),
-        )
+        X = X.astype(np.float32)
+        model = jaxml.RandomForestClassifier(n_trees, n_jobs=1, random_state=0)
         fit = jax.jit(
             lambda X, y, n=n_trees: forest.fit(
                 X, y, criteria.Gini(2), key=jax.random.key(0), n_trees=n

@@ -83,18 +83,8 @@ def gpu_form(monkeypatch):
 
 
 @pytest.fixture
-def unoptimised(monkeypatch):
+def unoptimised():
     """For tests that are all compiling, and hold their results only to a tolerance."""
-    target = programs._target
-
-    def optimised_target(*args):
-        """The host's programs are shared with other tests, and stay as users get them."""
-        jax.config.update("jax_disable_most_optimizations", False)
-        found = target(*args)
-        jax.config.update("jax_disable_most_optimizations", True)
-        return found
-
-    monkeypatch.setattr(programs, "_target", optimised_target)
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -11,7 +11,15 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxml._grower.statistics import Sums
-from jaxml._numerics import divide, exact, exponent, power_of_two, product, to_float, to_integer
+from jaxml._numerics import (
+    divide,
+    exponent,
+    power_of_two,
+    product,
+    range_power,
+    to_float,
+    to_integer,
+)
 
 
 class Moments(NamedTuple):
@@ -29,14 +37,9 @@ def weight_to_reach(total: Int[Array, "*sets"], upper: bool) -> Int[Array, "*set
     return (total >> 1) + 1 if upper else (total + 1) >> 1
 
 
-def midpoint(lower: Array, upper: Array) -> Array:
-    return lower + 0.5 * (upper - lower)
-
-
 def scale_of(sums: Sums) -> Float[Array, ""]:
     """The power of two that brings each deviation under 1/2, so that no total overflows."""
-    widest = exact.largest(sums.high - sums.low)
-    return power_of_two(jnp.where(widest > 0, -2 - exponent(widest), 0))
+    return power_of_two(-2 - range_power(sums.low, sums.high))
 
 
 def moments_of(weight: Int[Array, "*rows"], deviation: Float[Array, "*rows"]) -> Moments:

@@ -14,9 +14,9 @@ from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
 from jaxml._grower.frontier import Limits
-from jaxml._grower.medians import midpoint
 from jaxml._grower.params import Settings
 from jaxml._grower.statistics import Description
+from jaxml._numerics import midpoint
 
 
 def constrained(settings: Settings, directions: Int[NDArray, " features"]) -> Settings:

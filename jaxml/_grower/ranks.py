@@ -70,10 +70,8 @@ class Ranks:
 
     def places(self, feature: Array, node_size: Array) -> Callable[[Array], Array]:
         """A function from row numbers to where their ranks in this feature are."""
-        by_column, column = (
-            node_size > self.by_column_above,
-            (self.n_features + feature) * self.n_rows,
-        )
+        by_column = node_size > self.by_column_above
+        column = (self.n_features + feature) * self.n_rows
         first = jnp.where(by_column, column, feature).astype(jnp.uint32)
         stride = jnp.where(by_column, 1, self.n_features).astype(jnp.uint32)
         return lambda rows: first + rows.astype(jnp.uint32) * stride

@@ -69,7 +69,7 @@ def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -
 
 def with_thresholds(tree: Tree, X: NDArray) -> Tree:
     """Of a compact tree, grown on ranks of `X` that have no values."""
-    threshold = np.array(tree.threshold)
+    threshold: Any = np.array(tree.threshold)
     nodes = np.flatnonzero((tree.left > 0) & np.isfinite(threshold))
     pair, feature = exact.signed_key(threshold[nodes]) ^ _PAIR, tree.feature[nodes]
     low, high = (X[rows, feature].astype(np.float64) for rows in divmod(pair, 2**_ROW_BITS))

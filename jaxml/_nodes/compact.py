@@ -11,7 +11,14 @@ from jaxtyping import Bool
 from numpy.typing import NDArray
 
 from jaxml._nodes.sparse import SparseTable, expanded
-from jaxml._nodes.table import SPLIT_FIELDS, Tree, map_nodes, node_arrays, number_children
+from jaxml._nodes.table import (
+    SPLIT_FIELDS,
+    Tree,
+    map_nodes,
+    node_arrays,
+    number_children,
+    parents_of,
+)
 from jaxml._runtime import aligned_zeros, round_up
 
 
@@ -80,7 +87,7 @@ def cut_at_depth(tree: Tree, max_depth: int) -> Tree:
 
 def decision_path(tree: Tree, leaves: NDArray) -> scipy.sparse.csr_matrix:
     """Which nodes each row passes, from the leaves that they reach."""
-    parent = np.concatenate([[0], np.repeat(np.flatnonzero(tree.left), 2)])
+    parent = parents_of(tree.left)
     starts = np.concatenate([[0], np.cumsum(tree.depth[leaves] + 1)])
     nodes, node, place = np.zeros(starts[-1], np.intp), leaves, starts[1:] - 1
     while len(node):

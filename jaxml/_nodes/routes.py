@@ -68,10 +68,10 @@ def routes_of(trees: Tree) -> Routes:
         left, feature, threshold, flag = (
             lax.dynamic_slice_in_dim(a, start, size, 1) for a in fields
         )
-        halves = records_of(
+        limit, packed = records_of(
             left, feature, widen(threshold), flag, roots[:, None], roots[:, None] + start
         )
-        pairs = jnp.where(jnp.arange(2) == 0, *(half[..., None] for half in halves))
+        pairs = jnp.where(jnp.arange(2) == 0, limit[..., None], packed[..., None])
         return lax.dynamic_update_slice_in_dim(records, pairs, start, 1)
 
     n_parts = jnp.minimum(trees.left.max() + 1, n_slots - 1) // size + 1

@@ -55,14 +55,10 @@ def shap_on_host(
     room, n_nodes = capacity(n_vectors, _LEAST_VECTORS), sum(len(tree.left) for tree in trees)
     weight = with_room(len(routes.records) // 2, 1, "float64")
     np.concatenate([tree.weight for tree in trees], out=weight[:n_nodes])
-    shared, pool = (
-        on_host((weight, _quadrature(n_points, len(routes.roots)))),
-        pool_of(new_shap_memory, room),
-    )
-    result, sizes = (
-        np.empty((n_rows, n_features, n_values)),
-        tuple(np.array([len(trees), n_features, n_values], np.int32)),
-    )
+    shared = on_host((weight, _quadrature(n_points, len(routes.roots))))
+    pool = pool_of(new_shap_memory, room)
+    result = np.empty((n_rows, n_features, n_values))
+    sizes = tuple(np.array([len(trees), n_features, n_values], np.int32))
 
     def one(start: int) -> None:
         block = X[start : start + ROWS]

@@ -94,12 +94,10 @@ class _Visit:
     """One tree, depth first."""
 
     def __init__(self, memory: ShapMemory, rule: Any, tree: Array, n_values: Array) -> None:
-        self.memory, self.rule, self.n_values, self.n_points = (
-            memory,
-            rule,
-            n_values,
-            rule.n_points[tree],
-        )
+        self.memory = memory
+        self.rule = rule
+        self.n_values = n_values
+        self.n_points = rule.n_points[tree]
         self.first_point = self.n_points * (self.n_points - 1) >> 1
 
     def _by_state(self, depth: Array, *choices: Any) -> Float[Array, " rows"]:

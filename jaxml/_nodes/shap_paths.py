@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import NDArray
 
 from jaxml._nodes.routes import Routes, child_by, keys_of
-from jaxml._nodes.table import Categories, Tree, with_unseen_as_missing
+from jaxml._nodes.table import Categories, Tree, parents_of, with_unseen_as_missing
 from jaxml._numerics import divide
 from jaxml._runtime import pad_rows, placed_block, round_up
 
@@ -36,7 +36,7 @@ class Paths(NamedTuple):
 
 
 def _paths(tree: Tree, value: NDArray, root: int, n_steps: int) -> Paths:
-    parent_of = np.append(0, np.flatnonzero(tree.left).repeat(2))
+    parent_of = parents_of(tree.left)
     chain = [np.flatnonzero(tree.left == 0)]
     for _ in range(n_steps):
         chain.append(parent_of[chain[-1]])

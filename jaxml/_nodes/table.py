@@ -135,3 +135,8 @@ def resized(tree: Tree, n_slots: int) -> Tree:
         return jnp.pad(array[:n_slots], margins)
 
     return map_nodes(one, tree)
+
+
+def parents_of(left: Int[Any, " nodes"]) -> Int[NDArray, " nodes"]:
+    """In a compact tree. The root is its own parent."""
+    return np.append(0, np.flatnonzero(left).repeat(2))

@@ -101,6 +101,7 @@ class _Block:
             memory.keys.set_each(2, lambda test: (2 * cell + test, sided(key, test)))
 
         self.shift, self.pitch = (a.astype(jnp.uint32) for a in (~doubled, width << doubled))
+        """`test >> shift` is the place of its key in a row, and a row has `pitch` keys."""
 
     def _key(self, start: Array, test: Array) -> Int[Array, ""]:
         return self.memory.keys[start + (test >> (self.shift & 31))]
@@ -110,15 +111,16 @@ class _Block:
         memory, at = self.memory, at & ROWS_AT_ONCE - _ABREAST
         first = vectorised(lambda: [memory.nodes[at | i] for i in range(_ABREAST)])
         starts = vectorised(lambda: memory.rows.block(at, _ABREAST).astype("uint32") * self.pitch)
-        walkers = [(partial(self._key, starts[i]), Variable(node)) for i, node in enumerate(first)]
+        keys, nodes = [partial(self._key, start) for start in starts], list(map(Variable, first))
 
         @loop(n_steps)
         def _(_: Array) -> None:
-            reached = vectorised(lambda: [child(routes, key, node.value) for key, node in walkers])
-            for (_, node), new in zip(walkers, reached, strict=True):
+            held = [node.value for node in nodes]
+            reached = vectorised(lambda: list(map(partial(child, routes), keys, held)))
+            for node, new in zip(nodes, reached, strict=True):
                 node.value = new
 
-        memory.nodes.set_each(_ABREAST, lambda i: (at | i, walkers[i][1].value))
+        memory.nodes.set_each(_ABREAST, lambda i: (at | i, nodes[i].value))
 
     def descend(self, routes: Routes, root: Array, first_check: Variable) -> None:
         """Fill `memory.arrived`. The first check drifts to the depth by which most rows arrive."""

@@ -226,3 +226,13 @@ def between(low: Array, high: Array, fraction: Array | float) -> Array:
     point = part(1 - fraction, low) + part(fraction, high)
     key = order_key(point)
     return xp.where((signed_key(low) <= key) & (key < signed_key(high)), point, low)
+
+
+def midpoint(low: Array, high: Array) -> Array:
+    return low + 0.5 * (high - low)
+
+
+def range_power(low: Float[Array, " n"], high: Float[Array, " n"]) -> Int[Array, ""]:
+    """The `exponent` of the widest range, or zero if all are empty."""
+    widest = largest(high - low)
+    return jnp.where(widest > 0, exponent(widest), 0)

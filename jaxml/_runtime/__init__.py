@@ -32,11 +32,10 @@ from jaxml._runtime.padding import (
     aligned_zeros,
     capacity,
     pad_rows,
-    returnable,
     round_up,
     with_room,
 )
-from jaxml._runtime.pages import release_freed_memory
+from jaxml._runtime.pages import release_freed_memory, returnable
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host

@@ -37,10 +37,8 @@ def by_blocks(
     @x64
     def one(start: int) -> NDArray:
         block = X[start : start + size]
-        n_rows, result = (
-            block.shape[0],
-            np.asarray(function(placed_block(block, size, dtype, device))),
-        )
+        n_rows = block.shape[0]
+        result = np.asarray(function(placed_block(block, size, dtype, device)))
         return result[:, :n_rows] if axis else result[:n_rows]
 
     with memory_errors("Predict with fewer trees, or with device='cpu'."):

@@ -37,15 +37,6 @@ def with_room(n: int, least: int, dtype: DTypeLike) -> NDArray:
     return np.frombuffer(mmap.mmap(-1, size * itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
-def returnable(array: NDArray) -> NDArray:
-    """In memory that goes back to the system when it is freed. The allocator would keep it."""
-    if array.nbytes < _HUGE_PAGE:
-        return array
-    held = np.frombuffer(mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY), array.dtype)
-    held[:] = array.ravel()
-    return held.reshape(array.shape)
-
-
 def pad_rows(array: NDArray, n_rows: int, dtype: DTypeLike | None = None) -> NDArray:
     padded = aligned_zeros((n_rows, *array.shape[1:]), dtype or array.dtype)
     padded[: len(array)] = array

@@ -1,4 +1,4 @@
-"""Giving memory back to the system, which the allocator would keep. Only Linux is asked."""
+"""Giving memory back to the system, which the allocator would keep."""
 
 import ctypes
 import functools
@@ -6,7 +6,11 @@ import mmap
 import sys
 from typing import Any
 
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
+
+_WORTH_RELEASING = 2**21
 
 
 @functools.cache
@@ -24,6 +28,15 @@ def release_zeros(zeros: Array) -> Array:
     """The same zeros, whose pages cost no memory until they are written."""
     start = zeros.block_until_ready().unsafe_buffer_pointer()
     first, end = start + -start % mmap.PAGESIZE, (start + zeros.nbytes) & -mmap.PAGESIZE
-    if first < end and (advise := _from_libc("madvise")):
+    if zeros.nbytes >= _WORTH_RELEASING and (advise := _from_libc("madvise")):
         advise(ctypes.c_void_p(first), ctypes.c_size_t(end - first), mmap.MADV_DONTNEED)
     return zeros
+
+
+def returnable(array: NDArray) -> NDArray:
+    """In memory that goes back to the system when it is freed."""
+    if array.nbytes < _WORTH_RELEASING:
+        return array
+    held = np.frombuffer(mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY), array.dtype)
+    held[:] = array.ravel()
+    return held.reshape(array.shape)

@@ -15,7 +15,6 @@ from jaxml._runtime.programs import host_device
 M = TypeVar("M")
 
 _SMALL = 2**26
-_RELEASED_FROM = 2**21
 
 
 class Pool(Generic[M]):
@@ -34,7 +33,7 @@ class Pool(Generic[M]):
     def _zeros(self, like: jax.ShapeDtypeStruct) -> Array:
         # A kernel would copy memory that NumPy shares, on every call.
         zeros = jax.device_put(np.zeros(like.shape, like.dtype), host_device(), may_alias=False)
-        return zeros if zeros.nbytes < _RELEASED_FROM else release_zeros(zeros)
+        return release_zeros(zeros)
 
     def give_back(self, memory: M) -> None:
         self._idle.append(memory)

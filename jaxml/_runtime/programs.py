@@ -31,6 +31,8 @@ MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 
 _LARGE_CODE = 2**20
+_OPTIMISED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
+"""Whatever JAX's settings say, since the program outlives them in the store."""
 
 
 class _Loaded(NamedTuple):
@@ -189,7 +191,7 @@ def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:
     """The devices and the options to compile with."""
     from jaxlib.xla_client import DeviceList
 
-    overrides: Any = steering.COMPILER_OPTIONS if program.is_kernel else None
+    overrides: Any = _OPTIMISED | (steering.COMPILER_OPTIONS if program.is_kernel else {})
     options = backend.get_compile_options(
         1, 1, np.array([[device.id]]), env_options_overrides=overrides, backend=device.client
     )

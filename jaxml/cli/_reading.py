@@ -105,10 +105,8 @@ def _read_parquet(path: Path) -> Table:
         copy = str(shutil.copyfile(path, Path(folder) / "table"))
         try:
             query = "select num_rows from parquet_file_metadata(?)"
-            (n_rows,), table = (
-                database.execute(query, [copy]).fetchall()[0],
-                database.read_parquet(copy),
-            )
+            (n_rows,) = database.execute(query, [copy]).fetchall()[0]
+            table = database.read_parquet(copy)
             _check_size(path, n_rows, len(table.columns))
             cells, types = table.fetchnumpy(), dict(zip(table.columns, table.types, strict=True))
             query = "select decode(value) from parquet_kv_metadata(?) where key = 'pandas'"
@@ -201,10 +199,8 @@ class Dialect:
         sep = sep or _separator(path, lines)
         if len(sep) > 1:
             sep, lines = "\x1f", [line.replace(sep, "\x1f") for line in lines]
-        reader, width = (
-            csv.reader(lines, delimiter=sep, skipinitialspace=self.sep != " ", strict=True),
-            0,
-        )
+        reader = csv.reader(lines, delimiter=sep, skipinitialspace=self.sep != " ", strict=True)
+        width = 0
         try:
             for row in reader:
                 if len(row) < 2 and not lines[reader.line_num - 1].strip(_SPACE):

@@ -6,18 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxml._numerics import exact, ordered_sum, product
+from jaxml._numerics import exact, midpoint, ordered_sum, product, range_power
 from jaxml.criteria._interface import Criterion, Summary
-
-
-def _middle(low: Array, high: Array) -> Float[Array, " outputs"]:
-    return low + 0.5 * (high - low)
-
-
-def _power(low: Array, high: Array) -> Array:
-    """The power of two that brings the node's range near 1, so that squares stay in range."""
-    widest = exact.largest(high - low)
-    return jnp.where(widest > 0, exact.exponent(widest), 0)
 
 
 class _MeanCriterion(Criterion):
@@ -40,18 +30,18 @@ class SquaredError(_MeanCriterion):
     """Variance, averaged over the outputs."""
 
     def statistics(self, y: Float[Array, " outputs"], low: Array, high: Array) -> Array:
-        deviation = (y - _middle(low, high)) * exact.power_of_two(-_power(low, high))
+        deviation = (y - midpoint(low, high)) * exact.power_of_two(-range_power(low, high))
         return jnp.concatenate([deviation, product(deviation, deviation)])
 
     def impurity(self, node: Summary) -> Float[Array, ""]:
         mean, square = jnp.split(node.means, 2)
         variance = jnp.maximum(ordered_sum(square - product(mean, mean)), 0.0)
-        unit = exact.power_of_two(2 * _power(node.low, node.high))
+        unit = exact.power_of_two(2 * range_power(node.low, node.high))
         return product(1 / mean.size, variance) * unit
 
     def value(self, node: Summary) -> Float[Array, " outputs"]:
-        unit = exact.power_of_two(_power(node.low, node.high))
-        return _middle(node.low, node.high) + node.means[: node.low.size] * unit
+        unit = exact.power_of_two(range_power(node.low, node.high))
+        return midpoint(node.low, node.high) + node.means[: node.low.size] * unit
 
     def score(self, left: Summary, right: Summary) -> Float[Array, ""]:
         return variance_explained(left) + variance_explained(right)
@@ -59,7 +49,7 @@ class SquaredError(_MeanCriterion):
 
 def _deviance(excess: Array, low: Array, high: Array) -> Float[Array, " outputs"]:
     """y log(y / c) - (y - c) for y = low + excess and c the middle, without cancellation."""
-    y, middle, gap = low + excess, _middle(low, high), excess - 0.5 * (high - low)
+    y, middle, gap = low + excess, midpoint(low, high), excess - 0.5 * (high - low)
     s = exact.divide(gap, y + middle)
     near = product(gap, s) + product(2 * y, exact.atanh_tail(s))
     far = product(y, exact.log(exact.divide(y, middle))) - gap
@@ -67,7 +57,7 @@ def _deviance(excess: Array, low: Array, high: Array) -> Float[Array, " outputs"
 
 
 def _excess(side: Summary) -> Float[Array, " outputs"]:
-    return side.means[: side.low.size] * exact.power_of_two(_power(side.low, side.high))
+    return side.means[: side.low.size] * exact.power_of_two(range_power(side.low, side.high))
 
 
 def deviance_explained(side: Summary) -> Float[Array, ""]:
@@ -83,7 +73,7 @@ class Poisson(_MeanCriterion):
     """Half the Poisson deviance, averaged over the outputs. No cut may leave a mean of zero."""
 
     def statistics(self, y: Float[Array, " outputs"], low: Array, high: Array) -> Array:
-        excess = (y - low) * exact.power_of_two(-_power(low, high))
+        excess = (y - low) * exact.power_of_two(-range_power(low, high))
         return jnp.concatenate([excess, _deviance(y - low, low, high)])
 
     def impurity(self, node: Summary) -> Float[Array, ""]:

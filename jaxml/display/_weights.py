@@ -83,10 +83,8 @@ def plot_shap(attribution: Any, X: Any, *, ax: Axes | None = None) -> Axes:
         )
     names = names_of(None, columns.names, table.shape[1])
     top = np.argsort(-np.abs(values).mean(0), kind="stable")[:_MOST_FEATURES]
-    ax, jitter = (
-        axes_or_new(ax, height=1.6 + 0.3 * len(top)),
-        np.random.default_rng(0).uniform(-0.3, 0.3, len(values)),
-    )
+    ax = axes_or_new(ax, height=1.6 + 0.3 * len(top))
+    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(values))
     from matplotlib import colormaps
 
     colours = colormaps["coolwarm"].with_extremes(bad="grey")

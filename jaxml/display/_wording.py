@@ -79,10 +79,8 @@ class Wording:
         return ", ".join(outputs)
 
     def counts(self, node: int) -> str:
-        tree, rows = (
-            self.tree,
-            f"{self.tree.n_rows[node]:,} row{'s' * int(self.tree.n_rows[node] != 1)}",
-        )
+        tree = self.tree
+        rows = f"{self.tree.n_rows[node]:,} row{'s' * int(self.tree.n_rows[node] != 1)}"
         if not tree.classifier:
             return rows
         shares = zip(map(printable, self.classes), tree.value[node], strict=True)

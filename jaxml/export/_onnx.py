@@ -57,10 +57,8 @@ def to_onnx(model: Any) -> Any:
         pairs = zip(trees, model._averaged_values(), strict=True)
         result = scores = mean_of_trees(graph, X, trees, [v[tree.left == 0] for tree, v in pairs])
     if outputs := getattr(model, "_outputs", None):
-        labels, ends = (
-            _labels(np.concatenate(outputs, dtype=object)),
-            np.cumsum(list(map(len, outputs))),
-        )
+        labels = _labels(np.concatenate(outputs, dtype=object))
+        ends = np.cumsum(list(map(len, outputs)))
         places = graph(
             "Concat",
             *(_likeliest(graph, scores, own) for own in np.split(np.arange(width), ends[:-1])),

@@ -49,10 +49,8 @@ def _first_state(
     optimizer: Any, objective: Objective, steering: Steering, theta: Theta, *limits: Array
 ) -> _State:
     (tol, max_iter, curve), at, no = limits, objective.evaluate(theta), jnp.bool_(False)
-    progress, inner = (
-        Progress(jnp.int32(0), max_iter, max_iter, no, at.value),
-        steering.optimizer(optimizer).init(theta),
-    )
+    progress = Progress(jnp.int32(0), max_iter, max_iter, no, at.value)
+    inner = steering.optimizer(optimizer).init(theta)
     return _judged(
         objective, _column_sizes(objective), _State(theta, inner, at, progress, tol, no, curve)
     )

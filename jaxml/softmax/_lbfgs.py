@@ -5,7 +5,7 @@ exact zeros.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -103,7 +103,7 @@ def _newton_estimate(
         return matmul(pairs, (vector * free).ravel())
 
     def blend(pairs: Array, amounts: Float[Array, " memory"]) -> Theta:
-        return sum(map(jnp.multiply, amounts, pairs)).reshape(gradient.shape) * free
+        return reduce(jnp.add, map(jnp.multiply, amounts, pairs)).reshape(gradient.shape) * free
 
     def in_turn(earlier: Array, target: Array) -> Float[Array, " memory"]:
         """Each round settles one more pair, which depends only on those before it."""
@@ -149,10 +149,8 @@ def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     history = state.history.with_pair(theta - state.theta, at.gradient - state.at.gradient)
     # A failed search starts afresh once. A loss of next to nothing shows separated classes.
     rarest = jnp.where(objective.real, shares, 1).min()
-    stuck, separated = (
-        ~accepted & (state.history.n == 0),
-        state.unpenalised & (at.value < 1e-9 * rarest),
-    )
+    stuck = ~accepted & (state.history.n == 0)
+    separated = state.unpenalised & (at.value < 1e-9 * rarest)
     ends = converged | (((stuck & ~state.tamed) | separated) & (tol > 0))
     n_iter = progress.n_iter + 1
     pause = jnp.where(seems_done | (stuck & state.tamed), n_iter, progress.pause)

@@ -77,10 +77,8 @@ def _begin(plan: Plan, inputs: Inputs) -> tuple[Objective, Any]:
 
 
 def _begin_descent(plan: Plan, inputs: Inputs) -> tuple[Objective, Array, Theta, Array]:
-    objective, theta = (
-        objective_of(plan, inputs),
-        jnp.zeros((plan.n_classes, inputs.X.shape[1] + 1)),
-    )
+    objective = objective_of(plan, inputs)
+    theta = jnp.zeros((plan.n_classes, inputs.X.shape[1] + 1))
     if inputs.init is not None:
         theta = objective.from_model(inputs.init, plan.n_classes)
     seed = jnp.uint64(0) if inputs.key is None else seed_of(inputs.key)
@@ -103,10 +101,8 @@ def solve(run: Runner, plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
     from jaxml.softmax._descent import Steering, descend
 
     objective, seed, theta, curve = run(_begin_descent, plan)(inputs)
-    steering, start = (
-        Steering(seed, inputs.learning_rate),
-        (theta, inputs.tol, inputs.max_iter, curve),
-    )
+    steering = Steering(seed, inputs.learning_rate)
+    start = (theta, inputs.tol, inputs.max_iter, curve)
     return run(_end, False)(
         objective, *descend(run, plan.optimizer, plan.batch_size, objective, steering, *start)
     )

@@ -26,7 +26,7 @@ def _add_rows(by_row: bool, term: Term, out: Buffer, entries: Entries, by: Buffe
     @loop(jnp.int32(len(starts) - 1))
     def _(row: Array) -> None:
         start, total = starts[row].astype(jnp.int32), Variable(0, out.dtype, out.shape[1:])
-        own = None if by_row else by[row]
+        own = total.value if by_row else by[row]
 
         @loop(starts[row + 1] - start)
         def _(i: Array) -> None:

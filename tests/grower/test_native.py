@@ -84,13 +84,13 @@ def test_growing_and_predicting_are_each_one_native_call(name, rules, executable
 def test_a_sparse_table_is_one_native_call(executables):
     X = scipy.sparse.eye_array(50, 2**16, format="csr")
     jaxml.DecisionTreeClassifier().fit(X, np.arange(50) % 2)
-    assert_one_native_call(*executables)
+    assert_one_native_call(executables[-1])
 
 
 def test_explaining_is_one_native_call(executables):
     X, y, _ = messy_table("gini", 0)
     jaxml.explain.shap_values(jaxml.DecisionTreeClassifier(categorical_features=[3]).fit(X, y), X)
-    assert_one_native_call(executables[1])
+    assert_one_native_call(executables[2])
 
 
 @pytest.mark.usefixtures("unoptimised")
@@ -121,3 +121,13 @@ def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one(splitter):
     name, _, body = max(calls, key=lambda call: len(call[1]))
     assert f"{name}_kernel".encode() in client.serialize_executable(compiled.runtime_executable())
     assert large_results_in_loops(hlo, within=body) == []
+
+
+@pytest.mark.parametrize("categorical", [None, [3]])
+def test_a_fit_prepares_the_very_program_that_predicts(categorical, compilations, monkeypatch):
+    monkeypatch.setattr(programs, "_loaded", OrderedDict())
+    X, y, _ = messy_table("gini", 0)
+    model = jaxml.DecisionTreeClassifier(categorical_features=categorical, device="cpu").fit(X, y)
+    assert compilations == ["prediction", "the tree grower"]
+    model.predict(X)
+    assert len(compilations) == 2

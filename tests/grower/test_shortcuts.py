@@ -11,7 +11,8 @@ from oracles import assert_same
 
 import jaxml
 from jaxml._grower import PruneParams, TrainingTable, rank, training_table
-from jaxml._grower.cpu import rank_on_host
+from jaxml._grower.cpu import rank_on_host, ranking
+from jaxml._grower.cpu.column_ranking import rank_block
 from jaxml._nodes import expanded
 from jaxml._numerics import x64
 from jaxml.tree import _host_grower
@@ -156,3 +157,47 @@ def test_many_levels_cost_only_those_in_a_node():
     codes = model._encode(unseen)
     assert_array_equal(model.apply(unseen), jaxml.tree.apply(model.model_, codes))
     assert len(pickle.dumps(model)) < model.model_.levels.nbytes / 8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_columns_are_ranked_in_the_order_of_their_values(dtype):
+    r, n = np.random.default_rng(0), 3000
+    wide = r.normal(size=n) * 10.0 ** r.integers(-42, 30, n)
+    columns = [
+        wide,
+        np.where(r.random(n) < 0.3, r.choice([np.nan, -np.nan, 0.0, -0.0], n), wide),
+        1 + r.integers(0, 50, n) * np.finfo(dtype).eps,
+        r.integers(-1000, n - 1000, n),
+        r.integers(0, n, n) + (np.arange(n) == n - 1) / 2,
+        r.integers(0, 2, n) * (n - 1),
+        r.integers(0, 2, n) * n,
+    ]
+    block = np.array(columns, dtype)
+    parts = rank_block(block, np.arange(len(block)), np.zeros(len(block), int), with_values=True)
+    assert sorted(np.concatenate([part.columns for part in parts])) == list(range(len(block)))
+    for part in parts:
+        values = np.split(part.values, part.n_values.cumsum()[:-1])
+        for column, ranks, own in zip(block[part.columns], part.ranks, values, strict=True):
+            distinct, expected = np.unique(column, return_inverse=True)
+            assert_array_equal(ranks, expected)
+            assert_array_equal(own, distinct[~np.isnan(distinct)])
+
+
+@pytest.mark.parametrize("name", ["RandomForestClassifier", "RandomForestRegressor"])
+def test_a_large_table_gives_the_same_trees_from_a_third_of_the_memory(name, monkeypatch):
+    for seed, dtype in enumerate(["float32", "float64", "int16"]):
+        X, z, r = table(seed, 700, 6)
+        X[:, 1], X[:, 2], X[:, 3] = X[:, 1] * 900, 1 + X[:, 2] * 1e-15, r.integers(0, 6, len(X))
+        X[:, 4] = np.where(r.random(len(X)) < 0.3 * (seed < 2), np.nan, X[:, 4] * 1e-40)
+        X, y = X.astype(dtype), z if "Regressor" in name else z > 0
+        model = getattr(jaxml, name)(
+            3, categorical_features=[3], max_leaf_nodes=200, random_state=0
+        )
+        expected = model.fit(X, y).model_.trees
+        with monkeypatch.context() as patch:
+            patch.setattr(training_table, "_MOST_CELLS_WITH_VALUES", 0)
+            patch.setattr(ranking, "_MOST_BYTES_TWICE", 0)
+            ranks = x64(model._read(X, y).table.ranks)(may_lack_values=True)
+            assert not np.asarray(ranks.values)[: X.size].any()
+            assert not np.asarray(ranks.words)[X.size // 2 : X.size].any()
+            assert_same(model.fit(X, y).model_.trees, expected)

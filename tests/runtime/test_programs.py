@@ -1,5 +1,6 @@
 import os
 import sys
+import threading
 import warnings
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -146,3 +147,12 @@ def test_a_terminal_is_told_what_is_compiled(store, monkeypatch, capsys):
         monkeypatch.setattr(sys.stderr, "isatty", lambda answer=is_terminal: answer)
         Program(jax.numpy.square, about="a square")(np.zeros(size, np.int32))
         assert ("compiling a square" in capsys.readouterr().err) == is_terminal
+
+
+def test_a_prepared_program_compiles_while_its_caller_goes_on(store, monkeypatch):
+    allowed, compile_text = threading.Event(), programs._compile
+    monkeypatch.setattr(programs, "_compile", lambda *a: allowed.wait(60) and compile_text(*a))
+    program, rows = Program(jax.numpy.transpose), np.ones((2, 3), np.int32)
+    assert program.prepare(rows).shape == (3, 2) and not store.exists()
+    allowed.set()
+    assert program(rows).shape == (3, 2) and len(list(store.iterdir())) == 1

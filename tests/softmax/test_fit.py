@@ -250,3 +250,32 @@ def test_a_large_table_is_rounded_only_where_that_moves_no_score(monkeypatch):
             LogisticRegression().fit(X + offset, y, w).coef_, newton(X, y, w, 1.0)[0], atol=1e-3
         )
     assert singles == [True, False]
+
+
+@pytest.mark.parametrize("ratio", [0.0, 0.5])
+def test_two_classes_get_the_same_model_from_a_program_of_their_own(ratio, monkeypatch):
+    X, y, w = table(2)
+    rules = {"alpha": 9, "l1_ratio": ratio, "tol": 1e-7, "warm_start": True}
+    padded = LogisticRegression(**rules).fit(X, y, w)
+    assert padded.fit(X, y, w).n_iter_[0] <= 2
+    monkeypatch.setattr(_padded, "_SMALLEST", _padded.Sizes(64, 8, 2))
+    own = LogisticRegression(**rules).fit(X, y, w)
+    assert_allclose(own.coef_, padded.coef_, atol=1e-6)
+    assert_allclose(own.intercept_, padded.intercept_, atol=1e-6)
+
+
+def test_a_long_and_wide_table_reaches_the_optimum_from_the_programs_prepared(compilations):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(4000, 250)).astype(np.float32)
+    y = (X @ r.normal(size=250) + r.logistic(size=len(X)) > 0).astype(int)
+    model = LogisticRegression(device="cpu").fit(X, y)
+    assert_allclose(model.coef_, newton(X.astype(float), y, np.ones(len(y)), 1.0)[0], atol=2e-3)
+    assert len(compilations) == 4
+
+
+def test_a_float32_sparse_table_is_multiplied_in_float64(monkeypatch):
+    monkeypatch.setattr(_padded, "_CELLS_AT_ONCE", 8)
+    X, y, w = table(2)
+    X = (X + np.array([0, 0, 0, 300])).astype(np.float32)
+    model = LogisticRegression().fit(scipy.sparse.csr_array(X), y, w)
+    assert_allclose(model.coef_, newton(X.astype(float), y, w, 1.0)[0], atol=1e-3)

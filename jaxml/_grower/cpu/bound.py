@@ -91,10 +91,8 @@ def _tighten(batch: Batch, at: Array, base: Array, lowest: Array) -> None:
         (first, p), (last, q) = edge(at), edge(at + 1)
         own = batch.rows.own_gains(inside.right_weight, partial(_noted_gains, batch, at))
         spread = (own - inside.right_gain + margin) * to_float(inside.right_weight)
-        a, b = (
-            jnp.where(first > last, first, last),
-            spread * whole / (p + q + 2 * jnp.where(p < q, p, q)),
-        )
+        a = jnp.where(first > last, first, last)
+        b = spread * whole / (p + q + 2 * jnp.where(p < q, p, q))
         # This is sqrt(a) + sqrt(b) >= sqrt(lowest - base), without the roots.
         short = lowest - base - margin - a - b
         return (short <= 0) | (short * short <= 4 * a * b)

@@ -57,10 +57,8 @@ class DepthFirst:
         fields = [Variable(0, kind) for kind in kinds]
         middle = Variable(0, jnp.float64) if node.limits else None
 
-        budget, n_opened = (
-            self.rows.rules.params.max_nodes,
-            self.status.bottom.value + self.status.height.value,
-        )
+        budget = self.rows.rules.params.max_nodes
+        n_opened = self.status.bottom.value + self.status.height.value
 
         @when(wanted & ((budget == UNLIMITED) | (n_opened + 2 <= budget)))
         def _() -> None:

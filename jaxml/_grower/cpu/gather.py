@@ -85,10 +85,8 @@ class Draws:
 
     def _may_vary(self) -> Bool[Array, " draws"]:
         """Which of the features just shuffled are not known to be constant."""
-        feature, (starts, ends) = (
-            self.memory.drawn.block(self.draw.value, AT_ONCE),
-            self.memory.constant,
-        )
+        feature = self.memory.drawn.block(self.draw.value, AT_ONCE)
+        starts, ends = self.memory.constant
         return (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
 
     def _try_side_by_side(self, rows: NodeRows, contenders: Contenders) -> None:

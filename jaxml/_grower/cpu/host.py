@@ -56,11 +56,9 @@ class Grower:
     ) -> None:
         self.layout = layout = static.layout(y.shape[1:])
         self.room = room = _capacity_for(table, len(y), layout)._replace(monotone=static.monotone)
-        self.n_rows, self.n_words, self.own = (
-            int(table.n_rows),
-            table.level_words,
-            threading.local(),
-        )
+        self.n_rows = int(table.n_rows)
+        self.n_words = table.level_words
+        self.own = threading.local()
         self.batch_size = min(max(min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), 1), _MOST_TREES)
         """A call costs as much as a small tree does, so it takes several."""
         self.most_nodes = min(
@@ -77,10 +75,8 @@ class Grower:
         static = dataclasses.replace(
             static, criterion=criterion, max_drawn=0, grown_slots=None, tiling=Tiling()
         )
-        slots, target = (
-            class_slots(layout, room.classes),
-            jax.ShapeDtypeStruct(y.shape[1:], y.dtype),
-        )
+        slots = class_slots(layout, room.classes)
+        target = jax.ShapeDtypeStruct(y.shape[1:], y.dtype)
 
         self.shared = on_host((pad_rows(y, room.rows), table, params, slots))
         self.pool = pool_of(new_memory, room, static.layout(y.shape[1:]), target)

@@ -15,12 +15,10 @@ _LEVEL_BITS = 15
 
 def line_up_levels(batch: Batch, feature: Array, n_lined_up: Variable, lane: Lane) -> Lane:
     """Replace each row's level by its place, from 1, in the order of `Rules.level_key`."""
-    rows, cells, ranks, memory = (
-        batch.rows,
-        batch.memory.cells,
-        batch.memory.ranks,
-        batch.memory.levels,
-    )
+    rows = batch.rows
+    cells = batch.memory.cells
+    ranks = batch.memory.ranks
+    memory = batch.memory.levels
     assert memory
     n_present, width = Variable(0), rows.level_channels
 
@@ -81,11 +79,9 @@ def mark_sides(memory: LevelMemory, start: Array, cut: Cut, missing: Array) -> t
 def record_sides(memory: Memory, status: Status, start: Array, cut: Cut) -> None:
     """Move `sides` to the output."""
     assert memory.levels and memory.output.levels
-    entries, lined_up, (left, right) = (
-        memory.output.levels,
-        memory.levels.lined_up,
-        memory.levels.sides,
-    )
+    entries = memory.output.levels
+    lined_up = memory.levels.lined_up
+    left, right = memory.levels.sides
 
     @loop(lined_up[start])
     def _(i: Array) -> None:

@@ -14,7 +14,7 @@ from jaxml._grower.cpu.statistic_rows import StatisticRows
 from jaxml._grower.frontier import SummedNode
 from jaxml._grower.medians import Moments
 from jaxml._grower.statistics import Description, Sums
-from jaxml._numerics import bit_length, from_key, signed_key, to_float
+from jaxml._numerics import bit_length, from_key, midpoint, signed_key, to_float
 from jaxml._runtime import Variable, load, loop, repeat_while, store, unknown_zero
 
 _PLACE_BITS = 28
@@ -74,7 +74,7 @@ class MedianRows(StatisticRows):
             below.value += self.memory.amounts[i]
 
         own.centres[output] = lower.value
-        own.medians[output] = medians.midpoint(lower.value, upper.value)
+        own.medians[output] = midpoint(lower.value, upper.value)
 
     def _deviation(self, output: Array, slot: Array) -> Float[Array, ""]:
         return (self.own.values[slot] - self.own.centres[output]) * self.scale
@@ -172,4 +172,4 @@ class MedianRows(StatisticRows):
             [self.own.values[slot] for *_, slot in self._descend(unknown_zero(self.size), upper)]
             for upper in (False, True)
         )
-        return medians.midpoint(lower[0], upper[0]), medians.midpoint(lower[1], upper[1])
+        return midpoint(lower[0], upper[0]), midpoint(lower[1], upper[1])

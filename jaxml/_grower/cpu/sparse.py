@@ -82,10 +82,8 @@ def list_lane(rows: NodeRows, feature: Array, first: Array) -> Int[Array, ""]:
     """Write a lane's rows and ranks from `first` on. Returns their number, or 0 if all are zero."""
     memory, n_stored, end = rows.memory, _stored_cells(rows, feature), Variable(first)
     assert rows.rules.table.sparse
-    zero_rank, n_planes = (
-        rows.rules.table.sparse.zero_rank[feature],
-        count_planes(rows.rules.layout),
-    )
+    zero_rank = rows.rules.table.sparse.zero_rank[feature]
+    n_planes = count_planes(rows.rules.layout)
 
     def append(rank: Array, group: Any, amount: Callable[[Any], Array]) -> None:
         memory.ranks[end.value] = rank

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS, ascending
+from jaxml._grower.cpu.column_ranking import ascending
+from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS
 from jaxml._grower.ranks import Ranks, SparseColumns, described_ranks
 from jaxml._runtime import VECTOR, capacity, pad_rows, with_room
 

@@ -143,11 +143,9 @@ def advance(
     """
     table, params = jax.tree.map(jnp.asarray, (table, params))
     columns = column_at(seed, params, jnp.arange(len(params.columns), dtype=jnp.int32))
-    layout, n_rows, first = (
-        static.layout(queue.rows.target.shape[1:]),
-        len(queue.rows.number),
-        queue.head,
-    )
+    layout = static.layout(queue.rows.target.shape[1:])
+    n_rows = len(queue.rows.number)
+    first = queue.head
     rules = Rules(table, columns, params, static, layout)
     small = n_rows // 8 if n_rows >= static.tiling.small_tile_from else 0
     # A step's tables by node and class take about as much memory as one of its arrays of cells.

@@ -102,10 +102,8 @@ def _order_levels(
 ) -> tuple[Array, Array]:
     """Reorder the cells of categorical features by their levels' keys."""
     starts = (rank != jnp.roll(rank, 1)) | (tile.segment != jnp.roll(tile.segment, 1))
-    level, (group, amounts) = (
-        jnp.cumsum(starts, dtype=jnp.int32) - starts[0],
-        take((tile.group, tile.amounts), order),
-    )
+    level = jnp.cumsum(starts, dtype=jnp.int32) - starts[0]
+    group, amounts = take((tile.group, tile.amounts), order)
     whole = node.sums.totals
     if tile.rules.layout.terms:
         # Levels are lined up by the node's heaviest class, so all the others count as one.

@@ -14,7 +14,7 @@ from jaxml._grower.gpu.totals import Scores
 from jaxml._grower.medians import Moments
 from jaxml._grower.statistics import Description, Sums
 from jaxml._nodes import sum_in_order
-from jaxml._numerics import from_key, signed_key, sort, take, to_float
+from jaxml._numerics import from_key, midpoint, signed_key, sort, take, to_float
 
 
 class _Output(NamedTuple):
@@ -43,18 +43,14 @@ def _select(
         return Moments._make(take(sums, end) - take(sums, start) for sums in map(_before, rows))
 
     total, n_bits = within(rows, start, end), len(slot).bit_length()
-    needed, cell = (
-        medians.weight_to_reach(total.weight, upper),
-        jnp.arange(len(slot), dtype=jnp.int32),
-    )
+    needed = medians.weight_to_reach(total.weight, upper)
+    cell = jnp.arange(len(slot), dtype=jnp.int32)
 
     def one_bit(turn: Array, state: tuple) -> tuple:
         slot, rows, start, end, below, median = state
         low = (slot >> (n_bits - 1 - turn)) & 1 == 0
-        n_low, part = (
-            _before(low.astype(jnp.int32)),
-            within(Moments._make(a * low for a in rows), start, end),
-        )
+        n_low = _before(low.astype(jnp.int32))
+        part = within(Moments._make(a * low for a in rows), start, end)
         passes = below.weight + part.weight < needed
 
         def moved(place: Array, goes_high: Array) -> Array:
@@ -104,7 +100,7 @@ class TileMedians:
         by_cell = jax.tree.map(lambda a: jnp.zeros_like(a).at[order].set(a), (slot, rows))
         firsts = jnp.where(is_new, slot, len(slot))
         by_slot = (jnp.zeros_like(y).at[firsts].set(a, mode="drop") for a in (y, deviation))
-        return _Output._make([*by_cell, *by_slot]), medians.midpoint(lower, upper), loss
+        return _Output._make([*by_cell, *by_slot]), midpoint(lower, upper), loss
 
     def described(self, described: Description) -> Description:
         impurity = jax.vmap(medians.impurity_of)(self.sums, self.loss)
@@ -121,7 +117,7 @@ class TileMedians:
             if not node.limits:
                 return loss + (left + right), None
             upper = _select(*cells, *runs, upper=True)[2]
-            return loss + (left + right), medians.midpoint(
+            return loss + (left + right), midpoint(
                 take(output.value, lower), take(output.value, upper)
             )
 

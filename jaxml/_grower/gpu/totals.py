@@ -88,10 +88,8 @@ def _estimates(tile: Tile, totals: Array, label: Array, weight: Array, left_weig
     terms = tile.rules.layout.terms
     assert terms
     whole = take(totals.sum(1, dtype=weight.dtype), tile.segment)
-    unit, scale = (
-        _NODE_WEIGHT / whole.astype(jnp.float64),
-        2.0**58 / terms.gain_term(jnp.float64(_NODE_WEIGHT)),
-    )
+    unit = _NODE_WEIGHT / whole.astype(jnp.float64)
+    scale = 2.0**58 / terms.gain_term(jnp.float64(_NODE_WEIGHT))
 
     def term(own: Array) -> Int[Array, " cells"]:
         return (terms.gain_term(own * unit) * scale).astype(jnp.int64)

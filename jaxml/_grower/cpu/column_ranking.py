@@ -1,0 +1,105 @@
+"""Ranking a block of columns with NumPy, each in the cheapest way that suits its values."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, Shaped, UInt
+from numpy.typing import NDArray
+
+from jaxml._runtime import (
+    returnable,
+)
+
+_LEAST_FOR_RADIX = 1024
+
+
+class RankedColumns(NamedTuple):
+    """Some columns of a table."""
+
+    columns: Int[NDArray, " columns"]
+    ranks: UInt[NDArray, "columns rows"]
+    n_values: Int[NDArray, " columns"]
+    values: Float[NDArray, " values"]
+    """The value of each rank, column after column. Levels have none."""
+
+
+def _by_level(block: Shaped[NDArray, "columns rows"], n_levels: NDArray) -> tuple[NDArray, ...]:
+    known = (block >= 0) & (block < n_levels[:, None]) & (np.floor(block) == block)
+    return np.where(known, block, n_levels[:, None]), 0 * n_levels, np.zeros(0)
+
+
+@np.errstate(all="ignore")
+def _whole_ranges(block: Shaped[NDArray, "columns rows"]) -> Float[NDArray, " columns"]:
+    """The range of each column of whole numbers that are few enough to count, or else infinity."""
+    low = block.min(1)
+    width = block.max(1) - low.astype(np.float64)
+    small = (width < max(block.shape[1], 256)) & (np.abs(low * 1.0) + width < 2**23)
+    whole = small & (np.floor(block[:, :64]) == block[:, :64]).all(1)
+    return np.where(
+        whole & (np.floor(block) == block).all(1) if whole.any() else whole, width, np.inf
+    )
+
+
+def _by_offset(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
+    """Whole numbers of a small range are their own ranks, some of which may go unused."""
+    low = block.min(1, keepdims=True)
+    ranks = (block - low).astype(np.uint8)
+    n_values, offsets = ranks.max(1).astype(np.int32) + 1, np.arange(256.0)
+    return ranks, n_values, (low + offsets)[offsets < n_values[:, None]]
+
+
+def _by_counting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
+    """Whole numbers of a range no longer than their column."""
+    low, starts = block.min(1, keepdims=True), np.arange(0, block.size, block.shape[1])[:, None]
+    places, seen = (block - low).astype(np.intp) + starts, np.zeros(block.shape, bool)
+    seen.ravel()[places] = True
+    ranks, (column, offset) = (seen.cumsum(1, np.uint32) - 1).take(places), seen.nonzero()
+    return ranks, np.count_nonzero(seen, 1), low[column, 0] + offset
+
+
+def ascending(block: Float[NDArray, "columns rows"]) -> Int[NDArray, "columns rows"]:
+    """`argsort`, as places in the flattened block, with NaN last."""
+    starts = np.arange(0, block.size, block.shape[1])[:, None]
+    if block.shape[1] < _LEAST_FOR_RADIX:
+        return block.argsort() + starts
+    # NumPy sorts 16 bits by counting. Its sort of floats is slow on ties, and on some processors.
+    whole = np.iinfo(f"i{block.itemsize}")
+    bits = np.where(block == block, block.view(whole.dtype), whole.max)
+    keys, order = bits ^ (bits >> whole.bits - 1 | whole.min), None
+    for shift in range(0, whole.bits, 16):
+        digits = (keys >> shift).astype(np.uint16)
+        moves = (digits if order is None else digits.take(order)).argsort(kind="stable")
+        moves += starts
+        order = moves if order is None else order.take(moves)
+    return order  # type: ignore[return-value]
+
+
+def _by_sorting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
+    order = ascending(block)
+    ordered, new = block.take(order), np.ones(block.shape, bool)
+    known = ordered == ordered
+    new[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & known[:, :-1]
+    ranks = np.empty(block.size, np.uint32)
+    ranks[order] = new.cumsum(1, np.uint32) - 1
+    new &= known
+    return ranks.reshape(block.shape), np.count_nonzero(new, 1), ordered[new]
+
+
+def rank_block(
+    block: NDArray, columns: NDArray, n_levels: NDArray, with_values: bool
+) -> list[RankedColumns]:
+    numeric, width = n_levels == 0, _whole_ranges(block)
+    ways = [
+        (~numeric, lambda part: _by_level(part, n_levels[~numeric])),
+        (numeric & (width < 256), _by_offset),
+        (numeric & (width >= 256) & (width < np.inf), _by_counting),
+        (numeric & (width == np.inf), _by_sorting),
+    ]
+    parts = []
+    for chosen, way in ways:
+        if chosen.any():
+            ranks, n_values, values = way(block if chosen.all() else block[chosen])
+            narrow = ranks.astype(np.min_scalar_type(int(ranks.max())), copy=False)
+            values = returnable(values) if with_values else np.zeros(0)
+            parts.append(RankedColumns(columns[chosen], returnable(narrow), n_values, values))
+    return parts

@@ -37,7 +37,7 @@ def newton(X, y, w, alpha, intercept=True):
         P = scipy.special.softmax(Z @ B.T, axis=1)
         gradient = ((P - np.eye(k)[y]).T * w @ Z + ridge * B)[free]
         bend = (P[:, :, None] * (np.eye(k) - P[:, None]))[:, free, free]
-        H = np.einsum("n,nab,ni,nj->aibj", w, bend, Z, Z).reshape(gradient.size, -1)
+        H = np.block([[Z.T * (w * pair) @ Z for pair in row] for row in bend.transpose(1, 2, 0)])
         H += np.diag(np.tile(ridge, len(gradient)))
         B[free] -= np.linalg.lstsq(H, gradient.ravel(), rcond=1e-12)[0].reshape(gradient.shape)
     coef = B[free, :-1] / scale

@@ -48,8 +48,8 @@ class Columns:
         )
 
     @property
-    def usable(self) -> list[int]:
-        return sorted(set(range(self.n_features)).difference(self.left_out))
+    def usable(self) -> NDArray[np.intp]:
+        return np.delete(np.arange(self.n_features), list(self.left_out))
 
     def label(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column)
@@ -97,7 +97,7 @@ class Columns:
             notation.over(self.notation),
             notation.over(Notation(missing=self.notation.missing)),
         )
-        for j in self.usable:
+        for j in self.usable.tolist():
             if j in self.levels:
                 table[:, j] = codes_of(columns[j], self.levels[j])
             elif j in self.dates:
@@ -242,7 +242,7 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
             f"{', '.join(map(columns.label, left_out))}. Each has many values that occur only "
             "once. Name one in categorical_features to use it."
         )
-        if not columns.usable:
+        if not len(columns.usable):
             raise ValueError(f"X has no usable column. {message}")
         warnings.warn(message, UserWarning, stacklevel=2)
     return columns, columns._encode(source, notation)

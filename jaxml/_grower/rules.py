@@ -17,7 +17,7 @@ from jaxml._grower.statistics import Description, Sums
 from jaxml._nodes import Tree
 from jaxml._numerics import SMALLEST_NORMAL, Shuffle, derive, exact, level_bit, namespace, uniform
 from jaxml._runtime import while_loop
-from jaxml.criteria import Criterion, Layout, with_fields
+from jaxml.criteria import Criterion, Layout, Summary, with_fields
 
 ROUNDING = 2.0**-40
 """The relative slack given to a limit that a sum of floats is meant to meet exactly."""
@@ -133,8 +133,10 @@ class Rules(NamedTuple):
         """The criterion's score of the cut with these totals on its right. Never NaN or inf."""
         sums = node.sums
         right = right[:, : sums.totals.shape[1]]
-        score = self.criterion.score(sums.summary(sums.totals - right), sums.summary(right))
-        score = jnp.asarray(score, jnp.float64)
+        return self.score_sides(sums.summary(sums.totals - right), sums.summary(right))
+
+    def score_sides(self, left: Summary, right: Summary) -> Float[Array, ""]:
+        score = jnp.asarray(self.criterion.score(left, right), jnp.float64)
         return jnp.where(score > -jnp.inf, jnp.where(score < 1e308, score, 1e308), -jnp.inf)
 
     def predictions(

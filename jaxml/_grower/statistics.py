@@ -10,6 +10,8 @@ from jaxtyping import Float, Int
 from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two, to_integer
 from jaxml.criteria import Criterion, Layout, Summary
 
+FEW_STATISTICS = 4
+
 
 class Rows(NamedTuple):
     number: Int[Array, "*rows"]
@@ -66,10 +68,11 @@ class Sums(NamedTuple):
     def summary(self, totals: Int[Array, "groups width"]) -> Summary:
         # One-hot statistics are a weight for each class; others follow a single weight.
         totals, one_hot = totals[:, : len(self.unit)], len(self.unit) == 1
-        sums = totals[:, 0] * self.unit[0] if one_hot else totals[0, 1:] * self.unit[1:]
-        return Summary(
-            totals[:, 0].sum() * self.unit[0], sums, self.low, self.high, self.weight_unit
-        )
+        return self.summary_of(totals[:, 0].sum(), totals[:, 0] if one_hot else totals[0, 1:])
+
+    def summary_of(self, weight: Array, sums: Array) -> Summary:
+        unit = self.unit[0] if len(self.unit) == 1 else self.unit[1:]
+        return Summary(weight * self.unit[0], sums * unit, self.low, self.high, self.weight_unit)
 
 
 class Description(NamedTuple):
@@ -81,32 +84,40 @@ class Description(NamedTuple):
     weight: Float[Array, ""]
 
 
+def _parts(vector: Float[Array, " n"]) -> list[Float[Array, " part"]]:
+    """A short vector is taken apart, so that each of its elements vectorises over the rows."""
+    return jnp.split(vector, len(vector) if len(vector) <= FEW_STATISTICS else 1)
+
+
 def summarise(groups: Groups, size: Array, criterion: Criterion, layout: Layout) -> Sums:
     (low, _), (high, heaviest) = groups.extent(lambda _, row: (row.target, row.weight), size)
     frame = low, high, power_of_two(-exponent(heaviest))
 
-    def amounts(frame: tuple[Array, Array, Array], row: Rows) -> Float[Array, " width"]:
+    def amounts(frame: tuple[Array, Array, Array], row: Rows) -> list[Float[Array, " part"]]:
         weight = (row.weight * frame[2])[None]
         if layout.one_hot:
-            return weight
+            return [weight]
         statistics = criterion.statistics(row.target, frame[0], frame[1]).astype(jnp.float64)
-        return jnp.concatenate([weight, weight * statistics])
+        return [weight, *(weight * part for part in _parts(statistics))]
 
     def in_fixed_point(
         node: tuple[tuple[Array, Array, Array], Array], row: Rows
     ) -> tuple[Array, Array]:
-        scaled = amounts(node[0], row) * node[1]
+        (weight, *rest), scale = amounts(node[0], row), node[1]
         # However light a row is beside the others, it keeps some weight.
-        weight = jnp.maximum(to_integer(scaled[:1]), 1)
+        weight = jnp.maximum(to_integer(weight * scale[:1]), 1)
         if layout.one_hot:
             return row.target, weight
-        size = to_integer(scaled[1:])
-        return jnp.int32(0), jnp.concatenate([weight, jnp.where(scaled[1:] < 0, -size, size)])
+        scaled = map(jnp.multiply, rest, _parts(scale[1:]))
+        rest = [jnp.where(part < 0, -to_integer(part), to_integer(part)) for part in scaled]
+        return jnp.int32(0), jnp.concatenate([weight, *rest])
 
-    if layout.one_hot:
-        peak = (heaviest * frame[2])[..., None]
-    else:
-        _, peak = groups.extent(lambda frame, row: jnp.abs(amounts(frame, row)), frame)
+    def sizes(frame: tuple[Array, Array, Array], row: Rows) -> Float[Array, " width"]:
+        return jnp.concatenate([jnp.abs(part) for part in amounts(frame, row)[1:]])
+
+    peak = (heaviest * frame[2])[..., None]
+    if not layout.one_hot:
+        peak = jnp.concatenate([peak, groups.extent(sizes, frame)[1]], axis=-1)
     power = fixed_point_power(peak, size[..., None])
     totals = groups.total(in_fixed_point, (frame, power_of_two(power)), layout.totals[0])
     return Sums(totals, power_of_two(-power), power_of_two(exponent(heaviest)), low, high)

@@ -64,10 +64,13 @@ def _put(array: Any, device: jax.Device) -> Array:
     try:
         from jaxlib.xla_client import batched_device_put
 
-        like = jax.core.ShapedArray(array.shape, array.dtype)
+        like = _abstract(array.shape, array.dtype)
         return batched_device_put(like, _sharding(device), [array], [device], enable_x64=True)
     except (ImportError, TypeError):
         return jax.device_put(array, device)
+
+
+_abstract = functools.lru_cache(maxsize=256)(jax.core.ShapedArray)
 
 
 @functools.cache

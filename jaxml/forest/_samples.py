@@ -18,8 +18,9 @@ def fingerprint(X: Any) -> int:
     """A checksum of some evenly spaced rows, which tells a table from another or a shuffled one."""
     rows = X[:: -(-X.shape[0] // 256)]
     if scipy.sparse.issparse(X):
-        cells = scipy.sparse.coo_array(rows[:, :4096])
+        cells = scipy.sparse.csr_array(rows[:, :4096])
         cells.sum_duplicates()
+        cells = cells.tocoo()
         places, values = np.ravel_multi_index(cells.coords, cells.shape), cells.data
     else:
         values = np.asarray(rows[:, :4096]).ravel()

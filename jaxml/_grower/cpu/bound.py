@@ -30,13 +30,19 @@ class Floor:
     """A score that a cut must reach to be the node's best, and to be worth making."""
 
     def __init__(self, rows: NodeRows, node: SummedNode) -> None:
-        scale, self.all_apart = rows.prepare_gains(node)
-        self.margin, self.min_gain = _MARGIN * scale, node.min_gain
-        self.scores = Extreme(1, jnp.float64)
+        self.rows, self.node, self.scores = rows, node, Extreme(1, jnp.float64)
+        self.margin, self.all_apart = Variable(-1, jnp.float64), Variable(0, jnp.float64)
+
+    def prepare(self) -> None:
+        scale, self.all_apart.value = self.rows.prepare_gains(self.node)
+        self.margin.value = _MARGIN * scale
+
+    def prepare_once(self) -> None:
+        when(self.margin.value < 0)(self.prepare)
 
     def lowest_live(self, unsplit: Float[Array, ""]) -> Float[Array, ""]:
-        worthwhile = unsplit + self.min_gain * (self.all_apart - unsplit)
-        return jnp.maximum(self.scores.result(), worthwhile) - self.margin
+        worthwhile = unsplit + self.node.min_gain * (self.all_apart.value - unsplit)
+        return jnp.maximum(self.scores.result(), worthwhile) - self.margin.value
 
 
 def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
@@ -66,7 +72,7 @@ def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
         bins.live.set_block(at, partial(live_tags, at))
         if floor is not None and batch.rules.layout.quadratic:
             some_coarse = vectorised(lambda: (bins.live.block(at) & COARSE).max() > 0)
-            when(some_coarse)(partial(_tighten, batch, at, unsplit - floor.margin, lowest))
+            when(some_coarse)(partial(_tighten, batch, at, unsplit - floor.margin.value, lowest))
         lanes.value = vectorised(lambda: lanes.value | bins.live.block(at))
 
     return jnp.bitwise_or.reduce(lanes.value) & (COARSE - 1)

@@ -36,7 +36,7 @@ class ClassRows(NodeRows):
     def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
         """The totals by class stay in `memory.whole`. The result holds just their sum."""
         memory, classes = self.memory, self.classes
-        n_channels, weight = Variable(0), Variable(0, jnp.int64)
+        n_channels, lanes = Variable(0), [Variable(0, jnp.int64, (VECTOR,)) for _ in range(2)]
 
         def number(i: Array) -> None:
             label = memory.rows.target[i]
@@ -55,15 +55,20 @@ class ClassRows(NodeRows):
             memory.groups.set_block(at, lambda: classes.channels[memory.rows.target.block(at)] - 1)
             some_new = vectorised(lambda: memory.groups.block(at).min() < 0)
             loop(jnp.minimum(self.size - at, VECTOR) * some_new)(lambda i: number(at + i))
+            lanes[0].value = vectorised(lambda: lanes[0].value + memory.amounts.block(at))
+            lanes[1].value = vectorised(
+                lambda: (
+                    lanes[1].value
+                    + jnp.where(memory.groups.block(at) == 0, memory.amounts.block(at), 0)
+                )
+            )
 
-        self.add_up(0, memory.groups, memory.whole, self.size)
-
-        @loop(n_channels.value)
-        def _(channel: Array) -> None:
-            weight.value += memory.whole[channel]
-
-        self.n_channels = n_channels.value
-        return weight.value.reshape(1, 1)
+        # Added row by row, each of so few totals would wait for its last addition.
+        self.n_channels, few = n_channels.value, n_channels.value <= 2
+        weight, first = (total.value.sum() for total in lanes)
+        memory.whole.set_block(0, jnp.stack([first, weight - first]) * few, 2)
+        self.add_up(0, memory.groups, memory.whole, self.size * ~few)
+        return weight.reshape(1, 1)
 
     def _set_terms(self, channel: Array, *terms: Any) -> None:
         """Change a class's term on each side, and add up again as `ordered_sum` would."""

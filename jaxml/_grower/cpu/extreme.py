@@ -14,10 +14,16 @@ from jaxml._runtime import VECTOR, Variable, vectorised
 class Extreme:
     """The greatest if `sign` is 1, and the least if it is -1. No value may be NaN."""
 
-    def __init__(self, sign: int, dtype: DTypeLike = jnp.int32, shape: tuple[int, ...] = ()):
+    def __init__(
+        self,
+        sign: int,
+        dtype: DTypeLike = jnp.int32,
+        shape: tuple[int, ...] = (),
+        size: int = VECTOR,
+    ):
         top = np.inf if dtype == jnp.float64 else np.iinfo(dtype).max
         self.sign = sign
-        self.held = Variable(np.array(-sign * top, dtype), dtype, (*shape, VECTOR))  # type: ignore[arg-type]
+        self.held = Variable(np.array(-sign * top, dtype), dtype, (*shape, size))  # type: ignore[arg-type]
 
     @classmethod
     def like(cls, sign: int, value: Any) -> "Extreme":

@@ -20,6 +20,9 @@ from jaxml.criteria import Layout
 POSITIONS = 2**13
 """The bins of one batch of features."""
 
+FEW_ROWS = 28
+"""Up to this size, a regression node is searched faster by comparing all pairs of its rows."""
+
 NODE_INTEGERS = (
     "feature",
     "missing_left",
@@ -154,6 +157,8 @@ class Memory(NamedTuple):
     """What each of them adds to the totals, in a plane for each of `count_planes`."""
     groups: Any
     gains: Any
+    scores: Any
+    """Of the cuts that are scored side by side."""
     whole: Any
     """The node's totals, by channel."""
     right: Any
@@ -235,12 +240,13 @@ def new_memory(
         amounts=zeros(n_amounts * round_up(count_planes(layout), 1), "int64"),
         groups=zeros(n_amounts) if layout.one_hot else None,
         gains=zeros(rows, "float64") if is_bounded(layout) and not layout.terms else None,
+        scores=zeros(round_up(8 * FEW_ROWS, 1), "float64") if layout.gain else None,
         whole=zeros(round_up(channels, 2), "int64"),
         right=zeros(round_up(channels, 2), "int64"),
         columns=zeros(n_features),
         constant=pair(n_features),
         drawn=zeros(2 * n_features),
-        notes=zeros(n_features),
+        notes=zeros(2 * n_features),
         ranks=zeros(n_ranks),
         slots=zeros(rows),
         cells=zeros(2 * rows, "int64"),

@@ -1,72 +1,34 @@
-"""Random cuts. With one cut to try in each feature, the features fit side by side in a vector.
-
-That needs neither bins nor a sort. Missing values and levels are left to the general search.
-"""
+"""Random cuts: one to try in each feature."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Int
+from jax import Array
+from jaxtyping import Bool, Int
 
 from jaxml._grower.cpu.refine import Contenders
-from jaxml._grower.cpu.rows import AT_ONCE, NodeRows
-from jaxml._grower.frontier import SummedNode
+from jaxml._grower.cpu.rows import AT_ONCE
+from jaxml._grower.cpu.side_by_side import SideBySide, gathered
 from jaxml._numerics import bit_length, signed_key
-from jaxml._runtime import Buffer, Variable, for_bits, loop, unknown_zero, vectorised, when
+from jaxml._runtime import Buffer, Variable, as_bits, for_bits, loop, unknown_zero, vectorised, when
+
+_ALL_TRIED = 6
+"""So small a node tries all its rows, whose reads then do not wait for each other."""
 
 
-def gathered(scratch: Buffer, read: Any) -> Array:
-    """The value of a function that reads `AT_ONCE` scattered elements of large buffers."""
-    scratch.set_block(0, read, AT_ONCE)
-    return vectorised(lambda: scratch.block(0, AT_ONCE))
-
-
-class SideBySide:
-    """`AT_ONCE` drawn features. It uses the ranks and the histogram, so no batch may be open."""
-
-    def __init__(self, rows: NodeRows, node: SummedNode, features: Int[Array, " draws"]) -> None:
-        self.rows, self.node, self.features = rows, node, features
-        memory, table = rows.memory, rows.rules.table
-        low, high = (Variable(end, shape=(AT_ONCE,)) for end in (2**31 - 1, 0))
-        places = table.places(features, rows.size)
-
-        @loop(rows.size)
-        def _(i: Array) -> None:
-            row = memory.rows.number[i]
-            place = vectorised(lambda: places(row))
-            word = vectorised(lambda: table.word_of(place))
-            memory.ranks.set_block(
-                i * AT_ONCE, lambda: table.rank_in(table.words[word], place), AT_ONCE
-            )
-            low.value = vectorised(lambda: jnp.minimum(low.value, self._ranks(i)))
-            high.value = vectorised(lambda: jnp.maximum(high.value, self._ranks(i)))
-
-        self.low, self.high = low.value, high.value
-        plain = gathered(
-            self.rows.memory.slots,
-            lambda: (self.high < table.n_values[features]) & ~table.categorical[features],
-        )
-        self.varies, self.is_plain = self.low < self.high, plain > 0
-
-    def _ranks(self, i: Array) -> Int[Array, " draws"]:
-        return self.rows.memory.ranks.block(i * AT_ONCE, AT_ONCE)
-
-    def _cuts(self, chosen: Int[Array, ""]) -> Int[Array, " draws"]:
-        """As `Rules.random_cut`. A small node tries its own ranks, and a large one halves."""
+class RandomCuts(SideBySide):
+    def _cuts(self, chosen: Bool[Array, " draws"]) -> Int[Array, " draws"]:
+        """Ranks that part the node's rows as `Rules.random_cut` does."""
         rules, memory, size = self.rows.rules, self.rows.memory, self.rows.size
         # Each value read is a likely miss in the cache, so the other lanes all read the first.
-        mask = -((chosen >> lax.iota(jnp.int32, AT_ONCE) & 1) * (size > 2))
+        mask = -(chosen & (size > 2)).astype(jnp.int32)
         features, ends = self.features & mask, (self.low & mask, self.high & mask)
         point = gathered(
             memory.cells, lambda: signed_key(rules.random_point(self.node, features, *ends))
         )
-        # Halving the whole column tries the same first ranks in every node, which stay cached.
-        top = gathered(memory.slots, lambda: rules.table.n_values[features] & mask)
+        top = self.n_values & mask
         low, high = (Variable(end, shape=(AT_ONCE,)) for end in (0, top))
-        n_halvings = bit_length(top.max())
-        is_small = size <= jnp.maximum(n_halvings, 2)
 
         def narrow(rank: Callable[[], Array]) -> None:
             probe = vectorised(rank)
@@ -75,40 +37,52 @@ class SideBySide:
             )
             below = (below > 0) & (probe < ends[1])
             low.value = jnp.where(below, jnp.maximum(probe, low.value), low.value)
-            high.value = jnp.where(below, high.value, probe)
+            high.value = jnp.where(below, high.value, jnp.minimum(probe, high.value))
 
-        # In a loop of their own, a small node's reads do not wait for each other.
-        loop(size * (is_small & (size > 2)))(lambda i: narrow(lambda: self._ranks(i) & mask))
-        loop(n_halvings * ~is_small)(lambda _: narrow(lambda: (low.value + high.value) >> 1))
+        # Halving the whole column tries the same first ranks in every node, which stay cached.
+        # It goes on until few of the node's rows are left in doubt, and those are then tried.
+        enough, is_small = bit_length(top.max()), size <= _ALL_TRIED
+        n_halvings = jnp.minimum(bit_length(size) + 2, enough) * ~is_small
+        loop(n_halvings)(lambda _: narrow(lambda: (low.value + high.value) >> 1))
+        low.value, high.value = jnp.maximum(low.value, ends[0]), jnp.minimum(high.value, ends[1])
+
+        @loop(size * ((size > 2) & (n_halvings < enough)))
+        def _(i: Array) -> None:
+            def in_doubt() -> Bool[Array, ""]:
+                return ((low.value < self.ranks_of(i)) & (self.ranks_of(i) < high.value)).any()
+
+            when(is_small | vectorised(in_doubt))(lambda: narrow(lambda: self.ranks_of(i) & mask))
+
         return jnp.maximum(low.value, self.low)
 
-    def offer(self, chosen: Int[Array, ""], first_draw: Array, contenders: Contenders) -> None:
-        """Score the cut of each feature whose bit is set."""
+    def offer(self, chosen: Bool[Array, " draws"], contenders: Contenders) -> None:
         rows, memory, node, cuts = self.rows, self.rows.memory, self.node, self._cuts(chosen)
         totals, n_right = memory.histogram, Variable(0, shape=(AT_ONCE,))
 
         @loop(rows.size)
         def count(i: Array) -> None:
             group = unknown_zero(i) if memory.groups is None else memory.groups[i]
-            n_right.value = vectorised(lambda: n_right.value + (self._ranks(i) > cuts))
+            n_right.value = vectorised(lambda: n_right.value + (self.ranks_of(i) > cuts))
 
             @loop(rows.width)
             def _(plane: Any) -> None:
                 at, amount = (group + plane) * AT_ONCE, memory.amounts[rows.place(plane, i)]
                 totals.set_block(
                     at,
-                    lambda: totals.block(at, AT_ONCE) + jnp.where(self._ranks(i) > cuts, amount, 0),
+                    lambda: (
+                        totals.block(at, AT_ONCE) + jnp.where(self.ranks_of(i) > cuts, amount, 0)
+                    ),
                     AT_ONCE,
                 )
 
-        aboves, counts = Buffer(cuts + 1), Buffer(n_right.value)
+        draws, aboves, counts = map(Buffer, (self.draws, cuts + 1, n_right.value))
 
-        @for_bits(chosen)
+        @for_bits(as_bits(chosen))
         def score(lane: Array) -> None:
             weight = rows.start_cut(node, lambda channel: totals[channel * AT_ONCE + lane])
 
             @when(rows.rules.allows(node, counts[lane], weight))
             def _() -> None:
-                contenders.offer(weight, first_draw + lane, aboves[lane], 0)
+                contenders.offer(weight, draws[lane], aboves[lane], 0)
 
         loop(rows.n_channels)(lambda channel: totals.set_block(channel * AT_ONCE, 0, AT_ONCE))

@@ -17,6 +17,12 @@ from jaxml._runtime import Buffer, Variable, as_bits, for_bits, for_vectors, loo
 
 _SLOTS = 64
 _RANK_BITS = 28
+NO_CUT = 2**62
+
+
+def name_cut(draw: Array, above: Array, missing_left: Any) -> Int[Array, "*cuts"]:
+    """A number that is lower for the cut that wins a tie."""
+    return (draw.astype(jnp.int64) << _RANK_BITS | above) << 1 | missing_left
 
 
 class Choice(NamedTuple):
@@ -40,28 +46,34 @@ class Contenders:
         self.scores = Buffer(jnp.full(_SLOTS, -jnp.inf))
         self.cuts = Buffer.zeros(_SLOTS, jnp.int64)
 
+    def may_win(self, score: Float[Array, ""]) -> Bool[Array, ""]:
+        return (score >= lowest_tie(self.top.value)) & (score > -jnp.inf)
+
     def offer(self, right_weight: Array, draw: Array, above: Array, missing_left: Any) -> None:
         """Score the cut that the rows have reached."""
         rows: Any = self.rows
-        score = rows.score(self.node, right_weight)
+        score, middle = rows.score(self.node, right_weight), None
         if limits := self.node.limits:
             direction = rows.rules.params.directions[rows.memory.drawn[draw]]
             score, middle = monotony.judge(limits, direction, score, *rows.predictions(self.node))
 
-        @when((score >= lowest_tie(self.top.value)) & (score > -jnp.inf))
+        @when(self.may_win(score))
         def _() -> None:
-            slot = signed_key(score) & (_SLOTS - 1)
-            cut = (draw.astype(jnp.int64) << _RANK_BITS | above) << 1 | missing_left
-            earlier = jnp.where(self.scores[slot] == score, self.cuts[slot], cut)
-            self.scores[slot], self.cuts[slot] = score, jnp.minimum(cut, earlier)
-            if self.middles is not None:
-                self.middles[slot] = jnp.where(cut <= earlier, middle, self.middles[slot])
-            self.top.value = jnp.where(score > self.top.value, score, self.top.value)
+            self.note(score, name_cut(draw, above, missing_left), middle)
+
+    def note(self, score: Float[Array, ""], cut: Int[Array, ""], middle: Any = None) -> None:
+        """Keep a cut that may win."""
+        slot = signed_key(score) & (_SLOTS - 1)
+        earlier = jnp.where(self.scores[slot] == score, self.cuts[slot], cut)
+        self.scores[slot], self.cuts[slot] = score, jnp.minimum(cut, earlier)
+        if self.middles is not None:
+            self.middles[slot] = jnp.where(cut <= earlier, middle, self.middles[slot])
+        self.top.value = jnp.where(score > self.top.value, score, self.top.value)
 
     def winner(self) -> Choice:
         def first_tied() -> Array:
             ties = self.scores.block(0, _SLOTS) >= lowest_tie(self.top.value)
-            return jnp.where(ties, self.cuts.block(0, _SLOTS), 2**62).min()
+            return jnp.where(ties, self.cuts.block(0, _SLOTS), NO_CUT).min()
 
         cut = vectorised(first_tied)
         draw, above = cut >> (_RANK_BITS + 1), cut >> 1 & (2**_RANK_BITS - 1)

@@ -17,7 +17,7 @@ from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.memory import Memory, Status, count_planes
 from jaxml._grower.frontier import Node, SummedNode
 from jaxml._grower.rules import Rules
-from jaxml._grower.statistics import Description, Rows, Sums
+from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
 from jaxml._runtime import VECTOR, Buffer, for_vectors, loop, round_up, vectorised, when
 
 AT_ONCE = 8
@@ -210,4 +210,4 @@ class NodeRows(ABC):
 
 def _apart(result: Array) -> Array | list[Array]:
     """A short vector as its elements, each of which then vectorises over the rows."""
-    return list(result) if result.ndim == 1 and len(result) <= 4 else result
+    return list(result) if result.ndim == 1 and len(result) <= 1 + FEW_STATISTICS else result

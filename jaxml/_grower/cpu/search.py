@@ -20,6 +20,8 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
         note_positions(rows)
     draws, contenders = Draws(rows, node, start), Contenders(rows, node)
     floor = Floor(rows, node) if is_bounded(rows.rules.layout) else None
+    if floor and not draws.search:
+        floor.prepare()
 
     @repeat_while(draws.remain)
     def _() -> None:
@@ -28,6 +30,8 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
 
         @when(batch.n_lanes.value > 0)
         def _() -> None:
+            if floor and draws.search:  # Most nodes then never need it.
+                floor.prepare_once()
             count_bins(batch)
 
             @for_bits(mark_live_bins(batch, floor))

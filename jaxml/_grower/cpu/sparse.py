@@ -13,22 +13,17 @@ from jaxtyping import Int
 
 from jaxml._grower.cpu.cells import make_cell, rank_of, row_of
 from jaxml._grower.cpu.memory import count_planes
-from jaxml._grower.cpu.rows import MOST_OWN_GAIN, NodeRows, inside
+from jaxml._grower.cpu.rows import MOST_OWN_GAIN, NodeRows
 from jaxml._runtime import (
-    VECTOR,
-    Buffer,
     Variable,
-    as_bits,
-    for_bits,
     for_vectors,
     loop,
-    vectorised,
     when,
     while_loop,
 )
 
-_CELLS_PER_SEARCH = 48
-"""Finding one row in a column by halving costs as much as scanning this many cells."""
+_SEARCH_BITS = 5
+"""Finding one row in a column by halving costs as much as scanning 2 to this power of cells."""
 
 
 def note_positions(rows: NodeRows) -> None:
@@ -50,17 +45,13 @@ def _stored_cells(rows: NodeRows, feature: Array) -> Int[Array, ""]:
     words: Any = table.words
     start, end = table.sparse.first_cell[feature], table.sparse.first_cell[feature + 1]
     ranks, first = table.sparse.n_cells, memory.clock[0] + 1 - rows.size
-    searches = (end - start) // _CELLS_PER_SEARCH > rows.size
-    places = Buffer.zeros(VECTOR, jnp.int64)
+    searches = (end - start) >> _SEARCH_BITS > rows.size
 
-    @for_vectors((end - start) * ~searches)
-    def scan(at: Array) -> None:
-        places.set_block(0, lambda: memory.positions[words.block(start + at)] - first)
-
-        @for_bits(vectorised(lambda: as_bits((places.block(0) >= 0) & inside(at, end - start))))
-        def _(i: Array) -> None:
-            memory.cells[n.value] = make_cell(words[ranks + start + at + i], places[i])
-            n.value += 1
+    @loop((end - start) * ~searches)
+    def scan(k: Array) -> None:
+        place = memory.positions[words[start + k]] - first
+        memory.cells[n.value] = make_cell(words[ranks + start + k], place)
+        n.value += place >= 0
 
     @loop(rows.size * searches)
     def search(i: Array) -> None:

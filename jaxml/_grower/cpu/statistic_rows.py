@@ -12,15 +12,17 @@ from jaxtyping import Float, Int
 from jaxml._grower.cpu.memory import Status
 from jaxml._grower.cpu.rows import Edges, NodeRows
 from jaxml._grower.frontier import SummedNode
-from jaxml._grower.statistics import Description, Sums, describe, summarise
+from jaxml._grower.statistics import FEW_STATISTICS, Description, Sums, describe, summarise
 from jaxml._numerics import exponent, power_of_two, to_float, to_integer
 from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, loop, when
+from jaxml.criteria import Summary
 
 
 class StatisticRows(NodeRows):
     def __init__(self, *node: Any) -> None:
         super().__init__(*node)
         self.shape = self.rules.layout.scored
+        self.gain_unit = Variable(0, jnp.float64)
         self.n_channels = self.level_channels = math.prod(self.shape)
 
     def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
@@ -28,7 +30,7 @@ class StatisticRows(NodeRows):
 
         if memory.groups is None:
             width = self.rules.layout.totals[1]
-            shapes = [(VECTOR,)] * width if width <= 4 else [(width, VECTOR)]
+            shapes = [(VECTOR,)] * width if width <= 1 + FEW_STATISTICS else [(width, VECTOR)]
             lanes = [Variable(0, jnp.int64, shape) for shape in shapes]
 
             @for_vectors(self.size)
@@ -61,14 +63,21 @@ class StatisticRows(NodeRows):
     def close(self) -> None:
         pass
 
-    def _for_sides(self, function: Any, node: SummedNode, totals: list[Array]) -> Array:
-        """`function` of each side in a vector, given its totals by channel."""
-        floats = [jnp.where(own < 0, -1.0, 1.0) * to_float(jnp.abs(own)) for own in totals[1:]]
+    def _for_sides(self, function: Any, node: SummedNode, *sides: list[Array]) -> Array:
+        """`function` of each place in the vectors, which are some sides' totals by channel."""
 
-        def one(*own: Array) -> Array:
-            return function(node.sums.summary(jnp.stack(own)[None]))
+        def summary(totals: list[Array]) -> Summary:
+            sums = [jnp.where(own < 0, -1.0, 1.0) * to_float(jnp.abs(own)) for own in totals[1:]]
+            return node.sums.summary_of(to_float(totals[0]), jnp.stack(sums))
 
-        return jax.vmap(one)(to_float(totals[0]), *floats)
+        return jax.vmap(lambda *own: function(*map(summary, own)))(*sides)
+
+    def _lefts(self, node: SummedNode, rights: list[Array]) -> list[Array]:
+        return [node.sums.totals[0, channel] - own for channel, own in enumerate(rights)]
+
+    def scores(self, node: SummedNode, rights: list[Array]) -> Float[Array, " cuts"]:
+        """`Rules.score` of a vector of cuts."""
+        return self._for_sides(self.rules.score_sides, node, self._lefts(node, rights), rights)
 
     def _gains(self, node: SummedNode, totals: list[Array]) -> Float[Array, " sides"]:
         return jnp.where(totals[0] > 0, self._for_sides(self.rules.layout.gain, node, totals), 0.0)
@@ -85,7 +94,7 @@ class StatisticRows(NodeRows):
 
         total = lanes.value.sum()
         power = 60 - exponent(total)
-        self.gain_unit, scale = power_of_two(-power), power_of_two(power)
+        self.gain_unit.value, scale = power_of_two(-power), power_of_two(power)
 
         @for_vectors(self.size)
         def rounded_up(at: Array) -> None:
@@ -95,11 +104,11 @@ class StatisticRows(NodeRows):
         return total, total
 
     def own_gains(self, weight: Array, noted: Callable[[], Array]) -> Float[Array, " bins"]:
-        return to_float(noted()) * self.gain_unit
+        return to_float(noted()) * self.gain_unit.value
 
     def edges(self, node: SummedNode, right: Callable[[Any], Int[Array, " cuts"]]) -> Edges:
         rights = [right(channel) for channel in range(self.width)]
-        lefts = [node.sums.totals[0, channel] - own for channel, own in enumerate(rights)]
+        lefts = self._lefts(node, rights)
         possible: Any = True
         if permits := self.rules.layout.permits:
             possible = self._for_sides(permits, node, lefts) & self._for_sides(

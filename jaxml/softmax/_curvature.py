@@ -70,8 +70,8 @@ def curvature_at(
         + floor * doubt.sum(1, keepdims=True) * weight * tameness
     )
     mass = jnp.maximum(doubt.sum(1, keepdims=True).astype(jnp.float64), 1e-30)
-    mean = X.sums(doubt) / mass * objective.fit_intercept
-    square = X.sums(doubt, power=2)
+    total, square = X.sums_and_squares(doubt)
+    mean = total / mass * objective.fit_intercept
     variance = jnp.maximum(square - mass * mean**2, 16 * epsilon * square)
     diagonal = variance + objective.l2[:-1]
     scale = jnp.where(diagonal > 1e-200, lax.rsqrt(diagonal), 0.0)

@@ -33,7 +33,7 @@ class Steering(NamedTuple):
 
 
 def _column_sizes(objective: Objective) -> Float[Array, " features+1"]:
-    return jnp.sqrt(jnp.append(objective.X.sums(objective.weight[None], power=2)[0], 1.0))
+    return jnp.sqrt(jnp.append(objective.X.sums_and_squares(objective.weight[None])[1][0], 1.0))
 
 
 def _judged(objective: Objective, size: Array, state: _State) -> _State:

@@ -52,7 +52,9 @@ def _row_sums(coef: Float[Array, "1 features"], values: Array) -> Float[Array, "
 
 
 def _product(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    # No device shortens float64, and XLA:CPU vectorises a product with a vector only by default.
+    is_double = jnp.result_type(a, b) == jnp.float64
+    return jnp.matmul(a, b, precision=lax.Precision.DEFAULT if is_double else lax.Precision.HIGHEST)
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -86,6 +88,9 @@ class Dense:
             column_sums = partial(_column_sums, power)
             return never_miscompiled(column_sums, by, self.values).astype(jnp.float64)
         return matmul(by, self.values**power).astype(jnp.float64)
+
+    def sums_and_squares(self, by: Float[Array, "k rows"]) -> tuple[Array, Array]:
+        return self.sums(by), self.sums(by, power=2)
 
     def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
         """How many times the usual size each row's largest huge cell has, or zero."""
@@ -127,10 +132,15 @@ class Sparse:
     def astype(self, dtype: Any) -> "Sparse":
         return replace(self, values=self.values.astype(dtype))
 
-    def _apply(self, by: Array, by_row: bool, term: Term) -> Array:
+    def _apply(self, by: Array, by_row: bool, *terms: Term) -> Float[Array, "terms k n"]:
+        """The product for each of `terms`, all in one pass."""
         # Sparse columns are not centred, so they need float64 to cancel their means.
-        by = by.T.astype(jnp.float64)
-        zeros = jnp.zeros((self.shape[not by_row], by.shape[1]), by.dtype)
+        by = by.T.astype(jnp.float64)[:, :, None]
+        zeros = jnp.zeros((self.shape[not by_row], by.shape[1], len(terms)), by.dtype)
+
+        def term(value: Array) -> Array:
+            return jnp.stack([one(value).astype(by.dtype) for one in terms], -1)
+
         if self.native and by.shape[1] <= _MOST_NATIVE_CLASSES:
             entries = Entries(self.starts, self.column, self.values)
             return multiply(entries, by, zeros, by_row, term).T
@@ -145,15 +155,16 @@ class Sparse:
         return lax.scan(add, zeros, (values, source, target))[0].T
 
     def times(self, coef: Float[Array, "k features"]) -> Float[Array, "k rows"]:
-        return self._apply(coef, True, jnp.positive)
+        return self._apply(coef, True, jnp.positive)[0]
 
-    def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
-        return self._apply(by, False, lambda value: value**power).astype(jnp.float64)
+    def sums(self, by: Float[Array, "k rows"]) -> Float[Array, "k features"]:
+        return self._apply(by, False, jnp.positive)[0]
+
+    def sums_and_squares(self, by: Float[Array, "k rows"]) -> Float[Array, "2 k features"]:
+        return self._apply(by, False, jnp.positive, jnp.square)
 
     def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
-        logs, counts = (
-            self._apply(present[None], False, f)[0] for f in (_rough_log, lambda x: x != 0)
-        )
+        logs, counts = self._apply(present[None], False, _rough_log, lambda x: x != 0)[:, 0]
         usual, none = jnp.exp2(logs / jnp.maximum(counts, 1)), jnp.zeros(self.shape[0])
         return lax.cond(
             jnp.any(jnp.abs(self.values) > _HUGE * take(usual, self.column)),

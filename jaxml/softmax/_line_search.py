@@ -39,6 +39,11 @@ def search_line(
     # An L1 penalty bends the line, and a huge cell leaves its row's score too coarse to reuse.
     is_straight = (objective.l1.max() == 0) & (objective.tameness.min() == 1)
 
+    # The loss cannot fall below zero, so a parabola of this slope has its low point within `reach`.
+    # Going further may well lower the loss, but leaves the penalty much to undo.
+    reach = 2 * at.value / jnp.abs((steepest * direction).sum())
+    direction *= jnp.where(is_straight & (reach < 1), reach, 1)
+
     # In a narrow table a trial costs as much as the pass that a better length might save.
     n_refinements = min(objective.X.shape[1] // 128, 3)
 

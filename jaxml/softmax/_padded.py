@@ -36,6 +36,7 @@ _SPARE_WORK = 2**21
 """About a millisecond of each step, which padding may waste on a small table."""
 _WORK_AT_ONCE = 2**28
 _CELLS_AT_ONCE = 2**20
+_CELLS_IN_CACHE = 2**16
 
 
 class Sizes(NamedTuple):
@@ -101,13 +102,12 @@ def _single_is_enough(inputs: Inputs, n_classes: int) -> bool:
     if not isinstance(X, np.ndarray) or X.size < _CELLS_AT_ONCE or not penalty:
         return False
     most_coef = math.sqrt(2 * math.log(n_classes) * float(inputs.weight.sum()) / penalty)
-    return bool(
-        2.0**-24 * max(float(X.max()), -float(X.min()), 1) * max(most_coef, 100) <= inputs.tol
-    )
+    blocks = np.array_split(X, min(1 + X.size // _CELLS_IN_CACHE, len(X)))
+    peak = max(1, *(max(float(block.max()), -float(block.min())) for block in blocks))
+    return bool(2.0**-24 * peak * max(most_coef, 100) <= inputs.tol)
 
 
 def _design(X: Any, room: Sizes, in_batches: bool, stored: bool, single: bool) -> Design:
-
     if scipy.sparse.issparse(X):
         single = X.dtype == np.float32 and X.nnz > _CELLS_AT_ONCE // 8
         design = sparse_design(X, room[:2], np.float32 if single else np.float64)

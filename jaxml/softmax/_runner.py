@@ -58,6 +58,7 @@ class HostRunner(Runner):
 
     def __init__(self, stored: bool, n_steps: int, report: Callable[[int, float], None]) -> None:
         self.stored, self.n_steps, self.report = stored, np.int32(n_steps), report
+        self.fetched: tuple[Progress, Progress] | None = None
 
     def __call__(
         self, function: Callable[..., Any], *static: Hashable, consumes: bool = False
@@ -66,16 +67,23 @@ class HostRunner(Runner):
             return _stored(function, static, consumes)  # type: ignore[return-value]
         return partial(jax.jit(function, static_argnums=range(len(static))), *static)
 
+    def _fetch(self, progress: Progress) -> Progress:
+        """Nested loops end on the same state, which is fetched once."""
+        if self.fetched is None or self.fetched[0] is not progress:
+            self.fetched = progress, jax.tree.map(np.copy, to_host(progress))
+        return self.fetched[1]
+
     def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
-        while condition(progress := jax.tree.map(np.copy, to_host(state.progress))):
+        while condition(progress := self._fetch(state.progress)):
             self.report(int(progress.n_iter), float(progress.loss))
             state = body(state)
         return state
 
     def until_pause(self, take_steps: Callable[[S, Any], S], state: S) -> S:
-        return self.loop(
-            lambda p: p.is_before(p.pause), lambda s: take_steps(s, self.n_steps), state
-        )
+        def one_slice(state: S) -> S:
+            return take_steps(state, self.n_steps)
+
+        return self.loop(lambda p: p.is_before(p.pause), one_slice, one_slice(state))
 
     def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
         return test() if to_host(flag) else flag

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from jaxml._runtime import Buffer, Variable, kernel, loop
 
 Term = Callable[[Array], Array]
-"""What an entry's value stands for in a product."""
+"""What an entry's value stands for in a product. Several terms lie along a last axis."""
 
 
 class Entries(NamedTuple):

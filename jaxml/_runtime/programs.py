@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,8 +31,9 @@ MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 
 _LARGE_CODE = 2**20
-_OPTIMISED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
-"""Whatever JAX's settings say, since the program outlives them in the store."""
+_OPTIMISED = {"xla_backend_optimization_level": 2, "xla_llvm_disable_expensive_passes": False}
+"""Whatever JAX's settings say, since the program outlives them in the store. The highest level
+takes longer to compile and runs no faster."""
 
 
 class _Loaded(NamedTuple):
@@ -124,20 +125,46 @@ def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> _Loaded:
     device = host_device()
     name = f"{program.function.__module__}.{program.function.__qualname__}"
     key = re.sub(" at 0x\\w+", "", repr((name, program.static, structure, shapes, device.id)))
+    build = partial(_build, program, key, _like(structure, shapes), device)
     if program.storable and (entry := read_entry(key)):
-        with suppress(Exception):  # Whatever is wrong with an entry, it is rebuilt.
+        with suppress(Exception):
             code, results = pickle.loads(entry)
-            if b"lapack" in code:
-                _link_lapack()
-            executable = device.client.deserialize_executable(code, *_target(program, device))
-            _tidy_up(code)
-            call = _caller(executable, results[0], device)
-            return _Loaded(_like(*results), lambda: call)
-    return _build(program, key, _like(structure, shapes), device)
+            return _restore(program, code, results, device, build)
+    return build()
+
+
+def _on_another_thread(function: Callable[..., Any], *args: Any) -> Future:
+    """XLA leaves cores idle much of the time, both in compiling a program and in loading one."""
+    worker = ThreadPoolExecutor(1)
+    future = worker.submit(function, *args)
+    worker.shutdown(wait=False)
+    return future
+
+
+def _restore(
+    program: Program, code: bytes, results: Any, device: jax.Device, build: Callable[[], _Loaded]
+) -> _Loaded:
+    """Whatever is wrong with an entry, it is rebuilt."""
+    if b"lapack" in code:
+        _link_lapack()
+
+    def restored(code: bytes) -> Callable[..., Any]:
+        executable = device.client.deserialize_executable(code, *_target(program, device))
+        _tidy_up(code)
+        return _caller(executable, results[0], device)
+
+    future = _on_another_thread(restored, code)
+
+    @functools.cache
+    def ready() -> Callable[..., Any]:
+        with _lock:
+            return x64(build)().ready() if future.exception() else future.result()
+
+    return _Loaded(_like(*results), ready)
 
 
 def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded:
-    """Trace now, and compile on another thread, since XLA leaves cores idle much of the time."""
+    """Trace now, and compile on another thread."""
     donated = (0,) * (program.is_kernel or program.consumes)
     jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
     with (
@@ -163,9 +190,7 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
         _tidy_up(code)
         return _caller(executable, results[0], device), is_fast
 
-    worker = ThreadPoolExecutor(1)
-    future = worker.submit(compiled, lowered.as_text())
-    worker.shutdown(wait=False)
+    future = _on_another_thread(compiled, lowered.as_text())
 
     @functools.cache
     def ready() -> Callable[..., Any]:

@@ -25,15 +25,15 @@ R = TypeVar("R")
 
 MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
 
-# Loops inside a native call need no call of their own, and the highest optimisation level does
-# not speed them up. Code motion would lift the body of a `when` out, to run on every pass. A
-# statement that is divided among threads could not be part of a native call. One function
-# gains nothing from being compiled in parts. Where the processor has them, the widest
+_DISABLED = [
+    "small-while-loop-hoisting",  # Loops inside a native call need no call of their own.
+    "while-loop-invariant-code-motion",  # It would run the body of a `when` on every pass.
+    "cpu-parallel-task-assigner",  # A statement divided among threads could not be native.
+]
+# One function gains nothing from being compiled in parts. Where the processor has them, the widest
 # registers hold eight totals, so that a short statement needs no loop.
-_DISABLED = "small-while-loop-hoisting,while-loop-invariant-code-motion,cpu-parallel-task-assigner"
 COMPILER_OPTIONS = {
-    "xla_disable_hlo_passes": _DISABLED,
-    "xla_backend_optimization_level": 2,
+    "xla_disable_hlo_passes": ",".join(_DISABLED),
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_parallel_codegen_split_count": 1,
 }

@@ -23,8 +23,8 @@ from jaxml._data import (
     refuse_values,
 )
 from jaxml._grower import Settings, TrainingTable, constrained, resolve
-from jaxml._nodes import HeldTrees, Tree, prepare_walk
-from jaxml._runtime import form_for, local_device, resolve_devices, runs_on_host
+from jaxml._nodes import HeldTrees, Tree
+from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
 from jaxml.criteria import AbsoluteError, check_criterion, layout_of, static_and_fields
 from jaxml.estimators._base import Estimator, count_threads
@@ -176,8 +176,6 @@ class TreeBased(_Fitted):
         self, data: Data, samples: Samples, settings: Settings, balance: int = 0
     ) -> Iterator[Tree]:
         devices = resolve_devices(self.device)
-        if runs_on_host(devices):
-            prepare_walk(bool(data.columns.categories))
         job = Job(
             data.table,
             data.y,

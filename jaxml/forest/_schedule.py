@@ -12,7 +12,7 @@ from jaxml._grower import (
     MEMORY_ADVICE,
     with_thresholds,
 )
-from jaxml._nodes import Tree
+from jaxml._nodes import Tree, prepare_walk
 from jaxml._runtime import (
     in_threads,
     memory_errors,
@@ -60,6 +60,9 @@ def _on_threads(job: Job) -> Iterator[Tree]:
     worthwhile = 1 + n_trees * n_draws * int(job.settings.params.n_drawn) // _CELLS_PER_THREAD
     check_memory(grower.kernel.bytes_per_tree, free := usable_bytes(job.devices))
     n_threads = min(job.n_threads, worthwhile, free // grower.kernel.bytes_per_tree)
+    # The program for prediction is traced while the grower's compiles.
+    grower.kernel.prepare()
+    prepare_walk(bool(table.categories))
     # Every thread gets as many batches, and enough of them to even out their times.
     n_batches = n_threads * max(
         -(-n_trees // (grower.kernel.batch_size * n_threads)), min(n_threads, 4)

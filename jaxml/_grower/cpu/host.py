@@ -84,6 +84,11 @@ class Grower:
             grow_nodes, (step, static), "the tree grower", True, is_built_in(criterion)
         )
 
+    def prepare(self) -> None:
+        """Start to load or compile the program."""
+        trees = self._input([], np.zeros(0, np.uint64))
+        self.program.prepare(self.pool.like, trees, *self.shared, np.False_)
+
     @property
     def bytes_per_tree(self) -> int:
         """A thread's memory, and the largest tree that the stopping rules allow."""

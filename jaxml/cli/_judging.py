@@ -19,7 +19,7 @@ _ROWS_FOR_LEAKS = 3_000
 _LEAK = 0.06
 """A column is suspect if it leaves this share of the target's spread, or less."""
 
-_SMOOTHINGS = [10.0, 100.0, 10_000.0]
+_SMOOTHINGS = [10.0, 100.0, 10_000.0, 0.0]
 _GRIDS: dict[str, dict[str, list[Any]]] = {
     "forest": {"max_features": ["sqrt", 0.5, 1.0], "min_samples_leaf": [1, 3, 10]},
     "tree": {"max_depth": [2, 3, 4, 6, 8, 12, None], "min_samples_leaf": [1, 3, 10, 30]},

@@ -52,7 +52,7 @@ def steps_as_dear_as_blocks(objective: Objective, k: int) -> int:
     blocks = k * n_features**2 * (min(n_rows, _sample_size(n_features)) + n_features)
     # With few classes, a step waits for memory.
     n_steps = blocks // (4 * max(k, 4) * n_rows * n_features)
-    return n_steps if blocks > 2**28 and n_steps > 16 else 0
+    return n_steps if blocks > 2**28 and n_steps >= 4 else 0
 
 
 def curvature_at(

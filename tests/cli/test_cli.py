@@ -157,3 +157,13 @@ def test_an_interrupt_is_clean(tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130 and not (tmp_path / "m").exists()
+
+
+def test_a_column_of_noisy_levels_is_smoothed_unless_the_user_says_otherwise(run):
+    r = np.random.default_rng(0)
+    x, level = r.normal(size=1200), r.integers(200, size=1200)
+    table = {"x": x, "tag": [f"t{i}" for i in level], "y": x + r.normal(size=1200)}
+    pd.DataFrame(table).to_csv("tags.csv", index=False)
+    for options, allowed in ([], [10, 100, 10_000]), (["--set", "level_smoothing=3"], [3]):
+        assert run("fit", "tags.csv", "-o", "m", "--set", "n_estimators=16", *options)[0] == 0
+        assert jaxml.load("m").level_smoothing in allowed

@@ -128,6 +128,6 @@ def test_a_fit_prepares_the_very_program_that_predicts(categorical, compilations
     monkeypatch.setattr(programs, "_loaded", OrderedDict())
     X, y, _ = messy_table("gini", 0)
     model = jaxml.DecisionTreeClassifier(categorical_features=categorical, device="cpu").fit(X, y)
-    assert compilations == ["prediction", "the tree grower"]
+    assert compilations == ["the tree grower", "prediction"]
     model.predict(X)
     assert len(compilations) == 2

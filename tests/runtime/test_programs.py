@@ -1,4 +1,5 @@
 import os
+import pickle
 import sys
 import threading
 import warnings
@@ -58,6 +59,16 @@ def test_a_damaged_entry_heals(store, compiles, damage):
     compiles()
     (entry,) = store.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_a_whole_entry_that_does_not_load_heals(store, compiles, monkeypatch):
+    def without_code(key, payload):
+        program_store.write_entry(key, pickle.dumps((b"no code", pickle.loads(payload)[1])))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(programs, "write_entry", without_code)
+        compiles()
     assert [compiles(), compiles()] == [True, False]
 
 

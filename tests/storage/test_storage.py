@@ -85,11 +85,13 @@ def unpickle(path):
 
 @pytest.mark.parametrize(("ending", "load"), [("jaxml", jaxml.load), ("pickle", unpickle)])
 @pytest.mark.parametrize("name", sorted(path.stem for path in KEPT.glob("*.jaxml")))
-def test_version_1_files_and_pickles_still_open(name, ending, load):
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_and_pickles_of_every_version_open(version, name, ending, load):
+    folder = KEPT.with_name(f"version-{version}")
     with jax.enable_x64(ending == "pickle" and name in ("Tree", "Forest")):
-        model = load(KEPT / f"{name}.{ending}")
+        model = load(folder / f"{name}.{ending}")
     assert_allclose(
-        outputs(model)[:8], json.loads((KEPT / "outputs.json").read_text())[name], atol=1e-7
+        outputs(model)[:8], json.loads((folder / "outputs.json").read_text())[name], atol=1e-7
     )
     if "ForestRegressor" in name:
         assert (

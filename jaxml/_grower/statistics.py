@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two, to_integer
 from jaxml.criteria import Criterion, Layout, Summary
 
-FEW_STATISTICS = 4
+FEW_STATISTICS = 3
+"""With the weight, this many make a loop that a kernel unrolls."""
 
 
 class Rows(NamedTuple):

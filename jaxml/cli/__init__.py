@@ -1,5 +1,7 @@
 """The `jaxml` command. JAX is imported only once a command runs, so help is instant."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -202,6 +204,9 @@ def _interrupt(*_: Any) -> None:
 
 
 def main() -> None:
+    # Scanning the imported libraries for garbage, as they load and at exit, would take a second.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGINT, _interrupt)
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]

@@ -28,6 +28,7 @@ def test_digests(name):
 
 
 @pytest.mark.parametrize("name", ["categories", "forest", "extra-trees"])
+@pytest.mark.slow
 def test_digests_in_the_gpu_form(name, gpu_form):
     with gpu_form(optimised=True):
         assert digest(name) == EXPECTED[name]
@@ -100,6 +101,7 @@ np.testing.assert_allclose(both.coef_, one.coef_, atol=1e-6)
 """
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

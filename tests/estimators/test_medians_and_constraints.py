@@ -20,6 +20,7 @@ def test_worked_medians():
 
 
 @pytest.mark.parametrize(("n_outputs", "categories"), [(1, None), (2, [3])])
+@pytest.mark.slow
 def test_absolute_error_is_optimal_in_both_forms(n_outputs, categories, gpu_form):
     for seed, min_leaf in enumerate([1, 1, 4]):
         X, y, w = messy_table("squared_error", seed, n=90)
@@ -51,6 +52,7 @@ def wavy(n=300):
 
 
 @pytest.mark.parametrize("criterion", ["gini", "squared_error", "absolute_error"])
+@pytest.mark.slow
 def test_constraints_hold_in_both_forms(criterion, gpu_form):
     X, y, w = wavy()
     kind, y = (Classifier, y > 0) if criterion == "gini" else (Regressor, y)

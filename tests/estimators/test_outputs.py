@@ -26,6 +26,7 @@ Y = np.column_stack(
     ("criterion", "class_weight"),
     [("gini", None), ("entropy", [{"up": 3, "down": 1}, {"a": 2, "b": 1, "c": 1}])],
 )
+@pytest.mark.slow
 def test_without_ties_the_tree_is_scikit_learns_in_both_forms(criterion, class_weight, gpu_form):
     rules = {
         "criterion": criterion,

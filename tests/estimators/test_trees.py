@@ -129,6 +129,7 @@ def test_several_targets():
 
 
 @pytest.mark.usefixtures("unoptimised")
+@pytest.mark.slow
 def test_thousands_of_targets():
     """From 4,096 elements XLA hands a reduction to a library, which native code cannot call."""
     X, y = np.arange(8.0)[:, None], np.random.default_rng(0).normal(size=(8, 5000))

@@ -42,6 +42,7 @@ def test_trees_are_optimal_and_have_the_bits_of_the_cpu_form(name, whole, catego
         assert_optimal(name, model.model_, X, y, w, min_leaf)
 
 
+@pytest.mark.slow
 def test_very_uneven_weights_many_classes_and_constant_draws(gpu_form):
     r = np.random.default_rng(0)
     X = r.normal(size=(500, 9)) * (r.random((500, 9)) < 0.2)
@@ -63,6 +64,7 @@ def test_long_rows_are_sorted_one_by_one():
     assert_array_equal(sort(keys, places)[1], keys.argsort(kind="stable"))
 
 
+@pytest.mark.slow
 def test_batches_follow_the_compiled_size_and_halve_when_memory_runs_out(gpu_form, monkeypatch):
     monkeypatch.setattr(params, "TILING", params.Tiling())
     X, y, _ = messy_table("gini", 0)
@@ -89,6 +91,7 @@ def test_batches_follow_the_compiled_size_and_halve_when_memory_runs_out(gpu_for
             forest.fit(X, y)
 
 
+@pytest.mark.slow
 def test_a_table_on_the_device_stays_there(gpu_form, monkeypatch):
     monkeypatch.setattr(params, "TILING", params.Tiling())
     X, y, _ = messy_table("gini", 0, n=500)

@@ -95,6 +95,7 @@ def test_explaining_is_one_native_call(executables):
 
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.slow
 def test_a_traced_fit_is_native_and_gives_the_tree_of_an_eager_one(splitter):
     r = np.random.default_rng(0)
     X, w = r.normal(size=(33_000, 7)), r.integers(0, 8, 33_000)

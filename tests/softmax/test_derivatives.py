@@ -42,6 +42,7 @@ def test_probabilities_and_first_derivatives(k, ratio):
         assert_allclose(jax.jvp(fitted, point, direction)[1], (ahead - behind) / 2e-3, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_second_derivatives_in_32_bits():
     X, P = table(3)
 

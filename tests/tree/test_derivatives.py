@@ -42,6 +42,7 @@ def test_every_field_in_targets_weights_and_arrays(name):
         assert sum(map(np.vdot, gradient, direction)) == pytest.approx(expected @ mix, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_worked_values_in_32_bits_with_pure_leaves_and_an_absent_row():
     X, y = np.arange(5.0)[:, None], jnp.array([0.0, 0, 6, 6, 8])
     w = jnp.array([1.0, 3, 1, 1, 0])
@@ -58,6 +59,7 @@ def test_worked_values_in_32_bits_with_pure_leaves_and_an_absent_row():
     assert jax.hessian(lambda w: predicted(y, w)[4])(w)[4, 4] == pytest.approx(-1)
 
 
+@pytest.mark.slow
 def test_pruning_importances_and_the_best_split_pass_derivatives_on():
     X, y, w = messy_table("squared_error", 1)
 
@@ -76,6 +78,7 @@ def test_pruning_importances_and_the_best_split_pass_derivatives_on():
     assert jax.grad(results)(y.astype(np.float32)) @ w == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_forest_under_jit():
     X, y, w = messy_table("squared_error", 1)
     indices = forest.bootstrap_indices(KEY, len(y), 3)

@@ -25,12 +25,22 @@ from jax.extend import backend
 from jaxml._numerics import x64
 from jaxml._runtime import steering
 from jaxml._runtime.pages import release_freed_memory
+from jaxml._runtime.priority import give_way, watch_cores
 from jaxml._runtime.program_store import read_entry, write_entry
 
 MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 
-_LARGE_CODE = 2**20
+_LARGE_CODE, _LARGE_TEXT = 2**20, 2**18
+_TINY_TEXT = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %pair = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %sum = stablehlo.reduce(%pair init: %zero) applies stablehlo.add across dimensions = [0]
+    : (tensor<2xf32>, tensor<f32>) -> tensor<f32>
+  %result = stablehlo.add %x, %sum : tensor<f32>
+  return %result : tensor<f32>
+}"""
+"""It needs both of XLA's pools: the one that folds constants, and the one that compiles."""
 _OPTIMISED = {"xla_backend_optimization_level": 2, "xla_llvm_disable_expensive_passes": False}
 """Whatever JAX's settings say, since the program outlives them in the store. The highest level
 takes longer to compile and runs no faster."""
@@ -167,6 +177,7 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
     """Trace now, and compile on another thread."""
     donated = (0,) * (program.is_kernel or program.consumes)
     jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
+    has_a_core_to_spare = watch_cores()
     with (
         _announced(program.about),
         _uncollected(),
@@ -179,6 +190,9 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
     def compiled(text: str) -> tuple[Callable[..., Any], bool]:
         """The program, and whether it is the fast one."""
         try:
+            if len(text) > _LARGE_TEXT and has_a_core_to_spare():
+                _start_workers(device)
+                give_way()
             executable = _compile(text, *_target(program, device))
             code = device.client.serialize_executable(executable)
         except (AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError):
@@ -201,6 +215,12 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
         return call
 
     return _Loaded(_like(*results), ready)
+
+
+@functools.cache
+def _start_workers(device: jax.Device) -> None:
+    """XLA starts its pools when it first compiles, at the priority of the thread that does so."""
+    device.client.compile_and_load(_TINY_TEXT, *_target(Program(_start_workers), device))
 
 
 def _tidy_up(code: bytes) -> None:

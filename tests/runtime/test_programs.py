@@ -1,16 +1,18 @@
 import os
 import pickle
+import subprocess
 import sys
 import threading
 import warnings
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
-from jaxml._runtime import Program, kernel, loop, program_store, programs, steering
+from jaxml._runtime import Program, kernel, loop, priority, program_store, programs, steering
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sets POSIX permissions")
 
@@ -167,3 +169,35 @@ def test_a_prepared_program_compiles_while_its_caller_goes_on(store, monkeypatch
     assert program.prepare(rows).shape == (3, 2) and not store.exists()
     allowed.set()
     assert program(rows).shape == (3, 2) and len(list(store.iterdir())) == 1
+
+
+PRIORITIES = """
+import os, jax, numpy as np
+from jaxml._runtime import Program, programs
+
+def table(x):
+    return x + jax.numpy.sum(np.arange(6.0).reshape(2, 3), 0)
+
+seen, compile_text, own = [], programs._compile, os.nice(0)
+programs._compile = lambda *a: seen.append(os.nice(0) > own) or compile_text(*a)
+programs._LARGE_TEXT = 0
+for size, spare in enumerate([True, False], 1):
+    programs.watch_cores = lambda: lambda: spare
+    Program(table, storable=False)(np.ones((size, 3), np.float32))
+names = {t: open(f"/proc/self/task/{t}/comm").read() for t in os.listdir("/proc/self/task")}
+pools = [int(t) for t, name in names.items() if name.startswith(("tf_", "llvm"))]
+print(seen, {os.getpriority(os.PRIO_PROCESS, t) - own for t in [os.getpid(), *pools]})
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the priorities of threads")
+def test_only_the_compiling_thread_gives_way_and_only_with_a_core_to_spare():
+    done = subprocess.run([sys.executable, "-c", PRIORITIES], capture_output=True, text=True)
+    assert done.stdout.strip() == "[True, False] {0}", done.stderr
+
+
+@pytest.mark.parametrize(("idle", "spare"), [(0.0, False), (0.8, False), (1.9, True)])
+def test_a_core_is_spare_if_it_was_mostly_idle(idle, spare, monkeypatch):
+    monkeypatch.setattr(priority, "_idle_seconds", iter([50, 50 + idle]).__next__)
+    monkeypatch.setattr(priority, "time", SimpleNamespace(monotonic=iter([7, 9]).__next__))
+    assert priority.watch_cores()() == spare

@@ -61,12 +61,18 @@ _FILL = (
 )
 
 
-def _as_numbers(X: Table, columns: Columns, medians: NDArray | None) -> Table:
+def _refuse_gaps(X: Table, columns: Columns, medians: NDArray | None) -> None:
     refuse_values(X, columns, _FILL, allow_nan=medians is not None and not scipy.sparse.issparse(X))
+
+
+def _as_numbers(X: Table, columns: Columns, medians: NDArray | None) -> Table:
+    _refuse_gaps(X, columns, medians)
     return with_flags(X, columns, medians)
 
 
+@np.errstate(all="ignore")
 def _means_of(X: Table, weight: NDArray) -> NDArray:
+    """Finite only if every cell is."""
     shares = (weight / weight.sum()).astype(np.float32 if X.dtype == np.float32 else np.float64)
     if isinstance(X, jax.Array):
         return np.asarray(jax.numpy.matmul(shares, X, precision="highest"), np.float64)
@@ -216,7 +222,9 @@ class LogisticRegression(ClassifierMixin, Estimator):
         medians = (
             self._medians if warm else medians_of(X, np.flatnonzero(weight)) if fills else None
         )
-        X = _as_numbers(X, columns, medians)
+        cells, X = X, with_flags(X, columns, medians)
+        if not np.isfinite(means := _means_of(X, weight)).all():
+            _refuse_gaps(cells, columns, medians)
         optimizer, rate, batch_size = self._solver(len(y))
         check_verbose(self.verbose)
         max_iter = check_number("max_iter", self.max_iter, 0, MAX_ITER, whole=True)
@@ -237,7 +245,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         self._set_model(
             columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
         )
-        self._medians, self._means = medians, _means_of(X, weight)
+        self._medians, self._means = medians, means
         return self
 
     def _set_model(

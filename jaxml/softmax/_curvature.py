@@ -28,11 +28,21 @@ class Curvature(NamedTuple):
     whiten: Float[Array, "k features features"] | None
     """Decorrelates the scaled columns. None without the blocks."""
 
-    def solve(self, gradient: Theta, fit_intercept: bool) -> Theta:
+    def _whitened(self, gradient: Theta) -> Float[Array, "k features"]:
         step = (gradient[:, :-1] - self.mean * gradient[:, -1:]) * self.scale
+        if self.whiten is None:
+            return step
+        return matmul(self.whiten, step.astype(self.whiten.dtype)[:, :, None])[:, :, 0]
+
+    def squared_size(self, gradient: Theta) -> Float[Array, "k 1"]:
+        """Each class's product of the gradient and its `solve`, for half the work."""
+        white = self._whitened(gradient).astype(gradient.dtype)
+        return (white**2).sum(1, keepdims=True) + gradient[:, -1:] ** 2 / self.mass
+
+    def solve(self, gradient: Theta, fit_intercept: bool) -> Theta:
+        step = self._whitened(gradient)
         if self.whiten is not None:
-            white = matmul(self.whiten, step.astype(self.whiten.dtype)[:, :, None])
-            step = matmul(white.transpose(0, 2, 1), self.whiten)[:, 0]
+            step = matmul(step[:, None], self.whiten)[:, 0]
         step = step * self.scale
         intercept = gradient[:, -1:] / self.mass - (self.mean * step).sum(1, keepdims=True)
         return jnp.concatenate([step, intercept * fit_intercept], axis=1)

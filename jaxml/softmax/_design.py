@@ -11,34 +11,37 @@ import scipy.sparse
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxml._numerics import take
+from jaxml._numerics import namespace, take
 from jaxml._runtime import never_miscompiled, pad_rows, round_up
 from jaxml._validation import as_table
 from jaxml.softmax._sparse_kernels import Entries, Term, multiply
 
 _CHUNK = 2**14
-_MOST_NATIVE_CLASSES = 64
-_HUGE = 256
+HUGE = 256
 """A cell is huge if it is this many times as far from the others as is usual in its column."""
-_SAMPLE = 127
 _LONG_TABLE, _ROWS_TOGETHER = 2**20, 16
 
 
-def _if_huge(ratio: Array) -> Array:
-    return jnp.where(ratio > _HUGE, ratio, 0)
+def if_huge(ratio: Any) -> Any:
+    return namespace(ratio).where(ratio > HUGE, ratio, 0)
 
 
 def _column_sums(
-    power: int, by: Float[Array, "1 rows"], values: Array
-) -> Float[Array, "1 features"]:
-    # With the same weights, the two powers would share them, spread out to the table's size.
-    by = by.T if power == 1 else jnp.sqrt(by.T)
+    n_powers: int, by: Float[Array, "1 rows"], values: Array
+) -> Float[Array, "powers features"]:
+    """Of the values, and with two powers of their squares too."""
     if values.size < _LONG_TABLE or len(values) % _ROWS_TOGETHER:
-        return ((by * values) ** power).sum(0, keepdims=True)
+        # With the same weights, the two powers would share them, spread out to the table's size.
+        terms = by.T * values, (jnp.sqrt(by.T) * values) ** 2
+        return jnp.stack([term.sum(0) for term in terms[:n_powers]])
     # XLA:CPU adds up a few columns at a time. This reads the table once, in its own order.
-    by, values = (a.reshape(-1, _ROWS_TOGETHER, a.shape[1]) for a in (by, values))
-    parts = sum((by[:, i] * values[:, i]) ** power for i in range(_ROWS_TOGETHER))
-    return lax.optimization_barrier(parts).sum(0, keepdims=True)
+    by, values = (a.reshape(-1, _ROWS_TOGETHER, 1, a.shape[1]) for a in (by.T, values))
+    is_square = jnp.arange(n_powers)[:, None] > 0
+    parts = sum(
+        by[:, i] * values[:, i] * jnp.where(is_square, values[:, i], 1)
+        for i in range(_ROWS_TOGETHER)
+    )
+    return lax.optimization_barrier(parts).sum(0)
 
 
 def _rough_log(x: Array) -> Array:
@@ -81,31 +84,29 @@ class Dense:
         columns = lax.optimization_barrier(coef.astype(self.values.dtype).T)
         return lax.optimization_barrier(matmul(self.values, columns)).T
 
-    def sums(self, by: Float[Array, "k rows"], power: int = 1) -> Float[Array, "k features"]:
-        """Weighted column sums of the values, or of their squares."""
+    def _sums(self, by: Float[Array, "k rows"], n_powers: int) -> Float[Array, "powers k features"]:
         by = by.astype(self.values.dtype)
         if len(by) == 1:  # XLA:CPU's product of a vector and a table is several times slower.
-            column_sums = partial(_column_sums, power)
-            return never_miscompiled(column_sums, by, self.values).astype(jnp.float64)
-        return matmul(by, self.values**power).astype(jnp.float64)
+            sums = never_miscompiled(partial(_column_sums, n_powers), by, self.values)[:, None]
+        else:
+            sums = jnp.stack([matmul(by, self.values ** (i + 1)) for i in range(n_powers)])
+        return sums.astype(jnp.float64)
 
-    def sums_and_squares(self, by: Float[Array, "k rows"]) -> tuple[Array, Array]:
-        return self.sums(by), self.sums(by, power=2)
+    def sums(self, by: Float[Array, "k rows"]) -> Float[Array, "k features"]:
+        """Weighted column sums."""
+        return self._sums(by, 1)[0]
 
-    def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
+    def sums_and_squares(self, by: Float[Array, "k rows"]) -> Float[Array, "2 k features"]:
+        return self._sums(by, 2)
+
+    def excess(
+        self, middle: Array, unit: Array, suspect: Bool[Array, " features"]
+    ) -> Float[Array, " rows"]:
         """How many times the usual size each row's largest huge cell has, or zero."""
-        ends = jnp.cumsum(present, dtype=jnp.int64)
-        places = jnp.arange(_SAMPLE) * ends[-1] // _SAMPLE
-        sample = self.values[jnp.searchsorted(ends, places, side="right")]
-        a, b, c = sample[0], sample[_SAMPLE // 2], sample[-1]
-        middle = jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
-        gap = jnp.abs(sample - middle)
-        usual = jnp.exp(jnp.log(jnp.where(gap > 0, gap, 1)).sum(0) / (gap > 0).sum(0, gap.dtype))
-        unit, (low, high) = jnp.nan_to_num(1 / usual), self.extent()
         return lax.cond(
-            (jnp.maximum(high - middle, middle - low) * unit).max() > _HUGE,
-            lambda: _if_huge((jnp.abs(self.values - middle) * unit).max(1)),
-            lambda: jnp.zeros(len(present), unit.dtype),
+            suspect.any(),
+            lambda: if_huge((jnp.abs(self.values - middle) * unit).max(1)),
+            lambda: jnp.zeros(len(self.values), unit.dtype),
         )
 
     def extent(self) -> tuple[Float[Array, " features"], Float[Array, " features"]]:
@@ -121,13 +122,12 @@ class Sparse:
     """Entries in row order, padded with zeros and taken a chunk at a time to bound memory."""
 
     values: Float[Array, " entries"]
-    row: Int[Array, " entries"]
     column: Int[Array, " entries"]
     starts: Int[Array, " rows+1"]
     shape: tuple[int, int] = field(metadata={"static": True})
     longest_row: int = field(metadata={"static": True})
-    native: bool = field(default=False, metadata={"static": True})
-    """Whether to multiply in a CPU kernel, which can be neither mapped nor differentiated."""
+    row: Int[Array, " entries"] | None
+    """Without it, products run in a CPU kernel, which can be neither mapped nor differentiated."""
 
     def astype(self, dtype: Any) -> "Sparse":
         return replace(self, values=self.values.astype(dtype))
@@ -141,7 +141,7 @@ class Sparse:
         def term(value: Array) -> Array:
             return jnp.stack([one(value).astype(by.dtype) for one in terms], -1)
 
-        if self.native and by.shape[1] <= _MOST_NATIVE_CLASSES:
+        if self.row is None:
             entries = Entries(self.starts, self.column, self.values)
             return multiply(entries, by, zeros, by_row, term).T
 
@@ -166,11 +166,14 @@ class Sparse:
     def excess(self, present: Bool[Array, " rows"]) -> Float[Array, " rows"]:
         logs, counts = self._apply(present[None], False, _rough_log, lambda x: x != 0)[:, 0]
         usual, none = jnp.exp2(logs / jnp.maximum(counts, 1)), jnp.zeros(self.shape[0])
-        return lax.cond(
-            jnp.any(jnp.abs(self.values) > _HUGE * take(usual, self.column)),
-            lambda: none.at[self.row].max(_if_huge(jnp.abs(self.values) / usual[self.column])),
-            lambda: none,
-        )
+
+        def of_rows() -> Float[Array, " rows"]:
+            row = jnp.zeros_like(self.column).at[self.starts[1:]].add(1, mode="drop").cumsum()
+            ratio = jnp.abs(self.values) / take(usual, self.column)
+            return none.at[row].max(if_huge(ratio), mode="drop")
+
+        any_is_huge = jnp.any(jnp.abs(self.values) > HUGE * take(usual, self.column))
+        return lax.cond(any_is_huge, of_rows, lambda: none)
 
     def rows(self, index: Int[Array, " batch"]) -> "Sparse":
         size = min(round_up(len(index) * self.longest_row, 1), len(self.values))
@@ -180,7 +183,7 @@ class Sparse:
         entry = self.starts[index[row]] + place - starts[row]
         values = jnp.where(place < starts[-1], self.values[entry], 0)
         shape = len(index), self.shape[1]
-        return Sparse(values, row, self.column[entry], starts, shape, self.longest_row)
+        return Sparse(values, self.column[entry], starts, shape, self.longest_row, row)
 
 
 Design = Dense | Sparse
@@ -197,18 +200,21 @@ def as_design(X: Any, n_features: int | None = None) -> Design:
     return Dense(jnp.asarray(X if X.dtype in (np.float32, np.float64) else X.astype("float64")))
 
 
-def sparse_design(X: Any, shape: tuple[int, int], dtype: Any = np.float64) -> Sparse:
+def sparse_design(
+    X: Any, shape: tuple[int, int], dtype: Any = np.float64, native: bool = False
+) -> Sparse:
     """A SciPy sparse matrix in NumPy arrays, with empty rows and columns up to `shape`."""
     X = scipy.sparse.csr_array(X)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
     lengths, size = np.diff(X.indptr), round_up(X.nnz, _CHUNK, steps=4 if X.nnz > 8 * _CHUNK else 1)
-    row = np.repeat(np.arange(X.shape[0], dtype=np.int32), lengths)
+    row: Any = (
+        None if native else pad_rows(np.arange(X.shape[0], dtype=np.int32).repeat(lengths), size)
+    )
     arrays: Any = (
         pad_rows(X.data, size, dtype),
-        pad_rows(row, size),
         pad_rows(X.indices, size, np.int32),
         np.pad(X.indptr.astype(np.int64), (0, shape[0] - X.shape[0]), mode="edge"),
     )
-    return Sparse(*arrays, shape=shape, longest_row=round_up(lengths.max(), 16))  # type: ignore[misc]
+    return Sparse(*arrays, shape=shape, longest_row=round_up(lengths.max(), 16), row=row)  # type: ignore[misc]

@@ -14,7 +14,7 @@ from jaxml.softmax._curvature import blocks_fit, curvature_at
 from jaxml.softmax._lbfgs import class_shares, fix_gauge
 from jaxml.softmax._model import Softmax
 from jaxml.softmax._objective import Objective, Theta, standardise
-from jaxml.softmax._solve import Inputs, Plan, centred_model, objective_of, rows_of_theta
+from jaxml.softmax._solve import Inputs, Plan, centred, objective_of, rows_of_theta
 
 
 def _conjugate_gradients(
@@ -55,7 +55,7 @@ def _hessian_solve(objective: Objective, theta: Theta, target: Theta) -> Theta:
     """Among the coefficients that are free to move: zeros of an L1 penalty stay zero."""
     fixed, at = lax.stop_gradient((objective, theta))
     gauge = partial(fix_gauge, fixed, class_shares(fixed))
-    free = ((at != 0) | (fixed.l1 == 0)).at[:, -1].set(fixed.fit_intercept)
+    free = ((at != 0) | ~fixed.has_l1).at[:, -1].set(fixed.fit_intercept)
     curvature = curvature_at(fixed, fixed.scores(at), blocks_fit(fixed, len(at)))
 
     def project(vector: Theta) -> Theta:
@@ -110,4 +110,5 @@ def at_optimum(
     loss = objective.evaluate(theta).value
     # The losses along the way depend on the solver's path, which is not differentiated.
     curve = loss + _unknown(jnp.where(jnp.arange(plan.curve_size) < n_iter, loss, 0.0))
-    return centred_model(objective, theta), loss, curve
+    model = objective.scaling.to_model(theta, plan.n_classes)
+    return centred(model, class_shares(objective)), loss, curve

@@ -77,12 +77,16 @@ def fix_gauge(objective: Objective, shares: Array, direction: Theta) -> Theta:
     direction = direction * present[:, None]
     common = direction.sum(0) / present.sum()
     second = (jnp.arange(len(direction)) == 1)[:, None] & (present.sum() > 1)
-    centred = direction - jnp.where(objective.l1 > 0, 0.0, common) * present[:, None]
+    centred = direction - jnp.where(objective.has_l1, 0.0, common) * present[:, None]
     return jnp.where(objective.is_padded_pair, direction * second, centred)
 
 
 def _newton_estimate(
-    history: _History, gradient: Theta, free: Array, precondition: Callable[[Theta], Theta]
+    history: _History,
+    gradient: Theta,
+    free: Array,
+    precondition: Callable[[Theta], Theta],
+    squared_size: Callable[[Theta], Array],
 ) -> Theta:
     """The L-BFGS estimate of inverse Hessian times gradient, among the `free` coefficients.
 
@@ -117,7 +121,7 @@ def _newton_estimate(
     amounts = in_turn(newer, onto(steps, gradient))
     newest = (history.n - 1) % memory
     change = history.changes[newest].reshape(gradient.shape) * free
-    size = inverse[newest] * (change * precondition(change)).sum()
+    size = inverse[newest] * squared_size(change).sum()
     guess = precondition(gradient - blend(changes, amounts)) / jnp.where(size > 0, size, 1.0)
     return guess + blend(steps, in_turn(newer.T, bend * amounts - onto(changes, guess)))
 
@@ -125,18 +129,20 @@ def _newton_estimate(
 def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     progress, tol, shares = state.progress, state.tol, state.shares
     steepest = objective.steepest(state.theta, state.at.gradient)
-    free = (state.theta != 0) | (steepest != 0) | (objective.l1 == 0)
+    free = (state.theta != 0) | (steepest != 0) | ~objective.has_l1
     gauge = partial(fix_gauge, objective, shares)
 
     def solve(gradient: Theta) -> Theta:
         return curvature.solve(gauge(gradient), objective.fit_intercept) * free
 
-    direction = -gauge(_newton_estimate(state.history, steepest, free, solve))
-    theta, at, accepted = search_line(objective, state.theta, state.at, steepest, direction)
+    def squared_size(gradient: Theta) -> Float[Array, "k 1"]:
+        return curvature.squared_size(gauge(gradient))
+
+    direction = -gauge(_newton_estimate(state.history, steepest, free, solve, squared_size))
 
     # Both measures are squared changes of score, averaged over the rows in doubt: one for each
     # class alone, however rare, and one for all together. Neither has a unit.
-    alone = (gauge(steepest) * solve(steepest)).sum(1, keepdims=True) / curvature.mass
+    alone = squared_size(steepest) / curvature.mass
     together = -(steepest * direction).sum() / curvature.mass.sum()
     slack = (_SCORE_TOLERANCE * tol) ** 2
     seems_done = (jnp.maximum(alone.max(), together) <= slack) & (tol > 0)
@@ -145,6 +151,11 @@ def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     settled = state.tamed | (state.doubted - state.at.value <= slack * curvature.mass.sum())
     converged = seems_done & (settled | (objective.tameness.min() == 1))
 
+    # After the last step, only the test for separable classes reads the gradient.
+    wants_gradient = ~converged | state.unpenalised
+    theta, at, accepted = search_line(
+        objective, state.theta, state.at, steepest, direction, wants_gradient
+    )
     theta, at = jax.tree.map(partial(jnp.where, accepted), (theta, at), (state.theta, state.at))
     history = state.history.with_pair(theta - state.theta, at.gradient - state.at.gradient)
     # A failed search starts afresh once. A loss of next to nothing shows separated classes.
@@ -191,9 +202,9 @@ def _recedes(objective: Objective, state: _State) -> Bool[Array, ""]:
 
 
 def first_state(
-    objective: Objective, theta: Theta, tol: Array, max_iter: Array, curve: Array
+    objective: Objective, theta: Theta, at: Evaluation, tol: Array, max_iter: Array, curve: Array
 ) -> _State:
-    at, zero, no = objective.evaluate(theta), jnp.int32(0), jnp.bool_(False)
+    zero, no = jnp.int32(0), jnp.bool_(False)
     # With many coefficients, a long memory would cost more than the table does.
     memory = 10 if theta.size <= 2**13 else 5
     blank = jnp.zeros((memory, theta.size))

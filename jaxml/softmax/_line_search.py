@@ -32,17 +32,25 @@ class _Trial(NamedTuple):
 
 
 def search_line(
-    objective: Objective, start: Theta, at: Evaluation, steepest: Theta, direction: Theta
+    objective: Objective,
+    start: Theta,
+    at: Evaluation,
+    steepest: Theta,
+    direction: Theta,
+    wants_gradient: Bool[Array, ""],
 ) -> tuple[Theta, Evaluation, Bool[Array, ""]]:
     """The new point, and whether it is lower. Near the optimum that may be lost in rounding."""
     noise = 4 * jnp.finfo(at.scores.dtype).eps * at.value
     # An L1 penalty bends the line, and a huge cell leaves its row's score too coarse to reuse.
-    is_straight = (objective.l1.max() == 0) & (objective.tameness.min() == 1)
+    is_straight = ~objective.has_l1.any() & (objective.tameness.min() == 1)
 
     # The loss cannot fall below zero, so a parabola of this slope has its low point within `reach`.
     # Going further may well lower the loss, but leaves the penalty much to undo.
-    reach = 2 * at.value / jnp.abs((steepest * direction).sum())
-    direction *= jnp.where(is_straight & (reach < 1), reach, 1)
+    full_slope = (steepest * direction).sum()
+    reach = 2 * at.value / jnp.abs(full_slope)
+    direction, full_slope = (
+        a * jnp.where(is_straight & (reach < 1), reach, 1) for a in (direction, full_slope)
+    )
 
     # In a narrow table a trial costs as much as the pass that a better length might save.
     n_refinements = min(objective.X.shape[1] // 128, 3)
@@ -61,7 +69,9 @@ def search_line(
         )
         value, slopes = objective.value_at(theta, scores)
         # No step can remove more loss than there is, however steep a huge cell makes its start.
-        first_slope = (steepest * (theta - start)).sum()
+        first_slope = (
+            (steepest * (theta - start)).sum() if objective.may_have_l1 else length * full_slope
+        )
         rise, promised = value - at.value, jnp.maximum(first_slope, -at.value)
         is_lower = rise <= 1e-4 * jnp.minimum(promised, 0) + noise
         shrink = jnp.clip(jnp.nan_to_num(promised / (2 * (promised - rise))), 0.1, 0.5)
@@ -75,5 +85,7 @@ def search_line(
         [jnp.int32(0), jnp.float64(1), start, at.value, *[at.scores] * 3, jnp.bool_(False)]
     )
     end = lax.while_loop(lambda last: ~last.accepted & (last.n < _MOST_TRIALS), attempt, first)
-    gradient = objective.gradient(end.theta, end.slopes)
+    gradient = lax.cond(
+        wants_gradient, lambda: objective.gradient(end.theta, end.slopes), lambda: end.theta * 0
+    )
     return end.theta, Evaluation(end.value, gradient, end.scores), end.accepted

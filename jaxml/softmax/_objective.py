@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxml.softmax._design import Dense, Design
 from jaxml.softmax._model import Softmax
+from jaxml.softmax._scaling import Scaling, find_scaling, tameness_of
 
 Theta = Float[Array, "k features+1"]
 """Coefficients, then the intercept. With a single row, the first of two classes scores zero."""
@@ -36,15 +37,20 @@ class Objective:
     """1, unless the row has a huge cell. Times that cell's square, it is of an ordinary size."""
     l2: Float[Array, " features+1"]
     l1: Float[Array, " features+1"]
-    centre: Float[Array, " features"]
-    scale: Float[Array, " features"]
+    scaling: Scaling
     real: Bool[Array, " classes"]
     """False for a class that is padding, and has no chance."""
     fit_intercept: bool = field(metadata={"static": True})
+    may_have_l1: bool = field(metadata={"static": True})
+
+    @property
+    def has_l1(self) -> Bool[Array, " features+1"]:
+        """A constant if the program is for no L1 penalty, so that XLA drops all that it steers."""
+        return self.l1 > 0 if self.may_have_l1 else jnp.zeros(self.l1.shape, bool)
 
     @property
     def n_classes(self) -> int:
-        return len(self.real)
+        return self.real.shape[0]
 
     @property
     def is_padded_pair(self) -> Bool[Array, ""]:
@@ -121,15 +127,17 @@ class Objective:
     ) -> tuple[Float[Array, ""], Float[Array, "k rows"]]:
         """The objective, and its slope in each score."""
         (loss, residual), coef = self.per_row(scores), self.penalised(theta)[0]
-        penalty = (0.5 * self.l2 * coef**2 + self.l1 * jnp.abs(coef)).sum()
+        penalty = (
+            0.5 * self.l2 * coef**2 + jnp.where(self.has_l1, self.l1 * jnp.abs(coef), 0)
+        ).sum()
         return (self.weight * loss).sum() + penalty, self.weight.astype(residual.dtype) * residual
 
     def gradient(self, theta: Theta, slopes: Float[Array, "k rows"]) -> Theta:
         coef, sign = self.penalised(theta)
         return self.pull_back(slopes) + sign * self.l2 * coef
 
-    def evaluate(self, theta: Theta) -> Evaluation:
-        scores = self.scores(theta)
+    def evaluate(self, theta: Theta, scores: Array | None = None) -> Evaluation:
+        scores = self.scores(theta) if scores is None else scores
         value, slopes = self.value_at(theta, scores)
         return Evaluation(value, self.gradient(theta, slopes), scores)
 
@@ -137,23 +145,19 @@ class Objective:
         """The least subgradient with the L1 penalty. It is zero where a zero should stay."""
         coef, sign = self.penalised(theta)
         at_zero = gradient - jnp.clip(gradient, -self.l1, self.l1)
-        return jnp.where(coef == 0, at_zero, gradient + self.l1 * sign * jnp.sign(coef))
+        with_l1 = jnp.where(coef == 0, at_zero, gradient + self.l1 * sign * jnp.sign(coef))
+        return jnp.where(self.has_l1, with_l1, gradient)
 
     def within_orthant(self, new: Theta, theta: Theta, steepest: Theta) -> Theta:
         """Stop at zero the L1-penalised coefficients that a step would carry across it."""
         coef, moved, pull = (self.penalised(a)[0] for a in (new, theta, -steepest))
         crossed = coef * jnp.where(moved == 0, pull, moved) <= 0
-        return jnp.where(crossed & (self.l1 > 0), 0.0, new)
-
-    def to_model(self, theta: Theta) -> Softmax:
-        if len(theta) < self.n_classes:
-            theta = jnp.concatenate([-theta, theta]) / 2
-        coef = theta[:, :-1] * self.scale
-        return Softmax(coef, theta[:, -1] - (coef * self.centre).sum(1))
+        return jnp.where(crossed & self.has_l1, 0.0, new)
 
     def from_model(self, model: Softmax, k: int) -> Theta:
-        intercept = (model.intercept + (model.coef * self.centre).sum(1)) * self.fit_intercept
-        coef = jnp.where(self.scale > 0, model.coef / self.scale, 0.0)
+        centre, scale = self.scaling
+        intercept = (model.intercept + (model.coef * centre).sum(1)) * self.fit_intercept
+        coef = jnp.where(scale > 0, model.coef / scale, 0.0)
         theta = jnp.concatenate([coef, intercept[:, None]], axis=1)
         return theta[1:] - theta[:1] if k < self.n_classes else theta
 
@@ -169,40 +173,38 @@ def pose(
     l1_ratio: Array,
     real: Bool[Array, " classes"],
     fit_intercept: bool,
+    may_have_l1: bool,
 ) -> Objective:
     """The objective on the columns as they are."""
     weight = weight.astype(jnp.float64)
     n_features, total = X.shape[1], weight.sum()
     strength = jnp.ones(n_features + 1).at[-1].set(0) * alpha / total
     l2, l1 = strength * (1 - l1_ratio), strength * l1_ratio
-    centre, scale = jnp.zeros(n_features), jnp.ones(n_features)
+    scaling, tameness = Scaling(jnp.zeros(n_features), jnp.ones(n_features)), jnp.ones_like(weight)
     return Objective(
-        X, y, weight / total, jnp.ones_like(weight), l2, l1, centre, scale, real, fit_intercept
+        X, y, weight / total, tameness, l2, l1, scaling, real, fit_intercept, may_have_l1
     )
 
 
+def with_scaling(objective: Objective, scaling: Scaling, tameness: Array) -> Objective:
+    """For an objective whose columns have been scaled."""
+    factor = jnp.append(scaling.scale, 1.0)
+    l2, l1 = objective.l2 * factor**2, objective.l1 * factor
+    return replace(objective, l2=l2, l1=l1, scaling=scaling, tameness=tameness)
+
+
 def standardise(objective: Objective, if_constant: float = 0) -> Objective:
-    """The same objective on dense columns near [-1, 1], where float32 loses least.
+    """The same objective, with dense columns near [-1, 1] and the rows with huge cells known.
 
     A constant column gets the scale `if_constant`. Zero keeps its coefficients at zero.
     """
     design, weight = lax.stop_gradient((objective.X, objective.weight))
-    excess = jnp.where(weight > 0, design.excess(weight > 0).astype(jnp.float64), 0)
-    objective = replace(objective, tameness=jnp.where(excess > 0, 1 / excess**2, 1))
     if not isinstance(design, Dense):
-        return objective
-    X, weight = design.values, weight * objective.tameness / (weight * objective.tameness).sum()
-    (low, high), centre = design.extent(), jnp.zeros_like(X[0])
-    if objective.fit_intercept:
-        mean = Dense(X).sums(weight[None])[0].astype(X.dtype)
-        # A row's own value is as good a centre, and makes a constant column exactly zero.
-        sample = X[jnp.where(weight > 0, jnp.arange(len(X)), len(X)).min()]
-        centre = jnp.where(jnp.abs(mean - sample) <= 1e-3 * jnp.abs(sample), sample, mean)
-    reach = jnp.maximum(high - centre, centre - low)
-    scale = jnp.where(reach > jnp.finfo(X.dtype).tiny ** 0.45, 1 / reach, if_constant)
-    factor = jnp.append(scale.astype(jnp.float64), 1.0)
+        # A cell that bends the loss less than the penalty does is harmless, whatever its column.
+        matters = weight.max() * jnp.square(design.values).max() / 4 > objective.l2[0]
+        excess = lax.cond(matters, lambda: design.excess(weight > 0), lambda: 0 * weight)
+        return replace(objective, tameness=tameness_of(excess, weight))
+    scaling, tameness = find_scaling(design, weight, objective.fit_intercept, if_constant)
+    centre, scale = (a.astype(design.values.dtype) for a in scaling)
     scaled = Dense(lax.optimization_barrier((objective.X.values - centre) * scale))
-    l2, l1 = objective.l2 * factor**2, objective.l1 * factor
-    return replace(
-        objective, X=scaled, l2=l2, l1=l1, centre=centre.astype(jnp.float64), scale=factor[:-1]
-    )
+    return with_scaling(replace(objective, X=scaled), scaling, tameness)

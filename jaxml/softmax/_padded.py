@@ -2,11 +2,10 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,67 +19,22 @@ from jaxml._runtime import (
     aligned_zeros,
     by_blocks,
     form_for,
+    on_host,
     pad_rows,
     place,
-    round_up,
     runs_on_host,
-    to_host,
 )
 from jaxml.softmax._design import Dense, Design, sparse_design
+from jaxml.softmax._host_table import HostTable
 from jaxml.softmax._model import Info, Softmax, outputs_of
-from jaxml.softmax._row_span import row_span
+from jaxml.softmax._row_span import row_span, steps_as_dear_as_span
 from jaxml.softmax._runner import HostRunner, Rehearsal
+from jaxml.softmax._sizes import Sizes, padded_sizes, steps_in_a_slice
 from jaxml.softmax._solve import Inputs, Plan, solve
 
-_SPARE_WORK = 2**21
-"""About a millisecond of each step, which padding may waste on a small table."""
-_WORK_AT_ONCE = 2**28
 _CELLS_AT_ONCE = 2**20
-_CELLS_IN_CACHE = 2**16
-
-
-class Sizes(NamedTuple):
-    rows: int
-    features: int
-    classes: int
-
-    @property
-    def work(self) -> int:
-        """Multiplications in a step, with its exponentials."""
-        return self.rows * (self.features + 16) * (1 if self.classes == 2 else self.classes)
-
-    @property
-    def work_with_blocks(self) -> int:
-        """And with its share of the preconditioner."""
-        cells = min(self.rows, 2048) * self.features**2 // 32
-        return self.work + cells * (1 if self.classes == 2 else self.classes)
-
-
-_SMALLEST = Sizes(1024, 32, 4)
-
-
-def _power_of_four(n: int, least: int) -> int:
-    return least if n <= least else _power_of_four(n, 4 * least)
-
-
-def padded_sizes(sizes: Sizes) -> Sizes:
-    """From the coarsest scale that wastes little.
-
-    Two classes have a program of their own, except at the smallest size.
-    """
-    if all(map(operator.le, sizes, _SMALLEST)):
-        return _SMALLEST
-    scales: list[Any] = [(_power_of_four, _SMALLEST)]
-    scales += [(partial(round_up, steps=steps), (64, 8, 3)) for steps in (1, 2, 4, 8, 16)]
-    for scale, least in scales:
-        padded = Sizes(*map(scale, sizes, least))
-        padded = padded._replace(classes=2) if sizes.classes == 2 else padded
-        costs = (sizes.work, padded.work), (sizes.work_with_blocks, padded.work_with_blocks)
-        if all(
-            more - needed <= max(_SPARE_WORK - needed // 4, needed // 8) for needed, more in costs
-        ):
-            break
-    return padded
+_MOST_NATIVE_CLASSES = 64
+_USUAL_STEPS = 20
 
 
 def _padded(array: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
@@ -92,28 +46,34 @@ def _padded(array: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     return padded
 
 
-def _single_is_enough(inputs: Inputs, n_classes: int) -> bool:
-    """Whether a large table can be rounded to float32, whose steps are several times faster.
+def _rounded(inputs: Inputs, n_classes: int, room: Sizes) -> HostTable | None:
+    """A large table in float32, whose steps are several times faster, if that is precise enough.
 
     An L2 penalty bounds the coefficients, and so how far that rounding moves any score.
     """
     X: Any = inputs.X
     penalty = float(inputs.alpha * (1 - inputs.l1_ratio))
-    if not isinstance(X, np.ndarray) or X.size < _CELLS_AT_ONCE or not penalty:
-        return False
+    if not (penalty and isinstance(X, np.ndarray) and X.dtype != np.float32):
+        return None
     most_coef = math.sqrt(2 * math.log(n_classes) * float(inputs.weight.sum()) / penalty)
-    blocks = np.array_split(X, min(1 + X.size // _CELLS_IN_CACHE, len(X)))
-    peak = max(1, *(max(float(block.max()), -float(block.min())) for block in blocks))
-    return bool(2.0**-24 * peak * max(most_coef, 100) <= inputs.tol)
+    highest = inputs.tol * 2.0**24 / max(most_coef, 100)
+    if X.size < _CELLS_AT_ONCE or max(1, np.abs(X[0]).max()) > highest:
+        return None
+    table = HostTable(X, room[:2], np.float32)
+    return table if np.abs(table.extent()).max() <= highest else None
 
 
-def _design(X: Any, room: Sizes, in_batches: bool, stored: bool, single: bool) -> Design:
+def _table(X: Any, room: Sizes, in_batches: bool, stored: bool) -> Design | HostTable:
     if scipy.sparse.issparse(X):
         single = X.dtype == np.float32 and X.nnz > _CELLS_AT_ONCE // 8
-        design = sparse_design(X, room[:2], np.float32 if single else np.float64)
-        return design if in_batches else replace(design, longest_row=0, native=stored)
-    single |= X.dtype == np.float32 and room.work_with_blocks > _SPARE_WORK
-    return Dense(_padded(X, room[:2], np.float32 if single else np.float64))
+        native = stored and room.classes <= _MOST_NATIVE_CLASSES
+        design = sparse_design(X, room[:2], np.float32 if single else np.float64, native)
+        return design if in_batches else replace(design, longest_row=0)
+    single = X.dtype == np.float32 and not room.is_small
+    dtype = np.float32 if single else np.float64
+    if stored:
+        return HostTable(np.asarray(X), room[:2], dtype)
+    return Dense(_padded(X, room[:2], dtype))
 
 
 def fit_padded(
@@ -123,63 +83,81 @@ def fit_padded(
 
     `report` gets the number of steps and the loss from time to time.
     """
-    X: Any = inputs.X
-    if runs_on_host(devices) and (span := row_span(plan, inputs)):
-        model, info = fit_padded(plan, inputs._replace(X=span.coordinates), devices, report)
+    fit = partial(_fit, plan, devices, report)
+    n_steps = steps_as_dear_as_span(plan, inputs) if runs_on_host(devices) else None
+    if n_steps is None:
+        return fit(inputs)
+    if n_steps >= _USUAL_STEPS and inputs.tol:  # An easy fit ends before the span would be found.
+        model, info = fit(inputs._replace(max_iter=np.minimum(inputs.max_iter, n_steps)))  # type: ignore[arg-type]
+        if info.converged:
+            return model, info
+    if span := row_span(plan, inputs):
+        model, info = fit(inputs._replace(X=span.coordinates))
         return span.restore(model), info
+    return fit(inputs)
+
+
+def _fit(
+    plan: Plan, devices: Devices, report: Callable[[int, float], None], inputs: Inputs
+) -> tuple[Softmax, Info]:
+    X: Any = inputs.X
     if scipy.sparse.issparse(X) and len(devices) > 1:
         raise ValueError("A sparse X is fitted on one device. Pass a single device, or a dense X.")
-    if (
-        X.dtype != np.float32
-        and _is_default(plan, inputs)
-        and _single_is_enough(inputs, plan.n_classes)
-    ):
-        model, info = _fit(plan, inputs, devices, report, single=True)
+    sizes = Sizes(*X.shape, plan.n_classes)  # type: ignore[call-arg]
+    room, default = padded_sizes(sizes), plan.optimizer is None and inputs.learning_rate is None
+    # An optimiser may look at the shape of the coefficients.
+    room = room if default else sizes._replace(rows=room.rows)
+    room = room._replace(rows=room.rows + -room.rows % len(devices))
+    stored = default and runs_on_host(devices)
+    # A step on many coefficients is faster in a program that leaves out the L1 penalty.
+    plan = replace(
+        plan, n_classes=room.classes, may_have_l1=room.is_narrow or bool(inputs.l1_ratio)
+    )
+    work = 4 * X.nnz * room.classes if scipy.sparse.issparse(X) else room.work
+    run = HostRunner(stored, steps_in_a_slice(work), report)
+
+    def fit(table: Design | HostTable) -> tuple[Softmax, Info]:
+        padded = _padded_inputs(inputs, sizes, room)
+        placed = _for_host(plan, padded, table) if stored else _for_devices(padded, table, devices)
+        model, info = solve(run, plan, placed)
+        used = slice(sizes.classes)
+        return Softmax(model.coef[used, : sizes.features], model.intercept[used]), info
+
+    if default and (table := _rounded(inputs, sizes.classes, room)):
+        model, info = fit(table)
         if info.converged or info.n_iter == inputs.max_iter:
             return model, info
-    return _fit(plan, inputs, devices, report, single=False)
+    table = None  # Its memory is freed first.
+    return fit(_table(X, room, bool(plan.batch_size), stored))
 
 
-def _is_default(plan: Plan, inputs: Inputs) -> bool:
-    return plan.optimizer is None and inputs.learning_rate is None
+def _padded_inputs(inputs: Inputs, sizes: Sizes, room: Sizes) -> Inputs:
+    """All but the table."""
+    shape = room.classes, room.features
+    fields: Any = {
+        name: pad_rows(np.asarray(getattr(inputs, name)), room.rows) for name in ("y", "weight")
+    }
+    fields["init"] = jax.tree.map(lambda array: _padded(array, shape[: array.ndim]), inputs.init)
+    return inputs._replace(**fields | {"n_classes": np.int32(sizes.classes)})
+
+
+def _for_devices(inputs: Inputs, table: Design | HostTable, devices: Devices) -> Inputs:
+    rows = Dense(table.values) if isinstance(table, HostTable) else table, inputs.y, inputs.weight  # type: ignore[arg-type]
+    return Inputs._make([*place(rows, devices, split=True), *place(inputs[3:], devices)])
+
+
+def _for_host(plan: Plan, inputs: Inputs, table: Design | HostTable) -> Inputs:
+    if isinstance(table, HostTable):
+        inputs = inputs._replace(scaled=table.standardise(inputs.weight, plan.fit_intercept))  # type: ignore[arg-type]
+        table = Dense(table.values)  # type: ignore[arg-type]
+    leaves, structure = jax.tree.flatten(inputs := inputs._replace(X=on_host(table)))
+    _prepare(plan, structure, *(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
+    return inputs
 
 
 @functools.lru_cache(maxsize=64)
 def _prepare(plan: Plan, structure: Any, *leaves: jax.ShapeDtypeStruct) -> None:
     solve(Rehearsal(), plan, structure.unflatten(leaves))
-
-
-def _fit(
-    plan: Plan, inputs: Inputs, devices: Devices, report: Callable[[int, float], None], single: bool
-) -> tuple[Softmax, Info]:
-    X: Any = inputs.X
-    sizes = Sizes(*X.shape, plan.n_classes)  # type: ignore[call-arg]
-    room, default = padded_sizes(sizes), _is_default(plan, inputs)
-    # An optimiser may look at the shape of the coefficients.
-    room = room if default else sizes._replace(rows=room.rows)
-    room = room._replace(rows=room.rows + -room.rows % len(devices))
-    stored = default and runs_on_host(devices)
-    X = np.asarray(X) if stored and isinstance(X, Array) else X
-
-    rows = (
-        _design(X, room, bool(plan.batch_size), stored, single),
-        *(pad_rows(np.asarray(a), room.rows) for a in inputs[1:3]),
-    )
-    shape = room.classes, room.features
-    init = jax.tree.map(lambda array: _padded(array, shape[: array.ndim]), inputs.init)
-    rest = inputs._replace(init=init, n_classes=np.int32(sizes.classes))[3:]  # type: ignore[arg-type]
-    plan = replace(plan, n_classes=room.classes)
-    placed = (
-        (*rows, *rest) if stored else (*place(rows, devices, split=True), *place(rest, devices))
-    )
-    work = 4 * X.nnz * room.classes if scipy.sparse.issparse(X) else room.work
-    run = HostRunner(stored, max(_WORK_AT_ONCE // max(work, _SPARE_WORK), 1), report)
-    if stored:
-        leaves, structure = jax.tree.flatten(Inputs._make(placed))
-        _prepare(plan, structure, *(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
-    model, info = to_host(solve(run, plan, Inputs._make(placed)))
-    used = slice(sizes.classes)
-    return Softmax(model.coef[used, : sizes.features], model.intercept[used]), info
 
 
 def scores_on(device: jax.Device, model: Softmax, X: Any) -> NDArray[np.float64]:

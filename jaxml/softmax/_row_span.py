@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from jaxml.softmax._model import Softmax
 from jaxml.softmax._solve import Inputs, Plan
 
+_BLUR = 1e-15
 _LEAST_FEATURES = 512
 _MOST_ROWS = 1024
 """With more, finding the span costs more than the steps that it makes cheaper."""
@@ -28,21 +29,33 @@ class RowSpan(NamedTuple):
         return Softmax(coef, model.intercept - coef @ self.centre)
 
 
-@np.errstate(all="ignore")
-def row_span(plan: Plan, inputs: Inputs) -> RowSpan | None:
-    """None unless the fit is the same in the span, and cheaper."""
+def steps_as_dear_as_span(plan: Plan, inputs: Inputs) -> int | None:
+    """None unless the fit is the same in the span, and its steps are cheaper there."""
     X: Any = inputs.X
     others = plan.optimizer, inputs.learning_rate, inputs.init
     if not isinstance(X, np.ndarray) or inputs.l1_ratio or any(x is not None for x in others):
         return None
-    if len(X) > _MOST_ROWS or X.shape[1] < max(2 * len(X), _LEAST_FEATURES):
+    n_rows, n_features = X.shape
+    if not inputs.alpha or n_rows > _MOST_ROWS or n_features < max(2 * n_rows, _LEAST_FEATURES):
         return None
-    centre = X.mean(0, np.float64) * plan.fit_intercept
-    centred = X - centre
-    gram = centred @ centred.T
+    # The rows' products, and their eigenvectors.
+    return (n_rows // 20 + n_rows**2 // (2 * n_features)) // max(plan.n_classes // 2, 1)
+
+
+@np.errstate(all="ignore")
+def row_span(plan: Plan, inputs: Inputs) -> RowSpan | None:
+    """None if rounding would show."""
+    X: Any = inputs.X
     # Rounding blurs the small eigenvalues. That is harmless while the penalty outweighs it.
-    blur = 1e-15 * np.trace(gram)
-    if not 0 < 1e6 * blur * inputs.weight.max() < inputs.alpha:
+    most_blur = inputs.alpha / (1e6 * inputs.weight.max())
+    # Centring copies the table, so it is only for rows that lie far from zero.
+    if 4 * _BLUR * len(X) * np.square(X[0], dtype=np.float64).sum() < most_blur:
+        centre, centred = np.zeros(X.shape[1]), np.asarray(X, np.float64)
+    else:
+        centre = X.mean(0, np.float64) * plan.fit_intercept
+        centred = X - centre
+    gram = centred @ centred.T
+    if not 0 < (blur := _BLUR * np.trace(gram)) < most_blur:
         return None
     squares, vectors = np.linalg.eigh(gram)
     lengths, vectors = np.sqrt(squares[squares > blur]), vectors[:, squares > blur]

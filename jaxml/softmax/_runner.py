@@ -48,6 +48,10 @@ class Runner:
     def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
         return lax.cond(flag, test, lambda: flag)
 
+    def lightly(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A piece that is not worth a program. It must take NumPy arrays too."""
+        return function(*args)
+
 
 def _stored(function: Callable[..., Any], static: tuple[Hashable, ...], consumes: bool) -> Program:
     return Program(function, static, "softmax regression", consumes=consumes)
@@ -88,6 +92,10 @@ class HostRunner(Runner):
     def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
         return test() if to_host(flag) else flag
 
+    @np.errstate(all="ignore")
+    def lightly(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*to_host(args))
+
 
 class Rehearsal(Runner):
     """Goes through a fit with shapes alone, so that its stored pieces compile side by side."""
@@ -107,6 +115,9 @@ class Rehearsal(Runner):
 
     def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
         return flag
+
+    def lightly(self, function: Callable[..., Any], *args: Any) -> Any:
+        return jax.eval_shape(function, *args)
 
 
 def repeat_steps(step: Callable[[S], S], state: S, n_steps: Array) -> S:

@@ -1,18 +1,20 @@
 """A fit from its start to its model, by either solver."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._numerics import seed_of
-from jaxml.softmax._design import Design
+from jaxml._numerics import namespace, seed_of
+from jaxml.softmax._design import Dense, Design
 from jaxml.softmax._lbfgs import class_shares, first_state, fix_gauge, minimise, start_from_shares
 from jaxml.softmax._model import Info, Softmax
-from jaxml.softmax._objective import Objective, Theta, pose, standardise
-from jaxml.softmax._runner import Runner
+from jaxml.softmax._objective import Objective, Theta, pose, standardise, with_scaling
+from jaxml.softmax._runner import Progress, Runner
+from jaxml.softmax._scaling import Scaling
 
 if TYPE_CHECKING:
     import optax
@@ -34,6 +36,8 @@ class Inputs(NamedTuple):
     """If given, the optimiser is plain descent."""
     n_classes: Int[Array, ""] | None = None
     """If given, the plan's further classes are padding."""
+    scaled: tuple[Scaling, Float[Array, " rows"]] | None = None
+    """If given, what `find_scaling` found, and has been done to `X`."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +49,19 @@ class Plan:
     curve_size: int
     optimizer: "optax.GradientTransformation | None" = None
     batch_size: int | None = None
+    may_have_l1: bool = True
 
 
 def objective_of(plan: Plan, inputs: Inputs) -> Objective:
     n_real = plan.n_classes if inputs.n_classes is None else inputs.n_classes
     real = jnp.arange(plan.n_classes) < n_real
-    return pose(*inputs[:5], real, plan.fit_intercept)  # type: ignore[call-arg]
+    return pose(*inputs[:5], real, plan.fit_intercept, plan.may_have_l1)  # type: ignore[call-arg]
 
 
-def centred_model(objective: Objective, theta: Theta) -> Softmax:
+def centred(model: Softmax, shares: Float[Array, " classes"]) -> Softmax:
     """The model whose intercepts sum to zero, of all those with the same probabilities."""
-    model, present = objective.to_model(theta), class_shares(objective) > 0
-    return replace(
-        model, intercept=model.intercept - (model.intercept * present).sum() / present.sum()
-    )
+    mean = (model.intercept * (shares > 0)).sum() / (shares > 0).sum()
+    return replace(model, intercept=model.intercept - mean)
 
 
 def rows_of_theta(plan: Plan) -> int:
@@ -66,14 +69,23 @@ def rows_of_theta(plan: Plan) -> int:
 
 
 def _begin(plan: Plan, inputs: Inputs) -> tuple[Objective, Any]:
-    objective, k = standardise(objective_of(plan, inputs)), rows_of_theta(plan)
+    """The objective lacks its table if that is the one given, which returning would copy."""
+    objective, k = objective_of(plan, inputs), rows_of_theta(plan)
+    objective = with_scaling(objective, *inputs.scaled) if inputs.scaled else standardise(objective)
     theta = start_from_shares(objective, k)
-    if inputs.init is not None:
+    if inputs.init is None:
+        dtype = inputs.X.values.dtype if isinstance(inputs.X, Dense) else theta.dtype
+        at = objective.evaluate(theta, theta[:, -1:].astype(dtype).repeat(inputs.X.shape[0], 1))
+    else:
         change = objective.from_model(inputs.init, k) - theta
         change -= change[0] * objective.is_padded_pair
         theta += fix_gauge(objective, class_shares(objective), change)
-    limits = inputs.tol, inputs.max_iter, jnp.zeros(plan.curve_size)
-    return objective, first_state(objective, theta, *limits)
+        at = objective.evaluate(theta)
+    state = first_state(
+        objective, theta, at, inputs.tol, inputs.max_iter, jnp.zeros(plan.curve_size)
+    )
+    table: Any = None if objective.X is inputs.X else objective.X
+    return replace(objective, X=table), state
 
 
 def _begin_descent(plan: Plan, inputs: Inputs) -> tuple[Objective, Array, Theta, Array]:
@@ -85,17 +97,27 @@ def _begin_descent(plan: Plan, inputs: Inputs) -> tuple[Objective, Array, Theta,
     return objective, seed, theta, jnp.zeros(plan.curve_size)
 
 
-def _end(centred: bool, objective: Objective, state: Any, separable: Array) -> tuple[Softmax, Info]:
-    model = centred_model(objective, state.theta) if centred else objective.to_model(state.theta)
-    n_iter, loss = state.progress.n_iter, state.progress.loss
-    curve = jnp.where(jnp.arange(len(state.curve)) < n_iter, state.curve, loss)
-    return model, Info(n_iter, state.converged & ~separable, separable, loss, curve)
+def _outcome(
+    n_classes: int, scaling: Scaling, theta: Theta, progress: Progress, curve: Array, *flags: Array
+) -> tuple[Softmax, Info]:
+    xp, (converged, separable) = namespace(curve), flags
+    curve = xp.where(xp.arange(len(curve)) < progress.n_iter, curve, progress.loss)
+    info = Info(progress.n_iter, converged & ~separable, separable, progress.loss, curve)
+    return scaling.to_model(theta, n_classes), info
+
+
+def _end(run: Runner, objective: Objective, state: Any, separable: Array) -> tuple[Softmax, Info]:
+    parts = state.theta, state.progress, state.curve, state.converged, separable
+    return run.lightly(partial(_outcome, objective.n_classes), objective.scaling, *parts)
 
 
 def solve(run: Runner, plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
     if plan.optimizer is None and inputs.learning_rate is None:
         objective, state = run(_begin, plan)(inputs)
-        return run(_end, True)(objective, *minimise(run, objective, state))
+        objective = replace(objective, X=objective.X or inputs.X)
+        state, separable = minimise(run, objective, state)
+        model, info = _end(run, objective, state, separable)
+        return run.lightly(centred, model, state.shares), info
 
     # optax takes long to import, and the default solver does without it.
     from jaxml.softmax._descent import Steering, descend
@@ -103,6 +125,6 @@ def solve(run: Runner, plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
     objective, seed, theta, curve = run(_begin_descent, plan)(inputs)
     steering = Steering(seed, inputs.learning_rate)
     start = (theta, inputs.tol, inputs.max_iter, curve)
-    return run(_end, False)(
-        objective, *descend(run, plan.optimizer, plan.batch_size, objective, steering, *start)
+    return _end(
+        run, objective, *descend(run, plan.optimizer, plan.batch_size, objective, steering, *start)
     )

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from jaxml import LogisticRegression, softmax
 from jaxml.estimators import _logistic
-from jaxml.softmax import _lbfgs, _padded
+from jaxml.softmax import _lbfgs, _padded, _sizes
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -50,7 +50,7 @@ def test_coefficients_match_newton(k, kind, monkeypatch):
     X, y, w = table(k)
     coef, intercept = newton(X, y, w, 2.0, kind != "no intercept")
     if kind == "float32":
-        monkeypatch.setattr(_padded, "_SPARE_WORK", 0)  # a small table is widened to float64
+        monkeypatch.setattr(_sizes, "_SPARE_WORK", 0)  # a small table is widened to float64
     given = {"sparse": scipy.sparse.csr_array(X), "float32": X.astype(np.float32)}.get(kind, X)
     model = LogisticRegression(C=0.5, fit_intercept=kind != "no intercept").fit(given, y, w)
     assert_allclose(model.coef_, coef, atol=1e-3)
@@ -84,19 +84,31 @@ def test_a_huge_cell_hides_no_optimum(k, sparse):
             assert_allclose(fit(given, y, w).coef_[:, others], pinned, atol=5e-3)
 
 
-def test_a_wide_table_is_solved_in_the_span_of_its_rows():
+@pytest.mark.parametrize(
+    ("offset", "first_steps", "widths"),
+    [(5, 0, [40]), (1e4, 0, [39]), (5, 3, [600, 40]), (5, 100, [600])],
+)
+def test_a_wide_table_is_solved_in_the_span_of_its_rows_unless_it_is_easy(
+    offset, first_steps, widths, monkeypatch
+):
+    seen, fit = [], _padded._fit
+    monkeypatch.setattr(_padded, "_fit", lambda *a: seen.append(a[-1].X.shape[1]) or fit(*a))
+    if first_steps:
+        monkeypatch.setattr(_padded, "_USUAL_STEPS", 0)
+        monkeypatch.setattr(_padded, "steps_as_dear_as_span", lambda *_: first_steps)
     r = np.random.default_rng(0)
-    X, y, w = r.normal(5, 1, (40, 600)), np.arange(40) % 3, r.uniform(0, 2, 40)
+    X, y, w = r.normal(offset, 1, (40, 600)), np.arange(40) % 3, r.uniform(0, 2, 40)
     model = LogisticRegression(C=0.01, tol=1e-7).fit(X, y, w)
     pull = (np.eye(3)[y] - model.predict_proba(X)).T * w
-    assert_allclose(model.coef_, 0.01 * pull @ X, atol=1e-6)
+    assert_allclose(model.coef_, 0.01 * pull @ (X - offset + 5), atol=1e-6)
     assert_allclose(pull.sum(1), 0, atol=1e-5)
+    assert seen == widths
 
 
 def test_slices_change_nothing_and_report_progress(monkeypatch, capsys):
     X, y, w = table(3)
     whole = LogisticRegression().fit(X, y, w)
-    monkeypatch.setattr(_padded, "_WORK_AT_ONCE", 1)
+    monkeypatch.setattr(_sizes, "_WORK_AT_ONCE", 1)
     monkeypatch.setattr(
         _logistic, "time", types.SimpleNamespace(monotonic=itertools.count().__next__)
     )
@@ -240,16 +252,15 @@ def test_the_first_loss_is_that_of_the_class_shares():
 
 def test_a_large_table_is_rounded_only_where_that_moves_no_score(monkeypatch):
     monkeypatch.setattr(_padded, "_CELLS_AT_ONCE", 1)
-    singles, fit = [], _padded._fit
-    monkeypatch.setattr(
-        _padded, "_fit", lambda *a, single: singles.append(single) or fit(*a, single)
-    )
+    types, solve = [], _padded.solve
+    monkeypatch.setattr(_padded, "_prepare", lambda *_: None)
+    monkeypatch.setattr(_padded, "solve", lambda *a: types.append(a[2].X.values.dtype) or solve(*a))
     X, y, w = table(3)
     for offset in 0, 1e7:
         assert_allclose(
             LogisticRegression().fit(X + offset, y, w).coef_, newton(X, y, w, 1.0)[0], atol=1e-3
         )
-    assert singles == [True, False]
+    assert types == [np.float32, np.float64]
 
 
 @pytest.mark.parametrize("ratio", [0.0, 0.5])
@@ -258,7 +269,7 @@ def test_two_classes_get_the_same_model_from_a_program_of_their_own(ratio, monke
     rules = {"alpha": 9, "l1_ratio": ratio, "tol": 1e-7, "warm_start": True}
     padded = LogisticRegression(**rules).fit(X, y, w)
     assert padded.fit(X, y, w).n_iter_[0] <= 2
-    monkeypatch.setattr(_padded, "_SMALLEST", _padded.Sizes(64, 8, 2))
+    monkeypatch.setattr(_sizes, "_SMALLEST", _sizes.Sizes(64, 8, 2))
     own = LogisticRegression(**rules).fit(X, y, w)
     assert_allclose(own.coef_, padded.coef_, atol=1e-6)
     assert_allclose(own.intercept_, padded.intercept_, atol=1e-6)
@@ -270,7 +281,7 @@ def test_a_long_and_wide_table_reaches_the_optimum_from_the_programs_prepared(co
     y = (X @ r.normal(size=250) + r.logistic(size=len(X)) > 0).astype(int)
     model = LogisticRegression(device="cpu").fit(X, y)
     assert_allclose(model.coef_, newton(X.astype(float), y, np.ones(len(y)), 1.0)[0], atol=2e-3)
-    assert len(compilations) == 4
+    assert len(compilations) == 3
 
 
 def test_a_float32_sparse_table_is_multiplied_in_float64(monkeypatch):
@@ -279,3 +290,15 @@ def test_a_float32_sparse_table_is_multiplied_in_float64(monkeypatch):
     X = (X + np.array([0, 0, 0, 300])).astype(np.float32)
     model = LogisticRegression().fit(scipy.sparse.csr_array(X), y, w)
     assert_allclose(model.coef_, newton(X.astype(float), y, w, 1.0)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("ratio", [0.0, 0.5])
+def test_a_program_for_many_columns_meets_the_optimality_conditions(ratio):
+    r = np.random.default_rng(0)
+    X, y = r.normal(size=(200, 50)), r.integers(3, size=200)
+    model = LogisticRegression(alpha=8, l1_ratio=ratio, tol=1e-8, max_iter=500).fit(X, y)
+    coef, pull = model.coef_, (np.eye(3)[y] - model.predict_proba(X)).T @ X / 8
+    assert (coef == 0).any() == bool(ratio)
+    assert_allclose(
+        pull[coef != 0], ((1 - ratio) * coef + ratio * np.sign(coef))[coef != 0], atol=1e-5
+    )

@@ -35,7 +35,7 @@ from jaxml._runtime.padding import (
     round_up,
     with_room,
 )
-from jaxml._runtime.pages import release_freed_memory, returnable
+from jaxml._runtime.pages import release_freed_memory, release_pages, returnable, returnable_empty
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
@@ -87,9 +87,11 @@ __all__ = [
     "placed_block",
     "pool_of",
     "release_freed_memory",
+    "release_pages",
     "repeat_while",
     "resolve_devices",
     "returnable",
+    "returnable_empty",
     "round_up",
     "runs_on_host",
     "stop_if_abandoned",

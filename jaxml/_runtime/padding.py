@@ -1,10 +1,11 @@
 """Rounding sizes up, so that similar problems share a compiled program."""
 
 import math
-import mmap
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from jaxml._runtime.pages import mapped_zeros
 
 _HUGE_PAGE = 2**21
 
@@ -34,7 +35,7 @@ def with_room(n: int, least: int, dtype: DTypeLike) -> NDArray:
     if n * itemsize >= _HUGE_PAGE:
         return aligned_zeros(size, dtype)
     # NumPy asks for huge pages, and the first write would then clear a whole one.
-    return np.frombuffer(mmap.mmap(-1, size * itemsize, access=mmap.ACCESS_COPY), dtype)
+    return mapped_zeros(size, dtype)
 
 
 def pad_rows(array: NDArray, n_rows: int, dtype: DTypeLike | None = None) -> NDArray:

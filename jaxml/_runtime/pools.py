@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike, NDArray
 
-from jaxml._runtime.pages import release_zeros
+from jaxml._runtime.pages import mapped_zeros, release_pages
 from jaxml._runtime.programs import host_device
 
 M = TypeVar("M")
@@ -31,9 +31,9 @@ class Pool(Generic[M]):
             return jax.tree.map(self._zeros, self.like)
 
     def _zeros(self, like: jax.ShapeDtypeStruct) -> Array:
-        # A kernel would copy memory that NumPy shares, on every call.
-        zeros = jax.device_put(np.zeros(like.shape, like.dtype), host_device(), may_alias=False)
-        return release_zeros(zeros)
+        # JAX would share aligned zeros with NumPy, and a kernel would then copy them whole.
+        zeros = mapped_zeros(like.size + 1, like.dtype)[1:].reshape(like.shape)
+        return release_pages(jax.device_put(zeros, host_device()))
 
     def give_back(self, memory: M) -> None:
         self._idle.append(memory)

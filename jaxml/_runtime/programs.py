@@ -115,6 +115,10 @@ class Program(NamedTuple):
         """Start to compile for arguments of these shapes, and return those of the results."""
         return self._loaded_for(args).results
 
+    def wait(self, *args: Any) -> None:
+        """Until the program for arguments of these shapes is ready."""
+        self._loaded_for(args).ready()
+
     def _loaded_for(self, args: Any) -> _Loaded:
         leaves, structure = jax.tree.flatten(args)
         signature = structure, tuple((a.shape, a.dtype) for a in leaves)
@@ -160,7 +164,8 @@ def _restore(
 
     def restored(code: bytes) -> Callable[..., Any]:
         executable = device.client.deserialize_executable(code, *_target(program, device))
-        _tidy_up(code)
+        if len(code) > _LARGE_CODE:
+            release_freed_memory()
         return _caller(executable, results[0], device)
 
     future = _on_another_thread(restored, code)
@@ -201,7 +206,7 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
         is_fast = not program.is_kernel or steering.is_native(code)
         if is_fast and program.storable:
             write_entry(key, pickle.dumps((code, results)))
-        _tidy_up(code)
+        release_freed_memory()
         return _caller(executable, results[0], device), is_fast
 
     future = _on_another_thread(compiled, lowered.as_text())
@@ -221,11 +226,6 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
 def _start_workers(device: jax.Device) -> None:
     """XLA starts its pools when it first compiles, at the priority of the thread that does so."""
     device.client.compile_and_load(_TINY_TEXT, *_target(Program(_start_workers), device))
-
-
-def _tidy_up(code: bytes) -> None:
-    if len(code) > _LARGE_CODE:
-        release_freed_memory()
 
 
 @functools.cache

@@ -56,14 +56,18 @@ class Samples:
         return np.array([0, self.seed], np.uint32)
 
     def bootstrap(self, balance: int = 0) -> Bootstrap:
-        weight = np.ones(self.n_rows) if self.weight is None else self.weight
+        weight = np.broadcast_to(1.0, self.n_rows) if self.weight is None else self.weight
         if not self.n_draws:
             return Bootstrap(self.key, weight, balance=balance)
-        present = np.flatnonzero(weight).astype(np.int32)
-        rows = Population(np.int64(len(present)), present if len(present) < self.n_rows else None)
-        rows = Population.weighted(weight) if np.ptp(weight[present]) > 0 else rows
-        draws = np.int32(self.n_draws), self.n_draws
-        return Bootstrap(self.key, (weight > 0).astype(np.float64), rows, *draws, balance)
+        rows = Population(np.int64(self.n_rows))
+        if self.weight is not None:
+            present = np.flatnonzero(weight).astype(np.int32)
+            rows = Population(
+                np.int64(len(present)), present if len(present) < self.n_rows else None
+            )
+            rows = Population.weighted(weight) if np.ptp(weight[present]) > 0 else rows
+            weight = (weight > 0).astype(np.float64)
+        return Bootstrap(self.key, weight, rows, np.int32(self.n_draws), self.n_draws, balance)
 
     def __iter__(self) -> Iterator[NDArray]:
         """Each tree's row numbers, as drawn."""

@@ -36,6 +36,7 @@ from jaxml._validation import as_array, as_weights, check_number, is_count, plai
 
 MAX_DRAWS = 2**28
 MAX_TREES = 2**20
+_DRAWS_AT_ONCE = 2**15
 
 
 class Population(NamedTuple):
@@ -61,8 +62,18 @@ class Population(NamedTuple):
 
     def draw(self, seed: UInt[Any, ""], size: int) -> Int[Any, " size"]:
         """A tree's first `size` draws."""
-        xp = namespace(self, seed)
-        point = uniform(derive(derive(seed, Stream.ROWS), xp.arange(size)))
+        xp, stream = namespace(self, seed), derive(seed, Stream.ROWS)
+        if xp is jnp:
+            return self._rows_at(uniform(derive(stream, jnp.arange(size))))
+        # In blocks, NumPy's temporary arrays stay in the cache.
+        rows = np.empty(size, np.int32)
+        for start in range(0, size, _DRAWS_AT_ONCE):
+            numbers = np.arange(start, min(start + _DRAWS_AT_ONCE, size))
+            rows[start : start + _DRAWS_AT_ONCE] = self._rows_at(uniform(derive(stream, numbers)))
+        return rows
+
+    def _rows_at(self, point: Float[Any, " size"]) -> Int[Any, " size"]:
+        xp = namespace(self, point)
         if self.ends is not None:
             row = xp.searchsorted(self.ends, (point * self.ends[-1]).astype("int64"), side="right")
             return row.astype("int32")
@@ -136,10 +147,18 @@ class Bootstrap:
         if indices is not None and 8 * len(indices) < len(y):
             rows, counts = np.unique(indices[indices >= 0], return_counts=True)
         else:
-            counts = self.weight > 0 if indices is None else count(indices, len(y))
-            rows = np.flatnonzero(counts > 0)
-            counts = counts[rows]
+            times = self.weight > 0 if indices is None else _count_in_blocks(indices, len(y))
+            rows = np.flatnonzero(times > 0)
+            counts = times[rows]  # type: ignore[assignment]
         return rows, self._weigh(counts, self.weight[rows], y[rows] if self.balance else None)
+
+
+def _count_in_blocks(indices: NDArray, n_rows: int) -> NDArray[np.int32]:
+    """`count`, in a fifth of its memory."""
+    counts = np.zeros(n_rows + 1, np.int32)
+    for start in range(0, len(indices), _DRAWS_AT_ONCE):
+        np.add.at(counts, indices[start : start + _DRAWS_AT_ONCE], np.int32(1))
+    return counts[:-1]
 
 
 def tree_seed(key: Array, number: Int[Array, ""]) -> UInt[Array, ""]:

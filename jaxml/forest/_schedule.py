@@ -53,16 +53,15 @@ def _on_threads(job: Job) -> Iterator[Tree]:
     grower, has_values = HostGrower(ranks, y, job.settings), bool(ranks.has_values)
 
     def grow(places: range) -> list[Tree]:
-        trees = grower([*map(sample, places)], seeds[places.start : places.stop])
+        trees = grower(map(sample, places), seeds[places.start : places.stop])
         return trees if has_values else [with_thresholds(tree, table.X) for tree in trees]
 
     # A thread has memory of its own, which a small forest would not repay.
     worthwhile = 1 + n_trees * n_draws * int(job.settings.params.n_drawn) // _CELLS_PER_THREAD
     check_memory(grower.kernel.bytes_per_tree, free := usable_bytes(job.devices))
     n_threads = min(job.n_threads, worthwhile, free // grower.kernel.bytes_per_tree)
-    # The program for prediction is traced while the grower's compiles.
-    grower.kernel.prepare()
-    prepare_walk(bool(table.categories))
+    with grower.kernel.getting_ready():
+        prepare_walk(bool(table.categories))
     # Every thread gets as many batches, and enough of them to even out their times.
     n_batches = n_threads * max(
         -(-n_trees // (grower.kernel.batch_size * n_threads)), min(n_threads, 4)

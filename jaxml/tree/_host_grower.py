@@ -1,6 +1,6 @@
 """Growing trees on the CPU and cutting them back, without growing much that will be cut."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,10 @@ class HostGrower:
         self.pruning, self.least = settings.pruning, float(settings.params.min_impurity_decrease)
         self.floor: float | None = None
 
-    def __call__(self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray) -> list[Tree]:
+    def __call__(self, samples: Iterable[tuple[NDArray, NDArray]], seeds: NDArray) -> list[Tree]:
         """Up to `kernel.batch_size` compact trees, each from its rows and their weights."""
         n_leaves = self.pruning.max_leaf_nodes
-        if n_leaves is None or _ROWS_PER_LEAF * int(n_leaves) > len(samples[0][0]):
+        if n_leaves is None or _ROWS_PER_LEAF * int(n_leaves) > len((samples := [*samples])[0][0]):
             trees = self.kernel(samples, seeds, self.least)
         else:
             pairs = zip(samples, seeds[:, None], strict=True)

@@ -11,10 +11,12 @@ from oracles import assert_same
 
 import jaxml
 from jaxml._grower import PruneParams, TrainingTable, rank, training_table
-from jaxml._grower.cpu import rank_on_host, ranking
+from jaxml._grower.cpu import host, rank_on_host, ranking
 from jaxml._grower.cpu.column_ranking import rank_block
 from jaxml._nodes import expanded
 from jaxml._numerics import x64
+from jaxml._runtime import pages
+from jaxml.forest import _sampling
 from jaxml.tree import _host_grower
 
 
@@ -206,3 +208,15 @@ def test_a_large_table_gives_the_same_trees_from_a_third_of_the_memory(name, mon
             assert not np.asarray(ranks.values)[: X.size].any()
             assert not np.asarray(ranks.words)[X.size // 2 : X.size].any()
             assert_same(model.fit(X, y).model_.trees, expected)
+
+
+def test_saving_memory_on_a_large_table_changes_no_tree(monkeypatch):
+    r = np.random.default_rng(0)
+    X, y = r.normal(size=(5000, 6)), r.normal(size=5000)
+    forest = jaxml.RandomForestRegressor(3, random_state=0, device="cpu", n_jobs=1)
+    expected = forest.fit(X, y).predict(X)
+    for module, name in (host, "_MANY_ROWS"), (pages, "_WORTH_FRESH_PAGES"):
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(pages, "_WORTH_RELEASING", 2**14)
+    monkeypatch.setattr(_sampling, "_DRAWS_AT_ONCE", 999)
+    assert (forest.fit(X, y).predict(X) == expected).all()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxml
-from jaxml._runtime import devices, pages, programs
+from jaxml._runtime import devices, pages, pools, programs
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,17 @@ def test_released_zeros_take_no_memory():
     zeros = jax.device_put(np.zeros(2**24, np.int32), programs.host_device(), may_alias=False)
     zeros.block_until_ready()
     before = resident_pages()
-    pages.release_zeros(zeros)
+    pages.release_pages(zeros)
     assert (before - resident_pages()) * pages.mmap.PAGESIZE > zeros.nbytes / 2
     assert not np.asarray(zeros).any()
+
+
+def test_a_kernel_works_in_the_very_memory_that_a_pool_gives():
+    """Memory shared with NumPy would be copied, which touches all its pages."""
+    pool = pools.Pool([jax.ShapeDtypeStruct((2**20 + i,), np.int32) for i in range(3)])
+    bump = programs.Program(
+        lambda memory: [a.at[0].add(1) for a in memory], storable=False, consumes=True
+    )
+    memory = pool.take()
+    addresses = [a.unsafe_buffer_pointer() for a in memory]
+    assert [a.unsafe_buffer_pointer() for a in bump(memory)] == addresses

@@ -6,9 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
-from jaxml._runtime import (
-    returnable,
-)
+from jaxml._runtime import returnable
 
 _LEAST_FOR_RADIX = 1024
 

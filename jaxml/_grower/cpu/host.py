@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -32,6 +33,8 @@ from jaxml._runtime import (
     on_host,
     pad_rows,
     pool_of,
+    release_freed_memory,
+    release_pages,
     round_up,
     stop_if_abandoned,
 )
@@ -42,7 +45,11 @@ _LEAST_CLASSES = 2**12
 _LEAST_LEVELS = 2**15
 _MOST_TREES = 64
 _ROWS_AT_ONCE = 2**17
+_MANY_ROWS = 2**18
 _CELLS_AT_ONCE = 2**24
+
+Sample = tuple[NDArray, NDArray]
+"""A tree's rows, ascending, and their weights."""
 
 
 class Grower:
@@ -84,10 +91,22 @@ class Grower:
             grow_nodes, (step, static), "the tree grower", True, is_built_in(criterion)
         )
 
-    def prepare(self) -> None:
-        """Start to load or compile the program."""
-        trees = self._input([], np.zeros(0, np.uint64))
-        self.program.prepare(self.pool.like, trees, *self.shared, np.False_)
+    @contextmanager
+    def getting_ready(self) -> Iterator[None]:
+        """The program loads or compiles meanwhile. It is then waited for, since both take memory
+        that should be free again before trees are grown."""
+        like = (
+            self.pool.like,
+            *self._inputs(self._input([], np.zeros(0, np.uint64)), 0.0),
+            np.False_,
+        )
+        self.program.prepare(*like)
+        yield
+        self.program.wait(*like)
+
+    def _inputs(self, trees: Input, least_gain: float) -> tuple[Any, ...]:
+        y, table, params, slots = self.shared
+        return trees, y, table, params._replace(min_impurity_decrease=np.float64(least_gain)), slots
 
     @property
     def bytes_per_tree(self) -> int:
@@ -95,28 +114,27 @@ class Grower:
         value = 16 * min(self.layout.n_values, 8) if self.layout.terms else 8 * self.layout.n_values
         return self.pool.bytes_each + self.most_nodes * (120 + value + 4 * self.n_words)
 
-    def _input(self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray) -> Input:
+    def _input(self, samples: Iterable[Sample], seeds: NDArray) -> Input:
         if not hasattr(self.own, "arrays"):
             self.own.arrays = [
                 aligned_zeros(self.room.rows, kind, cleared=False) for kind in ("int32", "float64")
             ]
-        starts = np.cumsum([0, *(len(rows) for rows, _ in samples)], dtype=np.int32)
-        places, weights = self.own.arrays
+        (places, weights), starts = self.own.arrays, np.zeros(_MOST_TREES + 1, np.int32)
         for number, (rows, weight) in enumerate(samples):
-            own = places[starts[number] : starts[number + 1]] = rows + number * self.n_rows
-            weights[own] = weight
+            starts[number + 1] = starts[number] + len(rows)
+            places[starts[number] : starts[number + 1]] = rows
+            places[starts[number] : starts[number + 1]] += number * self.n_rows
+            weights[number * self.n_rows :][rows] = weight
         about: Any = (
-            pad_rows(starts, _MOST_TREES + 1),
+            starts,
             pad_rows(seeds, _MOST_TREES),
             np.int32(len(seeds)),
             np.int64(_CELLS_AT_ONCE * (8 if self.room.sparse else 1)),
         )
         return Input(places, weights, *about)
 
-    def __call__(
-        self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray, least_gain: float
-    ) -> list[Tree]:
-        """Up to `batch_size` compact trees, each from its rows, ascending, and their weights.
+    def __call__(self, samples: Iterable[Sample], seeds: NDArray, least_gain: float) -> list[Tree]:
+        """Up to `batch_size` compact trees, each from a sample, which is not kept.
 
         `least_gain` takes the place of `min_impurity_decrease`.
         """
@@ -134,19 +152,12 @@ class Grower:
         fields = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         return Tree(**fields, n_nodes=len(fields["left"]))  # type: ignore[arg-type]
 
-    def _grow(
-        self, samples: Sequence[tuple[NDArray, NDArray]], seeds: NDArray, least_gain: float
-    ) -> Tree:
+    def _grow(self, samples: Iterable[Sample], seeds: NDArray, least_gain: float) -> Tree:
         trees, memory = self._input(samples, seeds), self.pool.take()
         parts: list[Output] = []
-        y, table, params, slots = self.shared
-        inputs = (
-            trees,
-            y,
-            table,
-            params._replace(min_impurity_decrease=np.float64(least_gain)),
-            slots,
-        )
+        inputs = self._inputs(trees, least_gain)
+        if is_large := trees.starts[len(seeds)] > _MANY_ROWS:
+            release_freed_memory()
         while True:
             stop_if_abandoned()
             memory = self.program(memory, *inputs, np.bool_(bool(parts)))
@@ -154,6 +165,8 @@ class Grower:
             if is_finished(status, trees):
                 break
             parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))
+        if is_large:  # Assembling the tree takes about as much.
+            jax.tree.map(release_pages, memory.scratch)
         output = _used_part(memory.output, status)
         if parts:
             output = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts, output)

@@ -11,6 +11,7 @@ from jaxml._runtime import (
     capacity,
     in_threads,
     release_freed_memory,
+    returnable_empty,
     with_room,
 )
 
@@ -33,7 +34,9 @@ def _rank_columns(
 
     def rank_some(start: int) -> list[RankedColumns]:
         numbers = np.arange(start, min(start + step, n_features))
-        block = np.empty((len(numbers), n_rows), np.float32 if X.dtype == np.float32 else float)
+        block = returnable_empty(
+            (len(numbers), n_rows), np.float32 if X.dtype == np.float32 else float
+        )
         for top in range(0, n_rows, _ROWS_AT_ONCE):
             rows = slice(top, top + _ROWS_AT_ONCE)
             block[:, rows] = X[rows, start : start + step].T

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import metrics
 
 import jaxml
 from jaxml._data import Frame, Notation, Values, as_numbers, find
@@ -118,6 +117,8 @@ def explain(job: Job, keep: list[str], output: Path | None) -> None:
 
 
 def evaluate(job: Job, target: str | None) -> None:
+    from sklearn import metrics  # Slow to import, and predicting does without it.
+
     model, table, X = job.model, job.table, job.features()
     target = target or recipe_of(model)["target"] or table.names[-1]
     if target in (values.name for values in X.columns) or getattr(model, "n_outputs_", 1) > 1:

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.model_selection import KFold, ShuffleSplit
 
 from jaxml._data import learn_columns
 from jaxml.cli._console import note
 from jaxml.cli._dataset import Dataset
-from jaxml.selection import sweep
 
 _FEWEST_ROWS = 10
 _ROWS_FOR_FOLDS = 5_000
@@ -31,6 +29,11 @@ def _cross_validate(
     model: Any, data: Dataset, grid: dict[str, list[Any]]
 ) -> tuple[Any, float, str]:
     """The best settings, their score, and how it was found."""
+    # These take most of a second to import, and a forest is judged without them.
+    from sklearn.model_selection import KFold, ShuffleSplit
+
+    from jaxml.selection import sweep
+
     few = len(data.y) <= _ROWS_FOR_FOLDS
     folds = (
         KFold(5, shuffle=True, random_state=0)

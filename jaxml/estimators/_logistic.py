@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 import scipy.sparse
-import scipy.special
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning

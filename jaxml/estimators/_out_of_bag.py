@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
-from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from jaxml._data import likeliest, place_labels, read_labels, read_targets, side_by_side
@@ -21,10 +20,17 @@ def _accuracy(y: NDArray, predicted: NDArray) -> float:
     return float(np.mean((y == predicted).reshape(len(y), -1).all(1)))
 
 
+def _r2(y: NDArray, predicted: NDArray) -> float:
+    # The metrics take longer to import than JAX does.
+    from sklearn.metrics import r2_score
+
+    return r2_score(y, predicted)
+
+
 def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
     classifier, counts = is_classifier(forest), forest._counts(data.X)
-    default = _accuracy if classifier else r2_score
+    default = _accuracy if classifier else _r2
     metric = forest.oob_score if callable(forest.oob_score) else default
     places = data.outputs and [np.arange(len(own)) for own in data.outputs]
 

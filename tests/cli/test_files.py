@@ -187,6 +187,18 @@ def test_from_a_raw_table_to_a_submission(run):
     )
 
 
+def test_fitting_a_forest_of_classes_and_predicting_do_not_wait_for_the_metrics(tmp_path):
+    code = (
+        "import sys, atexit; atexit.register(lambda: print('sklearn.metrics' in sys.modules)); "
+        "import jaxml.__main__"
+    )
+    table, model = tmp_path / "table.csv", tmp_path / "model"
+    table.write_text("x,y\n" + "".join(f"{i},{'ab'[i % 2]}\n" for i in range(20)))
+    for line in ["fit", table, "-o", model], ["predict", model, table]:
+        done = subprocess.run([sys.executable, "-c", code, *line], capture_output=True, text=True)
+        assert not done.returncode and done.stdout.split()[-1] == "False", done.stderr
+
+
 def test_the_version_does_not_wait_for_jax():
     code = (
         "import sys, atexit; atexit.register(lambda: print('jax' in sys.modules)); import "

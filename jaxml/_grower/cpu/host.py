@@ -102,6 +102,7 @@ class Grower:
         )
         self.program.prepare(*like)
         yield
+        self.pool.give_back(self.pool.take())
         self.program.wait(*like)
 
     def _inputs(self, trees: Input, least_gain: float) -> tuple[Any, ...]:

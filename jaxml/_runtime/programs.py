@@ -14,6 +14,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -178,6 +179,11 @@ def _restore(
     return _Loaded(_like(*results), ready)
 
 
+def _lower(program: Program, function: Any, like: Any) -> Any:
+    steering.is_own_program.set(program.is_kernel)
+    return function.lower(*like)
+
+
 def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded:
     """Trace now, and compile on another thread."""
     donated = (0,) * (program.is_kernel or program.consumes)
@@ -189,7 +195,7 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
         jax.default_device(device),
         jax.disable_jit(False),
     ):
-        lowered = jit(keep_unused=True).lower(*like)
+        lowered = copy_context().run(_lower, program, jit(keep_unused=True), like)
     results = lowered.out_tree, [(a.shape, a.dtype) for a in jax.tree.leaves(lowered.out_info)]
 
     def compiled(text: str) -> tuple[Callable[..., Any], bool]:

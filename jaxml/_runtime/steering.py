@@ -8,6 +8,7 @@ before the next write, and a fall back to the interpreter. Each function here pr
 
 import re
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _DISABLED = [
     "small-while-loop-hoisting",  # Loops inside a native call need no call of their own.
     "while-loop-invariant-code-motion",  # It would run the body of a `when` on every pass.
+    "reshape-mover",  # It changes nothing that matters, and has every other pass run again.
     "cpu-parallel-task-assigner",  # A statement divided among threads could not be native.
 ]
 # One function gains nothing from being compiled in parts. Where the processor has them, the widest
@@ -40,6 +42,10 @@ COMPILER_OPTIONS = {
 
 VECTOR = 16
 """How many elements a vector statement takes: enough to hide its overhead, few for tiny nodes."""
+
+
+is_own_program: ContextVar[bool] = ContextVar("is_own_program", default=False)
+"""Whether the kernel being traced is a whole program, with its own options and its memory given."""
 
 
 def _field(number: int, payload: bytes) -> bytes:
@@ -65,7 +71,7 @@ def keeping_loops_rolled(zero: Int[Array, ""]) -> list[Array]:
     From JAX 0.12.2 a native call may hold a scatter, and XLA switches unrolling off for all the
     code that is linked with one. The kernel's first loop must follow the results.
     """
-    if jax.__version_info__ < (0, 12, 2):
+    if jax.__version_info__ < (0, 12, 2) or is_own_program.get():
         return []
     return [jnp.zeros(2, np.int32).at[jnp.arange(2, dtype=np.int32) * zero].add(zero)]
 
@@ -142,17 +148,24 @@ def _first(array: Array) -> Array:
     return lax.slice(array, (0,) * array.ndim, (1,) * array.ndim) if array.ndim else array
 
 
+def _as_word(array: Array) -> Int[Array, ""]:
+    value = lax.reshape(_first(array), ())
+    is_float = jnp.issubdtype(value.dtype, jnp.floating)  # Rounding one takes many instructions.
+    return lax.convert_element_type(lax.ne(value, value) if is_float else value, np.int32)
+
+
 def zero_after(values: Iterable[Array]) -> Int[Array, ""]:
     """Zero, which XLA believes to depend on `values`, and LLVM then folds away.
 
     Adding it to an index orders that access after whatever made the values.
     """
-    zero: Any = np.int32(0)
-    for value in values:
-        word = lax.convert_element_type(lax.reshape(_first(value), ()), np.int32)
-        odd = lax.bitwise_or(word, np.int32(1))
-        zero = lax.add(zero, lax.convert_element_type(lax.eq(odd, np.int32(0)), np.int32))
-    return zero
+    words = [_as_word(value) for value in {id(value): value for value in values}.values()]
+    if not words:
+        return np.int32(0)  # type: ignore[return-value]
+    while len(words) > 1:  # In a tree, since XLA takes a whole pass for each link of a chain.
+        words = [*words[2:], lax.bitwise_or(*words[:2])]
+    odd = lax.bitwise_or(words[0], np.int32(1))
+    return lax.convert_element_type(lax.eq(odd, np.int32(0)), np.int32)
 
 
 def unknown_zero(count: Array) -> Int[Array, ""]:
@@ -167,7 +180,7 @@ def unshared(zero: Int[Array, ""], array: Array) -> Array:
     there of over 1 MiB has the whole call interpreted. `zero` follows the call's inputs, which
     keeps this inside any loop that the call is in.
     """
-    if array.size * array.dtype.itemsize < 2**19:
+    if array.size * array.dtype.itemsize < 2**19 or is_own_program.get():
         return array
     corner = (as_index(zero),) + (np.uint32(0),) * (array.ndim - 1)
     return lax.dynamic_update_slice(array, lax.optimization_barrier(_first(array)), corner)

@@ -8,9 +8,10 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two, to_integer
+from jaxml._runtime import UNROLLED
 from jaxml.criteria import Criterion, Layout, Summary
 
-FEW_STATISTICS = 3
+FEW_STATISTICS = UNROLLED - 1
 """With the weight, this many make a loop that a kernel unrolls."""
 
 

@@ -13,6 +13,7 @@ from jaxml._runtime.devices import (
     usable_bytes,
 )
 from jaxml._runtime.kernels import (
+    UNROLLED,
     Buffer,
     Variable,
     as_bits,
@@ -50,6 +51,7 @@ from jaxml._runtime.threads import count_cores, in_threads, stop_if_abandoned
 
 __all__ = [
     "AXIS",
+    "UNROLLED",
     "VECTOR",
     "Buffer",
     "Devices",

@@ -31,7 +31,8 @@ from jaxml._runtime import steering
 M = TypeVar("M")
 R = TypeVar("R")
 
-_UNROLLED = 4
+UNROLLED = 4
+"""A loop of up to this fixed length is unrolled, and its body gets Python integers."""
 
 
 class _Counter(NamedTuple):
@@ -299,7 +300,7 @@ def loop(n: Any) -> Callable[[Callable[[Any], None]], None]:
     """`@loop(n)` runs the function below it for each `i` in `range(n)`."""
 
     def run(body: Callable[[Any], None]) -> None:
-        if isinstance(n, int) and n <= _UNROLLED:
+        if isinstance(n, int) and n <= UNROLLED:
             for i in range(n):
                 body(i)
         else:

@@ -1,4 +1,4 @@
-"""Classifiers of several outputs."""
+"""Models of several outputs."""
 
 import numpy as np
 import onnxruntime
@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_same
 
 import jaxml
+from jaxml._grower.statistics import FEW_STATISTICS
 
 R = np.random.default_rng(0)
 X, W = R.normal(size=(300, 3)).astype(np.float32), R.uniform(0.5, 2, 300)
@@ -82,3 +83,11 @@ def test_a_forest_is_scored_saved_exported_and_explained(tmp_path):
 def test_what_needs_one_output_is_refused(rule):
     with pytest.raises(ValueError, match=next(iter(rule))):
         jaxml.RandomForestClassifier(**rule).fit(X, Y)
+
+
+@pytest.mark.parametrize("n_outputs", [FEW_STATISTICS, FEW_STATISTICS + 1])
+@pytest.mark.slow
+def test_regression_on_either_side_of_the_outputs_that_a_kernel_unrolls(n_outputs):
+    targets = NOISY @ np.random.default_rng(1).normal(size=(3, n_outputs))
+    ours, theirs = (m.DecisionTreeRegressor(min_samples_leaf=4) for m in (jaxml, sklearn.tree))
+    assert_allclose(ours.fit(X, targets, W).predict(X), theirs.fit(X, targets, W).predict(X))

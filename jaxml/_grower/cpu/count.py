@@ -5,8 +5,8 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import SPARE_BINS, Batch, Lane
-from jaxml._grower.cpu.memory import count_planes
-from jaxml._grower.cpu.rows import AT_ONCE, inside
+from jaxml._grower.cpu.memory import AT_ONCE, count_planes
+from jaxml._grower.cpu.rows import inside
 from jaxml._runtime import VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _FEW_TOTALS = 5

@@ -8,8 +8,8 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxml._grower.cpu.extreme import Extreme
+from jaxml._grower.cpu.memory import AT_ONCE
 from jaxml._grower.cpu.refine import NO_CUT, Contenders, name_cut
-from jaxml._grower.cpu.rows import AT_ONCE
 from jaxml._grower.cpu.side_by_side import SideBySide
 from jaxml._runtime import Variable, loop, repeat_while, vectorised
 

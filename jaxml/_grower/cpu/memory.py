@@ -20,6 +20,9 @@ from jaxml.criteria import Layout
 POSITIONS = 2**13
 """The bins of one batch of features."""
 
+AT_ONCE = 8
+"""Scalar loops take this many elements in a step, which shares out the step's own cost."""
+
 FEW_ROWS = 28
 """Up to this size, a regression node is searched faster by comparing all pairs of its rows."""
 
@@ -232,7 +235,7 @@ def new_memory(
         medians = MedianMemory._make(
             [zeros(size), zeros(size, "float64"), *trees, *pair(n_outputs, "float64")]
         )
-    n_ranks = 4 * rows if room.sparse else max(4 * rows, min(8 * rows, 2**20))
+    n_ranks = 4 * rows if room.sparse else max(4 * rows, min(AT_ONCE * rows, 2**20))
     n_amounts, n_features = n_ranks if room.sparse else rows, max(room.features, VECTOR)
     n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
     return Memory(
@@ -245,7 +248,7 @@ def new_memory(
         amounts=zeros(n_amounts * round_up(count_planes(layout), 1), "int64"),
         groups=zeros(n_amounts) if layout.one_hot else None,
         gains=zeros(rows, "float64") if is_bounded(layout) and not layout.terms else None,
-        scores=zeros(round_up(8 * FEW_ROWS, 1), "float64") if layout.gain else None,
+        scores=zeros(round_up(AT_ONCE * FEW_ROWS, 1), "float64") if layout.gain else None,
         whole=zeros(round_up(channels, 2), "int64"),
         right=zeros(round_up(channels, 2), "int64"),
         columns=zeros(n_features),

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Int
 
+from jaxml._grower.cpu.memory import AT_ONCE
 from jaxml._grower.cpu.refine import Contenders
-from jaxml._grower.cpu.rows import AT_ONCE
 from jaxml._grower.cpu.side_by_side import SideBySide, gathered
 from jaxml._numerics import bit_length, signed_key
 from jaxml._runtime import Buffer, Variable, as_bits, for_bits, loop, unknown_zero, vectorised, when

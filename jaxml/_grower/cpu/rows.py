@@ -14,15 +14,11 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.extreme import Extreme
-from jaxml._grower.cpu.memory import Memory, Status, count_planes
+from jaxml._grower.cpu.memory import AT_ONCE, Memory, Status, count_planes
 from jaxml._grower.frontier import Node, SummedNode
 from jaxml._grower.rules import Rules
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
 from jaxml._runtime import VECTOR, Buffer, for_vectors, loop, round_up, vectorised, when
-
-AT_ONCE = 8
-"""Scalar loops take this many elements in a step, which shares out the step's own cost."""
-
 
 MOST_OWN_GAIN = 2**61
 """In the fixed point of a node's own gains, no set of its rows has more."""

@@ -5,7 +5,7 @@ from jax import Array
 from jaxml._grower.cpu.batch import Batch, Bins
 from jaxml._grower.cpu.bound import Floor, mark_live_bins
 from jaxml._grower.cpu.count import clear_bins, count_bins
-from jaxml._grower.cpu.gather import Draws
+from jaxml._grower.cpu.draws import Draws
 from jaxml._grower.cpu.memory import is_bounded
 from jaxml._grower.cpu.refine import Choice, Contenders, refine
 from jaxml._grower.cpu.rows import NodeRows

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Int
 
+from jaxml._grower.cpu.memory import AT_ONCE
 from jaxml._grower.cpu.refine import Contenders
-from jaxml._grower.cpu.rows import AT_ONCE, NodeRows
+from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.frontier import SummedNode
 from jaxml._runtime import Buffer, Variable, loop, vectorised
 

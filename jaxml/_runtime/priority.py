@@ -1,10 +1,11 @@
-"""Keeping the thread that compiles a large program from running ahead of XLA's workers.
+"""Keeping the thread that compiles a program from running ahead of XLA's workers.
 
 That thread hands the program's pieces to a pool, and sets up a whole compiler for each piece that
 has to wait. On a few cores hundreds wait, which takes 300 MB and a fifth of the time. At a low
 priority the thread runs only when a worker is free. Linux alone gives each thread a priority.
 """
 
+import math
 import os
 import re
 import time
@@ -13,6 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 _LOW = 16
+_RECENT = 3.0
+"""Seconds. Programs that are needed together keep the cores busy for each other."""
+_last_idle = -math.inf
 
 
 def _idle_seconds() -> float:
@@ -25,12 +29,20 @@ def _idle_seconds() -> float:
 
 
 def watch_cores() -> Callable[[], bool]:
-    """The result says whether a core has been mostly idle since.
+    """The result says whether a core has been mostly idle since, or was in a recent watch.
 
-    If none has, other work would starve a thread of low priority, which cannot be raised again.
+    If not, other work would starve a thread of low priority, which cannot be raised again.
     """
     start, idle = time.monotonic(), _idle_seconds()
-    return lambda: _idle_seconds() - idle > (time.monotonic() - start) / 2
+
+    def has_one_to_spare() -> bool:
+        global _last_idle
+        now = time.monotonic()
+        if _idle_seconds() - idle > (now - start) / 2:
+            _last_idle = now
+        return now - _last_idle < _RECENT
+
+    return has_one_to_spare
 
 
 def give_way() -> None:

@@ -32,7 +32,7 @@ from jaxml._runtime.program_store import read_entry, write_entry
 MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 
-_LARGE_CODE, _LARGE_TEXT = 2**20, 2**18
+_LARGE_CODE = 2**20
 _TINY_TEXT = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
   %pair = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
@@ -66,9 +66,13 @@ def host_device() -> jax.Device:
 def on_host(arrays: Any) -> Any:
     """The arrays as a program takes them. Aligned NumPy arrays are shared, not copied."""
     device = host_device()
-    return jax.tree.map(
-        lambda a: jax.device_put(a, device) if isinstance(a, Array) else _put(a, device), arrays
-    )
+
+    def one(array: Any) -> Array:
+        if not isinstance(array, Array):
+            return _put(array, device)
+        return array if array.sharding is _sharding(device) else jax.device_put(array, device)
+
+    return jax.tree.map(one, arrays)
 
 
 def _put(array: Any, device: jax.Device) -> Array:
@@ -201,7 +205,7 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
     def compiled(text: str) -> tuple[Callable[..., Any], bool]:
         """The program, and whether it is the fast one."""
         try:
-            if len(text) > _LARGE_TEXT and has_a_core_to_spare():
+            if has_a_core_to_spare():
                 _start_workers(device)
                 give_way()
             executable = _compile(text, *_target(program, device))

@@ -8,10 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._grower import (
-    MEMORY_ADVICE,
-    with_thresholds,
-)
+from jaxml._grower import MEMORY_ADVICE, with_thresholds
 from jaxml._nodes import Tree, prepare_walk
 from jaxml._runtime import (
     in_threads,
@@ -25,6 +22,8 @@ from jaxml.forest._sampling import tree_seeds
 from jaxml.tree import HostGrower
 
 _CELLS_PER_THREAD = 2**15
+_SHORT_BATCH = 16
+"""In units of those cells."""
 
 
 def grow_trees(job: Job) -> Iterator[Tree]:
@@ -62,10 +61,9 @@ def _on_threads(job: Job) -> Iterator[Tree]:
     n_threads = min(job.n_threads, worthwhile, free // grower.kernel.bytes_per_tree)
     with grower.kernel.getting_ready():
         prepare_walk(bool(table.categories))
-    # Every thread gets as many batches, and enough of them to even out their times.
-    n_batches = n_threads * max(
-        -(-n_trees // (grower.kernel.batch_size * n_threads)), min(n_threads, 4)
-    )
+    # Every thread gets as many batches. More of them even out the threads' times, if they are long.
+    for_balance = min(n_threads, 4, worthwhile // (_SHORT_BATCH * n_threads))
+    n_batches = n_threads * max(-(-n_trees // (grower.kernel.batch_size * n_threads)), for_balance)
     places, size = range(n_trees), -(-n_trees // n_batches)
     for trees in in_threads(n_threads, grow, (places[i : i + size] for i in places[::size])):
         yield from trees

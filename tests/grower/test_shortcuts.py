@@ -97,11 +97,13 @@ def test_ranking_on_the_host_orders_as_ranking_on_a_device_does(dtype):
 def test_a_sparse_table_gives_the_trees_of_the_dense_one(name, monkeypatch):
     """Only a dense table's features are searched side by side."""
     monkeypatch.setattr(training_table, "STAYS_SPARSE_FROM", 0)
-    for seed, n_drawn in enumerate([60, 3, 20, 9]):
+    for seed, n_drawn in enumerate([60, 3, 20, 9, 7]):
         X, z, r = table(seed, 1500, 60)
         X[:, 2:] = np.abs(X[:, 2:]) if seed % 2 else X[:, 2:].round(1)
         X[r.random(X.shape) < 0.1] = np.nan
-        X = np.where(r.random(X.shape) < [0.9, 1, 0] + [0.05] * 57, X, 0).astype("fd"[seed // 2])
+        X = np.where(r.random(X.shape) < [0.9, 1, 0] + [0.05] * 57, X, 0).astype("fdd"[seed // 2])
+        if seed == 4:  # Whole numbers, and some empty columns.
+            X = np.nan_to_num(3 * X).round() * (np.arange(60) % 7 < 6)
         y = z if "Regressor" in name else np.digitize(z, [-1, 0, 1])
         model = getattr(jaxml, name)(
             3, min_samples_leaf=max(seed, 1), max_features=n_drawn, random_state=0

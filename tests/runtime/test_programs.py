@@ -180,7 +180,6 @@ def table(x):
 
 seen, compile_text, own = [], programs._compile, os.nice(0)
 programs._compile = lambda *a: seen.append(os.nice(0) > own) or compile_text(*a)
-programs._LARGE_TEXT = 0
 for size, spare in enumerate([True, False], 1):
     programs.watch_cores = lambda: lambda: spare
     Program(table, storable=False)(np.ones((size, 3), np.float32))
@@ -196,8 +195,15 @@ def test_only_the_compiling_thread_gives_way_and_only_with_a_core_to_spare():
     assert done.stdout.strip() == "[True, False] {0}", done.stderr
 
 
-@pytest.mark.parametrize(("idle", "spare"), [(0.0, False), (0.8, False), (1.9, True)])
-def test_a_core_is_spare_if_it_was_mostly_idle(idle, spare, monkeypatch):
-    monkeypatch.setattr(priority, "_idle_seconds", iter([50, 50 + idle]).__next__)
-    monkeypatch.setattr(priority, "time", SimpleNamespace(monotonic=iter([7, 9]).__next__))
-    assert priority.watch_cores()() == spare
+def test_a_core_is_spare_if_one_was_mostly_idle_just_now(monkeypatch):
+    machine = SimpleNamespace(now=0.0, idle=0.0)
+    monkeypatch.setattr(priority, "_last_idle", -np.inf)
+    monkeypatch.setattr(priority, "_idle_seconds", lambda: machine.idle)
+    monkeypatch.setattr(priority, "time", SimpleNamespace(monotonic=lambda: machine.now))
+
+    def two_seconds(idle):
+        has_one_to_spare = priority.watch_cores()
+        machine.now, machine.idle = machine.now + 2, machine.idle + idle
+        return has_one_to_spare()
+
+    assert [*map(two_seconds, [0, 0.8, 1.9, 0, 0])] == [False, False, True, True, False]

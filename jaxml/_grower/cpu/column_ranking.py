@@ -55,16 +55,21 @@ def _by_counting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
     return ranks, np.count_nonzero(seen, 1), low[column, 0] + offset
 
 
+def ordered_bits(values: Float[NDArray, "*shape"]) -> UInt[NDArray, "*shape"]:
+    """Integers of the same width that order as the values do, with NaN last."""
+    whole = np.iinfo(f"i{values.itemsize}")
+    bits = np.where(values == values, values.view(whole.dtype), whole.max)
+    return (bits ^ (bits >> whole.bits - 1 | whole.min)).view(f"u{values.itemsize}")
+
+
 def ascending(block: Float[NDArray, "columns rows"]) -> Int[NDArray, "columns rows"]:
     """`argsort`, as places in the flattened block, with NaN last."""
     starts = np.arange(0, block.size, block.shape[1])[:, None]
     if block.shape[1] < _LEAST_FOR_RADIX:
         return block.argsort() + starts
     # NumPy sorts 16 bits by counting. Its sort of floats is slow on ties, and on some processors.
-    whole = np.iinfo(f"i{block.itemsize}")
-    bits = np.where(block == block, block.view(whole.dtype), whole.max)
-    keys, order = bits ^ (bits >> whole.bits - 1 | whole.min), None
-    for shift in range(0, whole.bits, 16):
+    keys, order = ordered_bits(block), None
+    for shift in range(0, 8 * block.itemsize, 16):
         digits = (keys >> shift).astype(np.uint16)
         moves = (digits if order is None else digits.take(order)).argsort(kind="stable")
         moves += starts

@@ -105,7 +105,12 @@ class Draws:
 
         def may_vary() -> Bool[Array, " draws"]:
             feature, (starts, ends) = memory.drawn.block(n_shuffled.value, AT_ONCE), memory.constant
-            return (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
+            unknown = (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
+            if (
+                sparse := self.rules.table.sparse
+            ):  # This also fetches several columns' starts at once.
+                return unknown & (sparse.first_cell[feature] < sparse.first_cell[feature + 1])
+            return unknown
 
         @loop(jnp.clip(n_wanted, 1, _MOST_SHUFFLES) if self.search else 1)
         def _(_: Array) -> None:

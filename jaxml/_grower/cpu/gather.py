@@ -22,6 +22,22 @@ from jaxml._runtime import (
 )
 
 
+def _list_ranks(
+    rows: NodeRows, feature: Array, first: Array, standing_in: Callable[[Array], Array]
+) -> tuple[Int[Array, ""], Int[Array, ""], Int[Array, ""]]:
+    """Write the rows' ranks from `first` on. Returns their number, the lowest and the highest."""
+    ranks, read, low, high = rows.memory.ranks, rows.reader(feature), Extreme(-1), Extreme(1)
+
+    @for_vectors(rows.size)
+    def _(at: Array) -> None:
+        found = read(at)
+        ranks.set_block(first + at, lambda: standing_in(found()))
+        low.offer(lambda: ranks.block(first + at))
+        high.offer(lambda: ranks.block(first + at))
+
+    return rows.size, low.result(), high.result()
+
+
 class Lister:
     def __init__(self, rows: NodeRows, node: SummedNode, start: Array, draw: Variable) -> None:
         self.memory, self.rules, self.node, self.start = rows.memory, rows.rules, node, start
@@ -37,21 +53,26 @@ class Lister:
     def add(self, batch: Batch) -> None:
         """The current draw's lane, unless its feature is constant."""
         feature = self.memory.drawn[self.draw.value]
-        if not batch.sparse:
-            return self._add_lane(batch, feature, self.node.size)
-        size = list_lane(batch.rows, feature, batch.n_ranks.value)
-        when(size == 0)(partial(self.note_constant, feature))
-        when(size > 0)(partial(self._add_lane, batch, feature, size))
-
-    def _add_lane(self, batch: Batch, feature: Array, size: Array) -> None:
-        table, again = self.rules.table, self.missing_left.value
-        missing = table.n_values[feature]
-        categorical = table.categorical[feature] if table.max_levels else np.False_
+        missing = self.rules.table.n_values[feature]
         # Missing values that go left are counted with the lowest rank.
-        lane = self._gather(
-            batch, feature, size, missing, jnp.where(again, self.low.value, missing)
+        stand_in = jnp.where(self.missing_left.value, self.low.value, missing)
+
+        def standing_in(rank: Array) -> Array:
+            return jnp.where(rank == missing, stand_in, rank)
+
+        about = batch.rows, feature, batch.n_ranks.value, standing_in
+        size, low, high = (list_lane if batch.sparse else _list_ranks)(*about)
+        zero, side = jnp.int32(0), self.missing_left.value.astype(jnp.int32)
+        lane = Lane(self.draw.value, side, batch.n_ranks.value, size, low, high, zero, zero, zero)
+        if batch.sparse:
+            when(size == 0)(partial(self.note_constant, feature))
+        when(size > 0 if batch.sparse else True)(
+            partial(self._add_lane, batch, feature, missing, lane)
         )
 
+    def _add_lane(self, batch: Batch, feature: Array, missing: Array, lane: Lane) -> None:
+        table, again = self.rules.table, self.missing_left.value
+        categorical = table.categorical[feature] if table.max_levels else np.False_
         varies, has_missing = lane.low < lane.high, (lane.high == missing) & ~categorical
         self.memory.notes[lane.draw] = has_missing | again
         self.low.value, self.missing_left.value = lane.low, varies & has_missing
@@ -65,34 +86,6 @@ class Lister:
             line_up = partial(line_up_levels, batch, feature, self.n_lined_up)
             lane = _changed_if(varies & categorical, line_up, lane)
         when(varies)(lambda: batch.add(lane))
-
-    def _gather(
-        self, batch: Batch, feature: Array, size: Array, missing: Array, stand_in: Array
-    ) -> Lane:
-        """List the rows' ranks, with `stand_in` for that of a missing value."""
-        memory, first = self.memory, batch.n_ranks.value
-
-        low, high = Extreme(-1), Extreme(1)
-
-        def listed(at: Array) -> Callable[[], Int[Array, " rows"]]:
-            return lambda: memory.ranks.block(first + at)
-
-        read = listed if batch.sparse else batch.rows.reader(feature)
-
-        def standing_in(rank: Array) -> Int[Array, " rows"]:
-            return jnp.where(rank == missing, stand_in, rank)
-
-        @for_vectors(size)
-        def _(at: Array) -> None:
-            ranks = read(at)
-            memory.ranks.set_block(first + at, lambda: standing_in(ranks()))
-            low.offer(listed(at))
-            high.offer(listed(at))
-
-        zero, side = jnp.int32(0), self.missing_left.value.astype(jnp.int32)
-        return Lane(
-            self.draw.value, side, first, size, low.result(), high.result(), zero, zero, zero
-        )
 
     def _coarsen(self, feature: Array, lane: Lane) -> Lane:
         """Draw the one cut that is allowed, and merge the ranks on each side of it."""

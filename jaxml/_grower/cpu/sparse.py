@@ -39,18 +39,18 @@ def note_positions(rows: NodeRows) -> None:
 
 
 def _stored_cells(rows: NodeRows, feature: Array) -> Int[Array, ""]:
-    """List the node's stored cells of a column in `memory.cells`, and return their number."""
+    """List the node's stored cells of a column for `_stored_cell`, and return their number."""
     memory, table, n = rows.memory, rows.rules.table, Variable(0)
     assert table.sparse
     words: Any = table.words
     start, end = table.sparse.first_cell[feature], table.sparse.first_cell[feature + 1]
-    ranks, first = table.sparse.n_cells, memory.clock[0] + 1 - rows.size
+    first = memory.clock[0] + 1 - rows.size
     searches = (end - start) >> _SEARCH_BITS > rows.size
 
     @loop((end - start) * ~searches)
     def scan(k: Array) -> None:
         place = memory.positions[words[start + k]] - first
-        memory.cells[n.value] = make_cell(words[ranks + start + k], place)
+        memory.cells[n.value] = make_cell(start + k, place)
         n.value += place >= 0
 
     @loop(rows.size * searches)
@@ -63,21 +63,35 @@ def _stored_cells(rows: NodeRows, feature: Array) -> Int[Array, ""]:
             return jnp.where(below, middle, bounds[0]), jnp.where(below, bounds[1], middle)
 
         at, _ = while_loop(lambda bounds: bounds[0] < bounds[1] - 1, halve, (start, end))
-        memory.cells[n.value] = make_cell(words[ranks + at], i)
+        memory.cells[n.value] = make_cell(at, i)
         n.value += words[at] == row
 
     return n.value
 
 
-def list_lane(rows: NodeRows, feature: Array, first: Array) -> Int[Array, ""]:
-    """Write a lane's rows and ranks from `first` on. Returns their number, or 0 if all are zero."""
-    memory, n_stored, end = rows.memory, _stored_cells(rows, feature), Variable(first)
-    assert rows.rules.table.sparse
-    zero_rank = rows.rules.table.sparse.zero_rank[feature]
-    n_planes = count_planes(rows.rules.layout)
+def _stored_cell(rows: NodeRows, k: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """Its row's place in the node, and its rank, which is fetched only for the cells listed."""
+    cell, table = rows.memory.cells[k], rows.rules.table
+    assert table.sparse
+    return row_of(cell), table.words[table.sparse.n_cells + rank_of(cell)].astype(jnp.int32)
 
-    def append(rank: Array, group: Any, amount: Callable[[Any], Array]) -> None:
+
+def list_lane(
+    rows: NodeRows, feature: Array, first: Array, standing_in: Callable[[Array], Array]
+) -> tuple[Int[Array, ""], Int[Array, ""], Int[Array, ""]]:
+    """Write a lane's rows and ranks from `first` on.
+
+    Returns their number, or 0 if all are zero, and the lowest and the highest rank.
+    """
+    memory, n_stored, end = rows.memory, _stored_cells(rows, feature), Variable(first)
+    n_planes, low, high = count_planes(rows.rules.layout), Variable(2**31 - 1), Variable(0)
+
+    def append(
+        rank: Array, group: Any, amount: Callable[[Any], Array], is_kept: Any = True
+    ) -> None:
         memory.ranks[end.value] = rank
+        low.value = jnp.where(is_kept, jnp.minimum(low.value, rank), low.value)
+        high.value = jnp.where(is_kept, jnp.maximum(high.value, rank), high.value)
         if memory.groups is not None:
             memory.groups[end.value] = group
 
@@ -85,20 +99,23 @@ def list_lane(rows: NodeRows, feature: Array, first: Array) -> Int[Array, ""]:
         def _(plane: Any) -> None:
             memory.amounts[rows.place(plane, end.value)] = amount(plane)
 
+        end.value += is_kept
+
     @when(n_stored > 0)
     def _() -> None:
+        assert rows.rules.table.sparse
+        zero_rank = rows.rules.table.sparse.zero_rank[feature]
+
         @loop(rows.n_channels)
         def _(channel: Any) -> None:
             memory.right[channel] = 0
 
         @loop(n_stored)
         def copy_row(k: Array) -> None:
-            cell = memory.cells[k]
-            i = row_of(cell)
+            i, rank = _stored_cell(rows, k)
             group = None if memory.groups is None else memory.groups[i]
-            append(rank_of(cell), group, lambda plane: memory.amounts[rows.place(plane, i)])
+            append(standing_in(rank), group, lambda plane: memory.amounts[rows.place(plane, i)])
             rows.add_row(i, memory.right, 0)
-            end.value += 1
 
         @loop(1 if memory.groups is None else rows.n_channels)
         def sum_up_zeros(group: Any) -> None:
@@ -109,15 +126,14 @@ def list_lane(rows: NodeRows, feature: Array, first: Array) -> Int[Array, ""]:
                 further = jnp.where(plane == rows.width, n_zeros.astype(jnp.int64), MOST_OWN_GAIN)
                 return jnp.where(plane < rows.width, total, further)
 
-            append(zero_rank, group, rest)
-            end.value += rest(0) > 0
+            append(zero_rank, group, rest, rest(0) > 0)
 
-        memory.ranks.set_block(end.value, memory.ranks[first])
+        memory.ranks.set_block(end.value, low.value)
         loop(n_planes)(lambda plane: memory.amounts.set_block(rows.place(plane, end.value), 0))
         if memory.groups is not None:
             memory.groups.set_block(end.value, 0)
 
-    return end.value - first
+    return end.value - first, low.value, high.value
 
 
 def sparse_reader(rows: NodeRows, feature: Array) -> Callable[[Array], Callable[[], Array]]:
@@ -128,8 +144,8 @@ def sparse_reader(rows: NodeRows, feature: Array) -> Callable[[Array], Callable[
 
     @loop(_stored_cells(rows, feature))
     def _(k: Array) -> None:
-        cell = memory.cells[k]
-        memory.slots[row_of(cell)] = rank_of(cell)
+        i, rank = _stored_cell(rows, k)
+        memory.slots[i] = rank
 
     return lambda at: (
         lambda: jnp.where(rows.inside(at), memory.slots.block(at), memory.slots.block(0, 1))

@@ -5,11 +5,23 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
-from jaxml._grower.cpu.column_ranking import ascending
+from jaxml._grower.cpu.column_ranking import ascending, ordered_bits
 from jaxml._grower.cpu.ranking import LEAST_FEATURES, LEAST_WORDS
 from jaxml._grower.ranks import Ranks, SparseColumns, described_ranks
 from jaxml._runtime import VECTOR, capacity, pad_rows, with_room
+
+
+@np.errstate(over="ignore")
+def _by_column_and_value(columns: NDArray, cells: NDArray) -> NDArray:
+    single = cells.astype(np.float32, copy=False)
+    if single is cells or (single == cells).all():  # As counts are. Then one key holds both.
+        return (columns << 32 | ordered_bits(single)).argsort()
+    by_value = ascending(cells[None])[0]
+    return by_value[
+        columns[by_value].astype(np.min_scalar_type(columns[-1])).argsort(kind="stable")
+    ]
 
 
 def rank_sparse(X: Any) -> Ranks:
@@ -21,10 +33,7 @@ def rank_sparse(X: Any) -> Ranks:
     cells = np.pad(X.data if X.dtype == np.float32 else X.data.astype(float), (0, n_features))
     columns = np.append(numbers.repeat(np.diff(X.indptr)), numbers)
 
-    by_value = ascending(cells[None])[0]
-    order = by_value[
-        columns[by_value].astype(np.min_scalar_type(n_features)).argsort(kind="stable")
-    ]
+    order = _by_column_and_value(columns, cells)
     columns = columns[order]
     ordered, new = cells[order], np.diff(columns, prepend=-1) > 0
     known = ordered == ordered

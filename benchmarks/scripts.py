@@ -51,6 +51,8 @@ def _run_here(name: str, package: str, trim: int) -> None:
     modules = list(
         map(importlib.import_module, ["jaxml.estimators"] if package == "jaxml" else homes)
     )
+    for part in "datasets", "model_selection", "preprocessing":  # The scripts' own imports.
+        importlib.import_module(f"sklearn.{part}")
     imported = time.perf_counter()
     SCRIPTS[name](lambda kind: next(getattr(m, kind) for m in modules if hasattr(m, kind)), trim)
     print(imported - start, time.perf_counter() - imported)

@@ -27,7 +27,7 @@ def release_freed_memory() -> None:
 
 
 def release_pages(array: Array) -> Array:
-    """For zeros or scratch: its pages cost no memory until they are written, and read as zero."""
+    """For zeros or scratch: any of its pages may become zeros that cost no memory until written."""
     start = array.block_until_ready().unsafe_buffer_pointer()
     first, end = start + -start % mmap.PAGESIZE, (start + array.nbytes) & -mmap.PAGESIZE
     if array.nbytes >= _WORTH_RELEASING and (advise := _from_libc("madvise")):
@@ -57,4 +57,7 @@ def returnable(array: NDArray) -> NDArray:
 def mapped_zeros(size: int, dtype: DTypeLike) -> NDArray:
     """Straight from the system: they cost no memory until written, and none once freed."""
     n_bytes = max(size * np.dtype(dtype).itemsize, 1)
-    return np.frombuffer(mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY), dtype, size)
+    try:
+        return np.frombuffer(mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY), dtype, size)
+    except OSError:
+        raise MemoryError(f"Unable to allocate {n_bytes / 1e6:,.0f} MB.") from None

@@ -31,6 +31,7 @@ from jaxml._runtime.program_store import read_entry, write_entry
 
 MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
+_CLIENT_ERRORS = AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError
 
 _LARGE_CODE = 2**20
 _TINY_TEXT = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
@@ -204,13 +205,14 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
 
     def compiled(text: str) -> tuple[Callable[..., Any], bool]:
         """The program, and whether it is the fast one."""
-        try:
+        with suppress(*_CLIENT_ERRORS):
             if has_a_core_to_spare():
                 _start_workers(device)
                 give_way()
+        try:
             executable = _compile(text, *_target(program, device))
             code = device.client.serialize_executable(executable)
-        except (AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError):
+        except _CLIENT_ERRORS:
             plain = jit()
             return lambda *args: plain(*on_host(args)), False
         is_fast = not program.is_kernel or steering.is_native(code)

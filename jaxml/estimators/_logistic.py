@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
-import scipy.sparse
+import scipy.sparse  # SciPy imports `special` when it is first used, which trees never do.
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -60,12 +60,8 @@ _FILL = (
 )
 
 
-def _refuse_gaps(X: Table, columns: Columns, medians: NDArray | None) -> None:
-    refuse_values(X, columns, _FILL, allow_nan=medians is not None and not scipy.sparse.issparse(X))
-
-
 def _as_numbers(X: Table, columns: Columns, medians: NDArray | None) -> Table:
-    _refuse_gaps(X, columns, medians)
+    refuse_values(X, columns, _FILL, allow_nan=medians is not None and not scipy.sparse.issparse(X))
     return with_flags(X, columns, medians)
 
 
@@ -221,9 +217,9 @@ class LogisticRegression(ClassifierMixin, Estimator):
         medians = (
             self._medians if warm else medians_of(X, np.flatnonzero(weight)) if fills else None
         )
-        cells, X = X, with_flags(X, columns, medians)
-        if not np.isfinite(means := _means_of(X, weight)).all():
-            _refuse_gaps(cells, columns, medians)
+        X = X if medians is None else _as_numbers(X, columns, medians)
+        if not np.isfinite(means := _means_of(X, weight)).all() and medians is None:
+            _as_numbers(X, columns, None)  # It names the column.
         optimizer, rate, batch_size = self._solver(len(y))
         check_verbose(self.verbose)
         max_iter = check_number("max_iter", self.max_iter, 0, MAX_ITER, whole=True)

@@ -131,6 +131,8 @@ def _step(objective: Objective, curvature: Curvature, state: _State) -> _State:
     steepest = objective.steepest(state.theta, state.at.gradient)
     free = (state.theta != 0) | (steepest != 0) | ~objective.has_l1
     gauge = partial(fix_gauge, objective, shares)
+    # The intercept must not make up for steps that the other coefficients do not take.
+    curvature = curvature._replace(scale=curvature.scale * free[:, :-1])
 
     def solve(gradient: Theta) -> Theta:
         return curvature.solve(gauge(gradient), objective.fit_intercept) * free
@@ -223,7 +225,9 @@ def first_state(
     )
 
 
-def minimise(run: Runner, objective: Objective, state: _State) -> tuple[_State, Bool[Array, ""]]:
+def minimise(
+    run: Runner, objective: Objective, state: _State, may_use_blocks: bool
+) -> tuple[_State, Bool[Array, ""]]:
     """The last state, and whether the classes were found separable."""
 
     def period(blocks: bool, state: _State) -> _State:
@@ -233,7 +237,7 @@ def minimise(run: Runner, objective: Objective, state: _State) -> tuple[_State, 
 
     # Blocks are built only once the steps without them have cost as much, or half are used up.
     k = state.theta.shape[0]
-    blocks = blocks_fit(objective, k)
+    blocks = may_use_blocks and blocks_fit(objective, k)
     if blocks and (n_steps := steps_as_dear_as_blocks(objective, k)):
 
         def is_early(progress: Progress) -> Array:

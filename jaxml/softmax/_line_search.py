@@ -39,7 +39,10 @@ def search_line(
     direction: Theta,
     wants_gradient: Bool[Array, ""],
 ) -> tuple[Theta, Evaluation, Bool[Array, ""]]:
-    """The new point, and whether it is lower. Near the optimum that may be lost in rounding."""
+    """The new point, and whether it is lower. Near the optimum that may be lost in rounding.
+
+    Its gradient is zero unless it is wanted.
+    """
     noise = 4 * jnp.finfo(at.scores.dtype).eps * at.value
     # An L1 penalty bends the line, and a huge cell leaves its row's score too coarse to reuse.
     is_straight = ~objective.has_l1.any() & (objective.tameness.min() == 1)

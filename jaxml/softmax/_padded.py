@@ -83,22 +83,23 @@ def fit_padded(
 
     `report` gets the number of steps and the loss from time to time.
     """
-    fit = partial(_fit, plan, devices, report)
+    fit = partial(_fit, devices, report)
     n_steps = steps_as_dear_as_span(plan, inputs) if runs_on_host(devices) else None
     if n_steps is None:
-        return fit(inputs)
+        return fit(plan, inputs)
     if n_steps >= _USUAL_STEPS and inputs.tol:  # An easy fit ends before the span would be found.
-        model, info = fit(inputs._replace(max_iter=np.minimum(inputs.max_iter, n_steps)))  # type: ignore[arg-type]
+        most_steps: Any = np.minimum(inputs.max_iter, n_steps)
+        model, info = fit(replace(plan, may_use_blocks=False), inputs._replace(max_iter=most_steps))
         if info.converged:
             return model, info
     if span := row_span(plan, inputs):
-        model, info = fit(inputs._replace(X=span.coordinates))
+        model, info = fit(plan, inputs._replace(X=span.coordinates))
         return span.restore(model), info
-    return fit(inputs)
+    return fit(plan, inputs)
 
 
 def _fit(
-    plan: Plan, devices: Devices, report: Callable[[int, float], None], inputs: Inputs
+    devices: Devices, report: Callable[[int, float], None], plan: Plan, inputs: Inputs
 ) -> tuple[Softmax, Info]:
     X: Any = inputs.X
     if scipy.sparse.issparse(X) and len(devices) > 1:

@@ -19,6 +19,7 @@ class RowSpan(NamedTuple):
     """An orthonormal basis of the span is `to_rows.T @ (X - centre)`."""
 
     centred: Float[NDArray, "rows features"]
+    """With a centre of zero, this may be `X` itself."""
     centre: Float[NDArray, " features"]
     to_rows: Float[NDArray, "rows rank"]
     coordinates: Any
@@ -49,7 +50,10 @@ def row_span(plan: Plan, inputs: Inputs) -> RowSpan | None:
     # Rounding blurs the small eigenvalues. That is harmless while the penalty outweighs it.
     most_blur = inputs.alpha / (1e6 * inputs.weight.max())
     # Centring copies the table, so it is only for rows that lie far from zero.
-    if 4 * _BLUR * len(X) * np.square(X[0], dtype=np.float64).sum() < most_blur:
+    if (
+        4 * _BLUR * len(X) * np.square(X[:: 1 + len(X) // 8], dtype=np.float64).sum(1).max()
+        < most_blur
+    ):
         centre, centred = np.zeros(X.shape[1]), np.asarray(X, np.float64)
     else:
         centre = X.mean(0, np.float64) * plan.fit_intercept

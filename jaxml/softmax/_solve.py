@@ -37,7 +37,7 @@ class Inputs(NamedTuple):
     n_classes: Int[Array, ""] | None = None
     """If given, the plan's further classes are padding."""
     scaled: tuple[Scaling, Float[Array, " rows"]] | None = None
-    """If given, what `find_scaling` found, and has been done to `X`."""
+    """If given, the scaling that `X` already has, and each row's tameness."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Plan:
     optimizer: "optax.GradientTransformation | None" = None
     batch_size: int | None = None
     may_have_l1: bool = True
+    may_use_blocks: bool = True
 
 
 def objective_of(plan: Plan, inputs: Inputs) -> Objective:
@@ -115,7 +116,7 @@ def solve(run: Runner, plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
     if plan.optimizer is None and inputs.learning_rate is None:
         objective, state = run(_begin, plan)(inputs)
         objective = replace(objective, X=objective.X or inputs.X)
-        state, separable = minimise(run, objective, state)
+        state, separable = minimise(run, objective, state, plan.may_use_blocks)
         model, info = _end(run, objective, state, separable)
         return run.lightly(centred, model, state.shares), info
 

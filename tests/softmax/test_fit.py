@@ -1,6 +1,7 @@
 import itertools
 import types
 import warnings
+from collections import OrderedDict
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxml import LogisticRegression, softmax
+from jaxml._runtime import programs
 from jaxml.estimators import _logistic
 from jaxml.softmax import _lbfgs, _padded, _sizes
 
@@ -302,3 +304,28 @@ def test_a_program_for_many_columns_meets_the_optimality_conditions(ratio):
     assert_allclose(
         pull[coef != 0], ((1 - ratio) * coef + ratio * np.sign(coef))[coef != 0], atol=1e-5
     )
+
+
+def test_steps_that_are_tried_before_the_span_build_no_blocks(monkeypatch):
+    widths, curvature_at = set(), _lbfgs.curvature_at
+
+    def noting(objective, scores, blocks, **more):
+        widths.add((objective.X.shape[1] >= 600, blocks))
+        return curvature_at(objective, scores, blocks, **more)
+
+    monkeypatch.setattr(_lbfgs, "curvature_at", noting)
+    monkeypatch.setattr(programs, "_loaded", OrderedDict())
+    monkeypatch.setenv("JAXML_CACHE_DIR", "")
+    monkeypatch.setattr(_padded, "steps_as_dear_as_span", lambda *_: 20)
+    r = np.random.default_rng(0)
+    X = r.normal(size=(40, 40)) * 0.7 ** np.arange(40) @ r.normal(size=(40, 600))
+    LogisticRegression(device="cpu").fit(X, np.arange(40) % 2)
+    assert widths == {(True, False), (False, True)}
+
+
+def test_columns_that_are_not_centred_cost_an_l1_fit_no_steps():
+    r = np.random.default_rng(0)
+    X = 1.0 * (r.random((1000, 500)) < 0.1)
+    y = X[:, :20] @ r.normal(size=20) + r.logistic(size=len(X)) / 2 > 0
+    raw, centred = (LogisticRegression(l1_ratio=1, C=0.2).fit(a, y) for a in (X, X - X.mean(0)))
+    assert raw.n_iter_[0] <= centred.n_iter_[0] + 1

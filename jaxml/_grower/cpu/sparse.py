@@ -39,7 +39,10 @@ def note_positions(rows: NodeRows) -> None:
 
 
 def _stored_cells(rows: NodeRows, feature: Array) -> Int[Array, ""]:
-    """List the node's stored cells of a column for `_stored_cell`, and return their number."""
+    """List the node's stored cells of a column for `_stored_cell`, and return their number.
+
+    In place of its rank, each has its number in the table.
+    """
     memory, table, n = rows.memory, rows.rules.table, Variable(0)
     assert table.sparse
     words: Any = table.words

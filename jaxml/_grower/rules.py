@@ -120,8 +120,9 @@ class Rules(NamedTuple):
         """
         return Shuffle.of(derive(node.seed, Stream.FEATURES), self.params.n_pool)
 
-    def feature(self, shuffle: Shuffle, draw: Int[Array, "*draws"]) -> Int[Array, "*draws"]:
-        return self.columns[jnp.where(self.params.shuffle, shuffle.at(draw), draw)]
+    def place(self, shuffle: Shuffle, draw: Int[Array, "*draws"]) -> Int[Array, "*draws"]:
+        """Where `columns` holds the feature of a draw."""
+        return jnp.where(self.params.shuffle, shuffle.at(draw), draw)
 
     def allows(self, node: SummedNode, n_right: Array, right_weight: Array) -> Bool[Array, "..."]:
         """Whether both sides of a cut have enough rows and enough weight."""

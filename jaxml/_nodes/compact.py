@@ -63,7 +63,7 @@ def divide_trees(joined: Tree, starts: NDArray) -> Iterator[Tree]:
             rows -= start
             own[name] = SparseTable._make([rows, *rest, (end - start, table.shape[1])])
         # Each earlier tree has one node more than its splits' children.
-        np.subtract(own["left"], start - number, out=own["left"], where=own["left"] > 0)
+        np.maximum(own["left"] - (start - number), 0, out=own["left"])
         own["n_nodes"] = np.asarray(end - start, np.int32)
         yield joined.replace(**own)
 

@@ -76,7 +76,7 @@ class Shuffle(NamedTuple):
         for turn, (total, multiplier) in enumerate(self.rounds):
             partner = total - x
             partner += self.n & (partner >> 31)
-            coin = (xp.maximum(x, partner) + 1).astype(jnp.uint64) * multiplier
+            coin = (xp.maximum(x, partner) + 1).astype("uint32").astype("uint64") * multiplier
             x = xp.where(coin >> 63 == 1, partner, x) if turn else partner
         return x
 

@@ -104,9 +104,8 @@ class Batch:
         bits, (_, size) = bit_length(lane.high - lane.low - 1), self.rows_of(lane)
         coarse_bits, fine_bits = self._bits(size) if self.sparse else self.node_bits
         shift = jnp.where((bits <= fine_bits) | self.compares, 0, bits - coarse_bits)
-        if (
-            self.rules.layout.medians
-        ):  # Totals say nothing about medians, so one bin takes all the rows.
+        if self.rules.layout.medians:
+            # Totals say nothing about medians, so one bin takes all the rows.
             shift = jnp.maximum(bits, 1)
         n_bins = ((lane.high - lane.low - 1) >> (shift & 31)) + 2
         n_bins = jnp.where(self.compares, size, n_bins)

@@ -11,7 +11,16 @@ from jaxtyping import Bool, Float, Int
 from jaxml._grower.cpu.batch import Bins
 from jaxml._grower.cpu.class_rows import ClassRows
 from jaxml._grower.cpu.median_rows import MedianRows
-from jaxml._grower.cpu.memory import NODE_FLOATS, NODE_INTEGERS, ClassSlots, Input, Memory, Status
+from jaxml._grower.cpu.memory import (
+    NODE_FLOATS,
+    NODE_INTEGERS,
+    ClassSlots,
+    Input,
+    Memory,
+    Status,
+    append,
+    node_number,
+)
 from jaxml._grower.cpu.partition import partition
 from jaxml._grower.cpu.rows import NodeRows, Source, run_start
 from jaxml._grower.cpu.search import choose_cut
@@ -123,6 +132,9 @@ def _record_lone_row(
     number, criterion = memory.order[run_start(memory, node)], rules.criterion
     row = OneRow(Rows(number, source.y[number], source.weight[source.first + number]))
     described = describe(row, summarise(row, node.size, criterion, rules.layout), criterion, False)
+    if shares := memory.output.shares:
+        described = described._replace(label=row.row.target)
+        append(shares, status.n_shares, node_number(status), described.label, described.value[0])
     no_cut = Cut._make(jnp.zeros(len(Cut._fields), jnp.int32))
     _record(memory, status, node, described, no_cut, 0.0)
 
@@ -204,8 +216,10 @@ def _take_nodes(
             node = load(memory.stack, jnp.where(queues, status.bottom.value, status.height.value))
             status.bottom.value += queues
             n_cells.value += node.size.astype(jnp.int64) * params.n_drawn
-            # Half of a regression tree's nodes are single rows, which need no loop at all.
-            alone, others = (node.size == 1, node.size > 1) if layout.gain else (False, True)
+            # In regression and with random cuts, a third or more of the nodes are single rows,
+            # which need no loop at all.
+            many_alone = layout.gain or (layout.terms and static.random_cuts)
+            alone, others = (node.size == 1, node.size > 1) if many_alone else (False, True)
 
             @when(others)
             def _() -> None:

@@ -1,6 +1,7 @@
 """Drawing a node's features, until enough of them vary."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -32,13 +33,17 @@ from jaxml._runtime import (
 _MOST_SHUFFLES = 3
 """The draws that are shuffled at a time must fit the bits of an integer."""
 
+_ROWS_PER_DRAW = 64
 
-def _side_by_side(rules: Rules, n_ranks: int) -> tuple[type[SideBySide] | None, int]:
+
+def _side_by_side(rules: Rules, n_ranks: int) -> tuple[type[SideBySide] | None, Any]:
     """The search that takes several features at once, if any, and the most rows that it takes."""
     if rules.table.sparse or rules.layout.medians:
         return None, 0
     if rules.static.random_cuts:
-        return RandomCuts, n_ranks // AT_ONCE
+        # With lanes to spare, the general search is slower to start but faster for each row.
+        n_drawn, most = rules.params.n_drawn, n_ranks // AT_ONCE
+        return RandomCuts, jnp.where(n_drawn < 6, jnp.minimum(_ROWS_PER_DRAW * n_drawn, most), most)
     if rules.layout.gain and rules.layout.scored[1] <= 1 + FEW_STATISTICS:
         return EveryCut, min(FEW_ROWS, n_ranks // AT_ONCE)
     return None, 0
@@ -106,18 +111,16 @@ class Draws:
         def may_vary() -> Bool[Array, " draws"]:
             feature, (starts, ends) = memory.drawn.block(n_shuffled.value, AT_ONCE), memory.constant
             unknown = (self.start < starts[feature]) | (ends[feature] < self.start + self.node.size)
-            if (
-                sparse := self.rules.table.sparse
-            ):  # This also fetches several columns' starts at once.
+            # This also fetches several columns' starts at once.
+            if sparse := self.rules.table.sparse:
                 return unknown & (sparse.first_cell[feature] < sparse.first_cell[feature + 1])
             return unknown
 
         @loop(jnp.clip(n_wanted, 1, _MOST_SHUFFLES) if self.search else 1)
         def _(_: Array) -> None:
             draws = n_shuffled.value + lax.iota(jnp.int32, AT_ONCE)
-            memory.drawn.set_block(
-                n_shuffled.value, partial(self.rules.feature, shuffle, draws), AT_ONCE
-            )
+            places = vectorised(partial(self.rules.place, shuffle, draws))
+            memory.drawn.set_block(n_shuffled.value, lambda: self.rules.columns[places], AT_ONCE)
             varying = as_bits(gathered(memory.slots, may_vary) > 0)
             self.to_list.value |= varying << ((n_shuffled.value - first) & 31)
             if self.search:

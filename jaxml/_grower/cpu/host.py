@@ -66,11 +66,12 @@ class Grower:
         self.n_rows = int(table.n_rows)
         self.n_words = table.level_words
         self.own = threading.local()
-        self.batch_size = min(max(min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), 1), _MOST_TREES)
-        """A call costs as much as a small tree does, so it takes several."""
         self.most_nodes = min(
             2 * len(y) // int(params.min_samples_leaf), 2 << min(int(params.max_depth), 32)
         )
+        fit = min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), room.nodes // (self.most_nodes + 1)
+        self.batch_size = max(min(*fit, _MOST_TREES), 1)
+        """A call costs as much as a small tree does, so it takes as many as the memory holds."""
 
         # Whatever is static is replaced by a value that other tables share.
         levels: Any = {"max_levels": room.levels, "total_levels": room.total_levels}
@@ -190,7 +191,7 @@ def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
         rows=capacity(n_rows + VECTOR, max(_LEAST_AMOUNTS // width, 256)),
         features=len(table.n_values),
         classes=classes,
-        nodes=max(2**17 // round_up(2 if layout.terms else layout.n_values, 2), 64),
+        nodes=max(2**18 // round_up(2 if layout.terms else layout.n_values, 2), 64),
         entries=max(2**17, 2 * classes),
         sparse=table.sparse is not None,
     )

@@ -13,8 +13,11 @@ from jaxml._grower.cpu.side_by_side import SideBySide, gathered
 from jaxml._numerics import bit_length, signed_key
 from jaxml._runtime import Buffer, Variable, as_bits, for_bits, loop, unknown_zero, vectorised, when
 
-_ALL_TRIED = 6
+_ALL_TRIED = 12
 """So small a node tries all its rows, whose reads then do not wait for each other."""
+
+_MOST_IN_DOUBT = 48
+"""In a larger node, halving to the end costs less than a pass over the rows."""
 
 
 class RandomCuts(SideBySide):
@@ -42,7 +45,8 @@ class RandomCuts(SideBySide):
         # Halving the whole column tries the same first ranks in every node, which stay cached.
         # It goes on until few of the node's rows are left in doubt, and those are then tried.
         enough, is_small = bit_length(top.max()), size <= _ALL_TRIED
-        n_halvings = jnp.minimum(bit_length(size) + 2, enough) * ~is_small
+        n_halvings = jnp.where(size > _MOST_IN_DOUBT, enough, bit_length(size) + 2)
+        n_halvings = jnp.minimum(n_halvings, enough) * ~is_small
         loop(n_halvings)(lambda _: narrow(lambda: (low.value + high.value) >> 1))
         low.value, high.value = jnp.maximum(low.value, ends[0]), jnp.minimum(high.value, ends[1])
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.extreme import Extreme
@@ -26,7 +27,8 @@ MOST_OWN_GAIN = 2**61
 
 def inside(at: Array, size: Array) -> Bool[Array, " rows"]:
     """Which places of the vector from `at` on lie below `size`."""
-    return lax.iota(jnp.int32, VECTOR) < size - at
+    # Counted from zero they would be an iota, which is compared in 64 bits.
+    return size - at >= np.arange(1, VECTOR + 1, dtype=np.int32)
 
 
 class Edges(NamedTuple):

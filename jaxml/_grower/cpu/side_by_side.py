@@ -39,7 +39,7 @@ class SideBySide(ABC):
             place = vectorised(lambda: places(row))
             word = vectorised(lambda: table.word_of(place))
             memory.ranks.set_block(
-                i * AT_ONCE, lambda: table.rank_in(table.words[word], place), AT_ONCE
+                self._start(i), lambda: table.rank_in(table.words[word], place), AT_ONCE
             )
             low.value = vectorised(lambda: jnp.minimum(low.value, self.ranks_of(i)))
             high.value = vectorised(lambda: jnp.maximum(high.value, self.ranks_of(i)))
@@ -50,8 +50,12 @@ class SideBySide(ABC):
         if table.max_levels:
             self.is_plain &= gathered(memory.slots, lambda: table.categorical[features]) == 0
 
+    def _start(self, i: Array) -> Int[Array, ""]:
+        """Of a row's ranks. The mask spares each access its bounds check."""
+        return i * AT_ONCE & len(self.rows.memory.ranks) - AT_ONCE
+
     def ranks_of(self, i: Array) -> Int[Array, " draws"]:
-        return self.rows.memory.ranks.block(i * AT_ONCE, AT_ONCE)
+        return self.rows.memory.ranks.block(self._start(i), AT_ONCE)
 
     @abstractmethod
     def offer(self, chosen: Bool[Array, " draws"], contenders: Contenders) -> None:

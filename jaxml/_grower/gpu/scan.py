@@ -28,7 +28,7 @@ def _for_draws(tile: Tile, node: SummedNode, function: Callable[[Array], Any], d
     shuffle = jax.vmap(tile.rules.shuffle)(node)
 
     def one(draw: Array) -> Any:
-        return function(jax.vmap(tile.rules.feature, (0, None))(shuffle, draw))
+        return function(tile.rules.columns[jax.vmap(tile.rules.place, (0, None))(shuffle, draw)])
 
     totals = 3 if has_many_classes(tile) else math.prod(node.sums.totals.shape[1:])
     n_passes = -(-len(draws) * len(tile.cell) * totals // tile.rules.static.tiling.totals_at_once)

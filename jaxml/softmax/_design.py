@@ -115,6 +115,11 @@ class Dense:
     def rows(self, index: Int[Array, " batch"]) -> "Dense":
         return Dense(self.values[index])
 
+    def masked(self, present: Bool[Array, " rows"]) -> "Dense":
+        """The other rows copy a present one, so that their cells neither scale nor overflow."""
+        first = self.values[lax.argmax(present, 0, jnp.int32)]
+        return Dense(jnp.where(present[:, None], self.values, first))
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -184,6 +189,9 @@ class Sparse:
         values = jnp.where(place < starts[-1], self.values[entry], 0)
         shape = len(index), self.shape[1]
         return Sparse(values, self.column[entry], starts, shape, self.longest_row, row)
+
+    def masked(self, present: Bool[Array, " rows"]) -> "Sparse":
+        return replace(self, values=jnp.where(present[self.row], self.values, 0))
 
 
 Design = Dense | Sparse

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 MAX_ITER = 2**24
 
 
-_solve_whole = jax.jit(partial(solve, Runner()), static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
+def _solve_whole(plan: Plan, is_weighted: bool, inputs: Inputs) -> tuple[Softmax, Info]:
+    if is_weighted:
+        inputs = inputs._replace(X=inputs.X.masked(inputs.weight > 0))
+    return solve(Runner(), plan, inputs)
 
 
 def _in_precision(dtype: Any, arrays: Any) -> Any:
@@ -32,11 +36,11 @@ def _in_precision(dtype: Any, arrays: Any) -> Any:
     )
 
 
-def _solve(plan: Plan, dtype: Any, inputs: Inputs) -> tuple[Softmax, Info]:
+def _solve(plan: Plan, is_weighted: bool, dtype: Any, inputs: Inputs) -> tuple[Softmax, Info]:
     if plan.optimizer is not None:
         message = "Only the default solver can be differentiated through: leave optimizer=None."
         inputs = without_derivative(inputs, message)
-    model, info = _solve_whole(plan, lax.stop_gradient(inputs))
+    model, info = _solve_whole(plan, is_weighted, lax.stop_gradient(inputs))
     given = inputs._replace(init=None, key=None), model, info.n_iter
     model, info = _in_precision(dtype, (model, info))
     if plan.optimizer is not None:
@@ -168,6 +172,7 @@ def fit(
             None if key is None else as_key(key),
         )
         inputs = jax.tree.map(jnp.asarray, Inputs(*arrays))
-        return _solve(plan, precision if is_traced(inputs) else design.values.dtype, inputs)
+        dtype = precision if is_traced(inputs) else design.values.dtype
+        return _solve(plan, sample_weight is not None, dtype, inputs)
 
     return checked()

@@ -26,7 +26,7 @@ class HostTable:
         self.values = aligned_zeros(shape, dtype)
         # NumPy is slow along a short row, so several rows are taken as one.
         self.fold = math.gcd(shape[0], max(_LONG_RUN >> shape[1].bit_length(), 1))
-        self.n_real, self.n_rows = len(X), len(X) + -len(X) % self.fold
+        self.n_rows = len(X) + -len(X) % self.fold
         self.values[len(X) : self.n_rows, : X.shape[1]] = X[-1].astype(dtype)
 
         def fill(rows: slice) -> tuple[NDArray, NDArray]:
@@ -74,9 +74,8 @@ class HostTable:
         is_zero = ~np.any(self.ends, axis=0)
         is_centred = np.abs(scaling.centre * scaling.scale) <= _NEAR_CENTRE
         is_moderate = (scaling.scale > 1 / _MODERATE) & (scaling.scale < _MODERATE)
-        # A huge cell, or any in a row of no weight, says nothing about its column's spread.
-        is_even = tameness.min() == 1 and weight[: self.n_real].all()
-        if is_even and (is_zero | (is_centred & is_moderate)).all():
+        # A huge cell says nothing about its column's spread.
+        if tameness.min() == 1 and (is_zero | (is_centred & is_moderate)).all():
             return Scaling(0 * scaling.centre, 1.0 * ~is_zero), tameness
         centre, scale = (np.tile(a.astype(self.values.dtype), self.fold) for a in scaling)
 

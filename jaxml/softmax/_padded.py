@@ -76,6 +76,12 @@ def _table(X: Any, room: Sizes, in_batches: bool, stored: bool) -> Design | Host
     return Dense(_padded(X, room[:2], dtype))
 
 
+def _present_rows(inputs: Inputs) -> Inputs:
+    X: Any = inputs.X
+    rows, X = np.flatnonzero(inputs.weight), X.tocsr() if scipy.sparse.issparse(X) else X
+    return inputs._replace(X=X[rows], y=inputs.y[rows], weight=inputs.weight[rows])
+
+
 def fit_padded(
     plan: Plan, inputs: Inputs, devices: Devices, report: Callable[[int, float], None]
 ) -> tuple[Softmax, Info]:
@@ -83,6 +89,9 @@ def fit_padded(
 
     `report` gets the number of steps and the loss from time to time.
     """
+    # Rows of no weight could spoil the scaling. Batches keep them, since they set the order.
+    if not (plan.batch_size or inputs.weight.all()):
+        inputs = _present_rows(inputs)
     fit = partial(_fit, devices, report)
     n_steps = steps_as_dear_as_span(plan, inputs) if runs_on_host(devices) else None
     if n_steps is None:

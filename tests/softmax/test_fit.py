@@ -86,6 +86,21 @@ def test_a_huge_cell_hides_no_optimum(k, sparse):
             assert_allclose(fit(given, y, w).coef_[:, others], pinned, atol=5e-3)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("core", [False, True])
+def test_a_row_of_no_weight_is_absent_whatever_it_holds(core, sparse):
+    X, y, w = table(3)
+    w[0], (coef, _) = 0, newton(X[1:], y[1:], w[1:], 1.0)
+    for cell in 1e37, -1e100, 1e305:
+        X[0, 1] = cell
+        given = scipy.sparse.csr_array(X) if sparse else X
+        if core:
+            found = softmax.fit(given, y, 3, alpha=1.0, sample_weight=w)[0].coef
+        else:
+            found = LogisticRegression().fit(given, y, w).coef_
+        assert_allclose(found, coef, atol=5e-3)
+
+
 @pytest.mark.parametrize(
     ("offset", "first_steps", "widths"),
     [(5, 0, [40]), (1e4, 0, [39]), (5, 3, [600, 40]), (5, 100, [600])],

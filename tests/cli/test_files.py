@@ -114,7 +114,15 @@ def test_csv_parquet_and_python_spell_levels_alike(run, column, flags):
 
 
 @pytest.mark.parametrize(
-    "row", ["{0},{0}.5,{1}", "{1},{1},{1}", "M,2020-01-{0:02},{1}", "{0},7,k{1}"]
+    "row",
+    [
+        "{0},{0}.5,{1}",
+        "{1},{1},{1}",
+        "M,2020-01-{0:02},{1}",
+        "{0},7,k{1}",
+        "{0},2,3",
+        "201{1},2011,2012",
+    ],
 )
 def test_a_first_line_of_data_is_never_taken_as_names(run, row):
     Path("a.csv").write_text("".join(row.format(i % 28 + 1, i % 2) + "\n" for i in range(60)))
@@ -125,6 +133,8 @@ def test_a_first_line_of_data_is_never_taken_as_names(run, row):
 def test_names_may_be_numbers(run):
     write(**{"2019": STEP / 2, "2020": STEP / 3, "y": LABELS})
     assert fitted(run).n_features_in_ == 2
+    write(**{"2019": STEP / 2, "2020": STEP / 3, "2021": STEP % 2})
+    assert fitted(run).feature_names_in_.tolist() == ["2019", "2020"]
     write(**{"400.5": STEP / 2, "401": STEP % 2})
     assert fitted(run, "--header").n_features_in_ == 1 and len(predicted(run, "a.csv")) == 90
 

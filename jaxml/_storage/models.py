@@ -89,7 +89,10 @@ def _version_1_trees(**fields: Any) -> HeldTrees:
 
 
 def _adopt_flags(model: Any) -> None:
-    """Version 1 kept a logistic model's levels and medians in the command's recipe."""
+    """Version 1 kept a logistic model's levels and medians in the command's recipe.
+
+    `n_features_in_` and `feature_names_in_` go on describing the flags, as they were saved.
+    """
     recipe = vars(model).get("_recipe", {})
     if recipe.get("fill") is None:
         return
@@ -99,7 +102,6 @@ def _adopt_flags(model: Any) -> None:
     model._columns = Columns(len(names), names, levels, dates, unused=(recipe["target"],))
     model._medians = np.array([recipe["fill"].get(name, 0.0) for name in names])
     model._recipe = {"target": recipe["target"]}
-    model.n_features_in_, model.feature_names_in_ = len(names), np.array(names, object)
 
 
 def _estimator(

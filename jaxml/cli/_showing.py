@@ -51,7 +51,7 @@ def export(path: Path, output: Path) -> None:
     check_output(output, path)
     proto = jaxml.export.to_onnx(model)
     output.write_bytes(proto.SerializeToString())
-    names = names_of(model, None, model.n_features_in_)
+    names = names_of(None, model._columns.names, model._columns.n_features)
     inputs = [one.name for one in proto.graph.input]
     if inputs == ["X"] != names:
         note(f"Saved {output}. Its input X holds float32 columns: {listing(names, 30)}.")

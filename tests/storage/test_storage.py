@@ -84,10 +84,12 @@ def unpickle(path):
 
 
 @pytest.mark.parametrize(("ending", "load"), [("jaxml", jaxml.load), ("pickle", unpickle)])
-@pytest.mark.parametrize("name", sorted(path.stem for path in KEPT.glob("*.jaxml")))
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    sorted((path.parent.name, path.stem) for path in KEPT.parent.glob("version-*/*.jaxml")),
+)
 def test_files_and_pickles_of_every_version_open(version, name, ending, load):
-    folder = KEPT.with_name(f"version-{version}")
+    folder = KEPT.with_name(version)
     with jax.enable_x64(ending == "pickle" and name in ("Tree", "Forest")):
         model = load(folder / f"{name}.{ending}")
     assert_allclose(
@@ -100,8 +102,20 @@ def test_files_and_pickles_of_every_version_open(version, name, ending, load):
         )
 
 
-def test_everything_else_that_version_1_could_pickle_still_opens():
-    kept = unpickle(KEPT / "others.pickle")
+def test_a_logistic_model_from_the_command_of_version_1_takes_its_columns_or_its_flags():
+    model = jaxml.load(KEPT / "command" / "logistic.jaxml")
+    assert model.feature_names_in_.tolist() == ["x", "d=a", "d=b", "d=c", "d=d"]
+    assert model.n_features_in_ == model.coef_.shape[1]
+    expected = [0.008999868508026043, 0.7792321561506139, 0.6437776836619792]
+    columns = pd.DataFrame({"x": [0, 1.75, np.nan], "d": ["a", "b", "b"]})
+    assert_allclose(model.predict_proba(columns)[:, 1], expected)
+    flags = pd.DataFrame([[0, 1, 0, 0, 0], [1.75, 0, 1, 0, 0]], columns=model.feature_names_in_)
+    assert_allclose(model.predict_proba(flags)[:, 1], expected[:2])
+
+
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
+def test_everything_else_that_a_version_could_pickle_still_opens(version):
+    kept = unpickle(KEPT.with_name(version) / "others.pickle")
     modules = [getattr(jaxml, name) for name in jaxml.__all__] + [jaxml]
     public = [getattr(m, name) for m in modules for name in getattr(m, "__all__", ())]
     assert len(kept["public"]) > 50 and all(thing in public for thing in kept["public"])
@@ -110,6 +124,16 @@ def test_everything_else_that_version_1_could_pickle_still_opens():
     assert_array_equal(kept["entropy"].predict_proba(X), refitted.predict_proba(X))
     assert_array_equal(kept["view"].threshold, refitted.tree_.threshold)
     assert kept["split"].found and kept["path"].length > 1 and kept["score"].test == 0.5
+
+
+def test_what_version_2_added_still_opens():
+    folder = KEPT.with_name("version-2")
+    kept, both = unpickle(folder / "others.pickle"), np.column_stack([Y, Y > 0])
+    assert_array_equal(outputs(jaxml.tree.fit(kept["ranked"], Y, criteria.Gini(3))), np.eye(3)[Y])
+    values, base = kept["attribution"]
+    assert_allclose(base + values.sum(1), kept["entropy"].predict_proba(X), atol=1e-12)
+    for model in kept["outputs"], jaxml.load(folder / "others" / "outputs.jaxml"):
+        assert_array_equal(model.predict(X), both)
 
 
 def test_code_is_left_out_and_the_model_still_predicts(tmp_path):

@@ -25,7 +25,13 @@ def _tiny_sizes(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "whole", "categories"),
-    [("gini", True, [3]), ("entropy", False, None), ("poisson", False, None)],
+    [
+        ("gini", True, [3]),
+        *(
+            pytest.param(name, False, None, marks=pytest.mark.slow)
+            for name in ("entropy", "poisson")
+        ),
+    ],
 )
 def test_trees_are_optimal_and_have_the_bits_of_the_cpu_form(name, whole, categories, gpu_form):
     for seed, min_leaf in enumerate([1, 1, 3]):

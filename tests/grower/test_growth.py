@@ -32,7 +32,11 @@ def test_every_split_is_optimal_and_every_node_describes_its_rows(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "splitter"), [*((name, "best") for name in CRITERIA), ("gini", "random")]
+    ("name", "splitter"),
+    [
+        *((name, "best") for name in CRITERIA),
+        *(pytest.param(name, "random", marks=pytest.mark.slow) for name in ("gini", "entropy")),
+    ],
 )
 def test_both_forms_grow_the_same_bits(name, splitter, gpu_form):
     def grow(seed):

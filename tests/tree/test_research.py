@@ -67,6 +67,7 @@ def test_max_nodes_in_the_gpu_form(gpu_form):
         jax.jit(lambda n: tree.fit(X, Y, GINI, max_nodes=n))(7)
 
 
+@pytest.mark.slow
 def test_one_traced_program_sweeps_a_criterion_in_true_weights():
     X, y, w = messy_table("squared_error", 0)
     penalties, w = np.float32([0, 40, 4000]), 30 * w

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     )
     from jaxml.selection import evaluate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",

@@ -22,7 +22,6 @@ class _Totals(NamedTuple):
     high: Array
 
 
-@jax.tree_util.register_pytree_node_class
 class Summary(_Totals):
     """What a criterion knows about a node, or about one side of a cut in it.
 
@@ -49,17 +48,15 @@ class Summary(_Totals):
     def _replace(self, **changes: Any) -> Self:
         return type(self)(**self._asdict() | {"unit": self.unit} | changes)
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
-        return (*self, self.unit), None
-
-    @classmethod
-    def tree_unflatten(cls, _: None, fields: Iterable[Any]) -> Self:
-        return cls(*fields)
-
     @property
     def means(self) -> Float[Array, " statistics"]:
         """Weighted means of the statistics. For a `ClassCriterion`, the class shares."""
         return exact.divide(self.sums, self.weight)
+
+
+jax.tree_util.register_pytree_node(
+    Summary, lambda node: ((*node, node.unit), None), lambda _, fields: Summary(*fields)
+)
 
 
 class Criterion(ABC):

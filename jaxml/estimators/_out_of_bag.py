@@ -21,7 +21,7 @@ def _accuracy(y: NDArray, predicted: NDArray) -> float:
 
 
 def _r2(y: NDArray, predicted: NDArray) -> float:
-    # The metrics take longer to import than JAX does.
+    # The metrics are slow to import, and most fits need none.
     from sklearn.metrics import r2_score
 
     return r2_score(y, predicted)

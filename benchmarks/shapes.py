@@ -27,6 +27,7 @@ class Shape(NamedTuple):
 FOREST, TEN = "RandomForestClassifier", {"n_estimators": 10}
 SHAPES = [
     Shape("extra-trees", "ExtraTreesClassifier", TEN, 20_000, 28),
+    Shape("extra-trees, narrow", "ExtraTreesClassifier", TEN, 20_000, 6),
     Shape("extra-trees, regression", "ExtraTreesRegressor", TEN, 10_000, 10, 0),
     Shape("1,000 draws a tree", FOREST, {"max_samples": 1000}, 100_000, 20),
     Shape("31 leaves", FOREST, TEN | {"max_leaf_nodes": 31}, 20_000, 28),
@@ -40,6 +41,7 @@ SHAPES = [
     Shape("monotonic", "DecisionTreeRegressor", {"monotonic_cst": [1] + [0] * 9}, 10_000, 10, 0),
     Shape("logistic, 20 classes", "LogisticRegression", {}, 2000, 768, 20),
     Shape("logistic", "LogisticRegression", {}, 3000, 1000),
+    Shape("logistic, small", "LogisticRegression", {}, 200, 10),
     Shape("logistic, wide", "LogisticRegression", {}, 120, 10_000),
     Shape("logistic, sparse", "LogisticRegression", {}, 10_000, 50_000, cells_per_row=50),
 ]

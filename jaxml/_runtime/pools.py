@@ -1,6 +1,7 @@
 """Kernels' memory, kept between calls: fresh pages cost more than a small tree does."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -20,15 +21,15 @@ _SMALL = 2**26
 class Pool(Generic[M]):
     """Memory of one shape, for any number of threads. What is not given back is not used again."""
 
-    def __init__(self, like: M) -> None:
-        self.like, self._idle = like, list[M]()
+    def __init__(self, like: M, lender: "Pool[M] | None" = None) -> None:
+        self.like, self._lender, self._idle = like, lender, list[M]()
         self.bytes_each = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(like))
 
     def take(self) -> M:
         try:
             return self._idle.pop()
         except IndexError:
-            return jax.tree.map(self._zeros, self.like)
+            return self._lender.take() if self._lender else jax.tree.map(self._zeros, self.like)
 
     def _zeros(self, like: jax.ShapeDtypeStruct) -> Array:
         # JAX would share aligned zeros with NumPy, and a kernel would then copy them whole.
@@ -37,6 +38,15 @@ class Pool(Generic[M]):
 
     def give_back(self, memory: M) -> None:
         self._idle.append(memory)
+
+    def on_loan(self) -> "Pool[M]":
+        """A pool whose memory comes back to this one, without its pages, when it is dropped."""
+        borrower = Pool(self.like, self)
+        weakref.finalize(borrower, self._take_back, borrower._idle).atexit = False
+        return borrower
+
+    def _take_back(self, idle: list[M]) -> None:
+        self._idle.extend(jax.tree.map(release_pages, idle))
 
 
 def _shape_only(shape: int | tuple[int, ...], dtype: DTypeLike) -> jax.ShapeDtypeStruct:
@@ -49,9 +59,9 @@ def _shared_pool(make: Callable[..., M], *sizes: Hashable) -> Pool[M]:
 
 
 def pool_of(make: Callable[..., M], *sizes: Hashable) -> Pool[M]:
-    """Of `make(zeros, *sizes)`. A pool of small memory is shared; a large one is the caller's."""
+    """Of `make(zeros, *sizes)`. Large memory has pages only while the caller holds the pool."""
     pool = _shared_pool(make, *sizes)
-    return pool if pool.bytes_each <= _SMALL else Pool(pool.like)
+    return pool if pool.bytes_each <= _SMALL else pool.on_loan()
 
 
 def first_rows(buffer: Array, n: int) -> NDArray:

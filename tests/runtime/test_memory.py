@@ -52,3 +52,17 @@ def test_a_kernel_works_in_the_very_memory_that_a_pool_gives():
     memory = pool.take()
     addresses = [a.unsafe_buffer_pointer() for a in memory]
     assert [a.unsafe_buffer_pointer() for a in bump(memory)] == addresses
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked")
+def test_large_memory_is_used_again_without_its_pages():
+    def make(zeros):
+        return zeros(2**25, np.int32)
+
+    fill = programs.Program(lambda memory: memory + 1, storable=False, consumes=True)
+    pool = pools.pool_of(make)
+    pool.give_back(memory := fill(pool.take()))
+    assert np.asarray(memory).all()
+    del pool
+    assert pools.pool_of(make).take() is memory
+    assert not np.asarray(memory)[2**14 : -(2**14)].any()

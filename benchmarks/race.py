@@ -2,12 +2,16 @@
 
 import multiprocessing
 import statistics
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from benchmarks import contenders
 from benchmarks.tables import Table
+
+_PAUSE = 0.25
+"""Before each turn, in seconds: the last contender's BLAS threads spin for a while."""
 
 
 class Entry(NamedTuple):
@@ -29,6 +33,11 @@ class Race(NamedTuple):
     """Slow libraries that compile nothing, whose first fit stands for a warm one."""
 
 
+def _take_turn(pool: ProcessPoolExecutor, function: Any, *args: Any) -> Any:
+    time.sleep(_PAUSE)
+    return pool.submit(function, *args).result()
+
+
 def run(race: Race) -> list[dict[str, Any]]:
     """One record for each entry. Times are in seconds; warm ones are medians."""
     about = {"suite": race.suite, "case": race.title}
@@ -42,7 +51,7 @@ def run(race: Race) -> list[dict[str, Any]]:
         def measure(name: str, repeats: int, function: Any, *args: Any, skip: Any = ()) -> None:
             chosen = [i for i, entry in enumerate(race.entries) if entry.library not in skip]
             turns = [
-                [pools[i].submit(function, *args).result() for i in chosen] for _ in range(repeats)
+                [_take_turn(pools[i], function, *args) for i in chosen] for _ in range(repeats)
             ]
             for i, values in zip(chosen, zip(*turns, strict=True), strict=False):
                 records[i][name] = statistics.median(values)

@@ -53,3 +53,10 @@ def test_a_bad_cell_is_refused_even_in_a_row_of_no_weight(cell):
     X[2, 1] = cell
     with pytest.raises(ValueError, match="Column 1 of X contains NaN or infinity"):
         LogisticRegression().fit(X, [0, 1, 0, 1], [1, 1, 0, 1])
+
+
+def test_a_row_of_no_weight_does_not_hide_an_offset():
+    X, weight = np.random.default_rng(0).normal(size=(640, 2)) * [0, 1] + [1, 0], np.ones(640)
+    X[5, 0], weight[5] = 10, 0
+    model = LogisticRegression().fit(X, X[:, 1] > 1, weight)
+    assert model.coef_[0, 0] == 0 and model.coef_[0, 1] > 1

@@ -216,7 +216,7 @@ def _take_nodes(
             node = load(memory.stack, jnp.where(queues, status.bottom.value, status.height.value))
             status.bottom.value += queues
             n_cells.value += node.size.astype(jnp.int64) * params.n_drawn
-            # In regression and with random cuts, a third or more of the nodes are single rows,
+            # In regression and with random cuts, many of the nodes are single rows,
             # which need no loop at all.
             many_alone = layout.gain or (layout.terms and static.random_cuts)
             alone, others = (node.size == 1, node.size > 1) if many_alone else (False, True)

@@ -80,11 +80,20 @@ def python_gini(shares: Any) -> Any:
     return 1 - (shares**2).sum()
 
 
+def take_the_gpu_form() -> None:
+    """From now on this process's CPU runs the code that is meant for a GPU."""
+    from jaxml._runtime import backend
+
+    backend.FORM_BY_PLATFORM["cpu"] = "gpu"
+
+
 def start(library: str, name: str, parameters: dict[str, Any], table: Table) -> None:
     """Import the library and load the table, before any clock runs."""
     warnings.simplefilter("ignore")
     X_train, X_test, y_train, y_test = table.load()
     grid, dtype = parameters.pop("grid", None), parameters.pop("dtype", "float32")
+    if parameters.pop("gpu_form", False):
+        take_the_gpu_form()
     threadpool_limits(parameters.pop("blas_threads", None))
     if name == "LogisticRegression" and not scipy.sparse.issparse(X_train):
         scaler = StandardScaler().fit(X_train)

@@ -18,10 +18,14 @@ EXPECTED = {
     "pruning": "b1ef5bdbfe9f494e",
     "forest": "cf8b7e103d77e8db",
     "extra-trees": "ab7a8953b2343e48",
+    "large classes": "73a53d6f7c48ccdc",
+    "large regression": "bb4daed47d8c3784",
 }
+_ROWS = {"large classes": 440_000, "large regression": 270_000}
+"""Enough for the GPU form to take its sort for long rows, and to fetch each tree in slices."""
 
 
-def _table(n_rows: int = 1500) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _table(n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Made with integers and single roundings only, so that it is the same everywhere."""
     draws = np.random.RandomState(0).randint(0, 10**6, (n_rows, 8))
     X = np.column_stack([draws[:, :3] / 997, draws[:, 3] % 9, draws[:, 4] % 40])
@@ -30,7 +34,7 @@ def _table(n_rows: int = 1500) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
-    X, y, weight = _table()
+    X, y, weight = _table(_ROWS.get(name, 1500))
     labels, holes = (y // 70).astype(int), np.where((X * 997).round() % 7 == 0, np.nan, X)
     tree, regressor = jaxml.DecisionTreeClassifier, jaxml.DecisionTreeRegressor
     rules = ["reduced_error", "critical_value"]
@@ -44,6 +48,17 @@ def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
         "pruning": (regressor(pruning=rules, graft=True, ccp_alpha=0.05), X, y, weight),
         "forest": (jaxml.RandomForestClassifier(8, min_samples_leaf=2), X, labels, weight),
         "extra-trees": (jaxml.ExtraTreesRegressor(4, max_features=2), X, y),
+        "large classes": (
+            jaxml.RandomForestClassifier(2),
+            X.astype(np.float32),
+            np.where(weight > 1500, (weight % 5).astype(int), labels),
+        ),
+        "large regression": (
+            jaxml.RandomForestRegressor(2, max_features=2, bootstrap=False),
+            holes,
+            y,
+            weight,
+        ),
     }[name]
     return model.set_params(random_state=0, device=device).fit(*data), data[0]
 

@@ -1,106 +1,167 @@
-"""Check and time jaxml on a GPU, beside scikit-learn on all cores. Needs no network."""
+"""Check, time and profile jaxml on a GPU, beside all the CPU's cores. Needs no network.
+
+With `--device cpu` the CPU runs the GPU form in its place, as a rehearsal.
+"""
 
 import argparse
+import multiprocessing
 import os
+import shutil
 import sys
+import tempfile
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import joblib
 
-from benchmarks import race, report
+from benchmarks import contenders, digests, race, report
 from benchmarks.race import Entry, Race
-from benchmarks.tables import Tables
+from benchmarks.tables import Table, Tables
+
+_PUBLISHED = "At depth 16 on an H100, cuML's published time for 1,000,000 x 28 is 3.2 s."
+_SECONDS_TO_END = 20
 
 
-def _races(tables: Tables, device: str, scale: int) -> list[Race]:
-    def forest(suite: str, n_rows: int, n_trees: int) -> Race:
-        table = tables.generated(n_rows // scale)
-        parameters = {"n_estimators": n_trees, "n_jobs": -1}
-        entries = [
-            Entry("scikit-learn", "scikit-learn", parameters),
-            Entry("jaxml", "jaxml", parameters | {"device": device}),
-        ]
-        if find_spec("cuml"):  # It bins the columns, and needs a limit on the depth.
-            entries.append(Entry("cuML", "cuML", {"n_estimators": n_trees, "max_depth": 32}))
-        title = f"{table.name}, {n_trees} trees"
-        return Race(
-            suite,
-            title,
-            table,
-            "RandomForestClassifier",
-            entries,
-            1,
-            100_000 // scale,
-            once=("scikit-learn",),
-        )
+def _kind_of(device: str) -> str:
+    from jaxml._runtime import local_device
 
-    table = tables.generated(1_000_000 // scale)
-    entries = [
-        Entry("scikit-learn", "scikit-learn", {}),
-        Entry("jaxml", "jaxml", {"device": device}),
-    ]
-    entries += [Entry("cuML", "cuML", {})] * bool(find_spec("cuml"))
-    return [
-        forest("rows", 1_000_000, 100),
-        Race("softmax", table.name, table, "LogisticRegression", entries, 1, 100_000 // scale),
-        forest("rows", 100_000, 100),
-        *(forest("sizes", 10_000, n_trees) for n_trees in (1, 10, 100, 1000)),
-    ]
+    return local_device(device).device_kind
 
 
-def _profile(tables: Tables, device: str, scale: int, folder: Path) -> None:
+def _profile(table: Table, n_trees: int, device: str, out: Path) -> None:
+    """Of a warm fit. The profiler's own files lie four folders down."""
     import jax
 
     import jaxml
 
-    X, _, y, _ = tables.generated(100_000 // scale).load()
-    model = jaxml.RandomForestClassifier(16, random_state=0, device=device).fit(X, y)
-    with jax.profiler.trace(folder, create_perfetto_trace=True):
-        model.fit(X, y)
+    X, _, y, _ = table.load()
+    model = jaxml.RandomForestClassifier(n_trees, random_state=0, device=device).fit(X, y)
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, create_perfetto_trace=True):
+            model.fit(X, y)
+        for pattern, name in ("perfetto_trace*", "profile.json.gz"), ("*.pb", "profile.xplane.pb"):
+            shutil.copyfile(next(Path(folder).rglob(pattern)), out / name)
+
+
+class Run:
+    """All the work happens in other processes, which can be stopped when the time is up."""
+
+    def __init__(self, device: str, small: bool, out: Path) -> None:
+        self.device, self.out, self.rehearses = device, out, device.startswith("cpu")
+        self.scale, self.n_trees = (100, 8) if small else (1, 100)
+        self.tables, self.records = Tables(), report.Records()
+        self.about = report.machine(joblib.cpu_count()) | {"rehearsal": self.rehearses}
+        self.about |= {"published": _PUBLISHED, "digests": {}, "faults": []}
+
+    def processes(self, most: int = 1) -> ProcessPoolExecutor:
+        first = contenders.take_the_gpu_form if self.rehearses else None
+        spawn = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(min(most, joblib.cpu_count()), spawn, first)
+
+    def check_digests(self) -> None:
+        with self.processes(len(digests.EXPECTED)) as pool:
+            names = list(reversed(digests.EXPECTED))  # The large ones take longest.
+            found = pool.map(partial(digests.digest, device=self.device), names)
+            for name, digest in zip(names, found, strict=True):
+                self.about["digests"][name] = digest == digests.EXPECTED[name]
+        if wrong := [name for name, equal in self.about["digests"].items() if not equal]:
+            self.about["faults"].append(f"digests differ: {', '.join(wrong)}")
+
+    def _race(self, title: str, estimator: str, n_rows: int, entries: list[Entry]) -> None:
+        table, once = self.tables.generated(n_rows // self.scale), ("scikit-learn",)
+        suite = f"{title}, against {entries[0].label}"
+        one = Race(suite, table.name, table, estimator, entries, 1, 100_000 // self.scale, once)
+        self.records += report.with_speed_ups(race.run(one))
+
+    def _entries(self, common: dict[str, Any], cuml: dict[str, Any]) -> list[Entry]:
+        entries = [
+            Entry("scikit-learn", "scikit-learn", common),
+            Entry("jaxml on the CPU", "jaxml", common | {"device": "cpu"}),
+            Entry("jaxml", "jaxml", common | {"device": self.device, "gpu_form": self.rehearses}),
+        ]
+        return entries + [Entry("cuML", "cuML", cuml)] * bool(find_spec("cuml"))
+
+    def time_forest(self, n_rows: int, max_depth: int | None = None) -> None:
+        size = {"n_estimators": self.n_trees, "max_depth": max_depth}
+        # cuML bins the columns, and needs a limit on the depth.
+        entries = self._entries(size | {"n_jobs": -1}, size | {"max_depth": max_depth or 32})
+        title = f"{self.n_trees} trees{f' of depth {max_depth}' if max_depth else ''}"
+        # A second long fit by scikit-learn would take a minute that the run does not have.
+        self._race(title, "RandomForestClassifier", n_rows, entries[bool(max_depth) :])
+
+    def time_softmax(self) -> None:
+        self._race("softmax regression", "LogisticRegression", 1_000_000, self._entries({}, {}))
+
+    def profile(self) -> None:
+        table = self.tables.generated(100_000 // self.scale)
+        with self.processes() as pool:
+            pool.submit(_profile, table, self.n_trees, self.device, self.out).result()
+
+    def stages(self) -> dict[str, Callable[[], None]]:
+        """What matters most comes first."""
+        return {
+            "digests": self.check_digests,
+            "a large forest": partial(self.time_forest, 1_000_000),
+            "a large forest of depth 16": partial(self.time_forest, 1_000_000, 16),
+            "a medium forest": partial(self.time_forest, 100_000),
+            "profile": self.profile,
+            "softmax regression": self.time_softmax,
+        }
+
+
+def _stop_work_at(deadline: float) -> None:
+    time.sleep(max(deadline - time.monotonic(), 0))
+    while True:
+        for child in multiprocessing.active_children():
+            child.kill()
+        time.sleep(0.2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--device", default="gpu")
-    parser.add_argument(
-        "--small", action="store_true", help="a hundredth of the rows, to try it on a CPU"
-    )
-    parser.add_argument(
-        "--minutes", type=float, default=8, help="start no timing that is likely to end later"
-    )
+    parser.add_argument("--small", action="store_true", help="a hundredth of the rows, and 8 trees")
+    parser.add_argument("--minutes", type=float, default=8, help="work is stopped before then")
     parser.add_argument("--out", type=Path, default=Path(os.environ.get("OUT", "benchmarks/out")))
-    options, deadline = parser.parse_args(), time.monotonic()
-    deadline += 60 * options.minutes - 75
-    # This process and the timed ones share the card, so none may reserve most of its memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from benchmarks.digests import EXPECTED, digest
-    from jaxml._runtime import resolve_devices
+    options, start = parser.parse_args(), time.monotonic()
+    deadline = start + 60 * options.minutes - _SECONDS_TO_END
+    options.out.mkdir(parents=True, exist_ok=True)
 
+    # The processes share the card, so none may reserve most of its memory. They also share what
+    # they compile, starting from nothing.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    store = tempfile.TemporaryDirectory()
+    os.environ["JAXML_CACHE_DIR"] = os.path.join(store.name, "jaxml")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(store.name, "jax")
+
+    run = Run(options.device, options.small, options.out)
     try:
-        (device,) = resolve_devices(options.device)
+        with run.processes() as pool:
+            run.about["device"] = pool.submit(_kind_of, options.device).result()
     except ValueError as error:
         sys.exit(str(error))
-    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-        found = pool.map(lambda name: digest(name, device), EXPECTED)
-        matches = {
-            name: value == EXPECTED[name] for name, value in zip(EXPECTED, found, strict=True)
-        }
-    print(f"Digests equal on {device.device_kind}: {matches}\n", flush=True)
-
-    about = report.machine(joblib.cpu_count()) | {"device": device.device_kind, "digests": matches}
-    tables, scale, records = Tables(), 100 if options.small else 1, []
-    _profile(tables, options.device, scale, options.out / "profile")
-    for one in _races(tables, options.device, scale):
-        if time.monotonic() > deadline:
-            print(f"Out of time: skipped {one.title}")
-            continue
-        records += report.with_speed_ups(race.run(one))
-        report.write(records, about, options.out)
-    print(f"{report.as_markdown(records)}\nWrote {options.out}")
-    sys.exit(0 if all(matches.values()) else "Some digests differ.")
+    threading.Thread(target=_stop_work_at, args=(deadline,), daemon=True).start()
+    for name, stage in run.stages().items():
+        print(f"{time.monotonic() - start:3.0f} s: {name}", flush=True)
+        try:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            stage()
+        except Exception:  # The later stages may still have something to tell.
+            cause = "out of time" if time.monotonic() > deadline else traceback.format_exc()
+            run.about["faults"].append(f"{name}: {cause}")
+        report.write(run.records, run.about, options.out)
+    print(f"\nDigests equal on {run.about['device']}: {run.about['digests']}\n")
+    print(f"{report.as_markdown(run.records)}\n{_PUBLISHED}")
+    print(f"Wrote {options.out} after {time.monotonic() - start:.0f} s")
+    sys.exit("\n".join(run.about["faults"]) or 0)
 
 
 if __name__ == "__main__":

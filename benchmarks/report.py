@@ -76,7 +76,11 @@ def plot(records: Records, path: Path) -> None:
     ax.bar_label(bars, fmt="%.1fx", padding=3)
     ax.set_yticks(range(len(ours)), [f"{r['suite']}: {r['case']}" for r in ours], parse_math=False)
     ax.axvline(1, color="black", linewidth=1)
-    ax.set(xlabel="speed of fit, as a multiple of scikit-learn's", xmargin=0.1, ymargin=0.02)
+    ax.set(
+        xlabel="speed of fit, as a multiple of scikit-learn's unless stated",
+        xmargin=0.1,
+        ymargin=0.02,
+    )
     ax.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=120)
 
@@ -87,5 +91,5 @@ def write(records: Records, about: dict[str, Any], folder: Path) -> None:
         json.dumps({"machine": about, "records": records}, indent=1)
     )
     (folder / "results.md").write_text(f"{about}\n\n{as_markdown(records)}", encoding="utf-8")
-    if find_spec("matplotlib"):
+    if records and find_spec("matplotlib"):
         plot(records, folder / "results.png")

@@ -12,7 +12,6 @@ from benchmarks.race import Entry, Race
 from benchmarks.tables import Table, Tables
 
 NAMES = (
-    "sizes",
     "forest",
     "regression",
     "predict",
@@ -25,7 +24,7 @@ NAMES = (
     "startup",
 )
 PEERS = ("intelex", "ydf")
-QUICK = ("sizes", "regression", "logistic")
+QUICK = ("forest", "regression", "logistic")
 GRID = {"max_depth": [2, 4, 8, 12, 16, None], "n_estimators": [10, 25, 50, 100]}
 
 
@@ -64,17 +63,6 @@ class Suites:
         if peers:
             entries += [Entry(p, p, entries[0].parameters) for p in peers if find_spec(MODULES[p])]
         return Race(suite, f"{table.name}, {n_trees} trees", table, name, entries, **more)
-
-    def sizes(self) -> Iterator[Race]:
-        for table in self._tables(True, 8_000):
-            for n_trees in 1, 10, 100, 1000:
-                yield self._forest(
-                    "sizes",
-                    table,
-                    n_trees,
-                    repeats=1 if n_trees == 1000 else 3,
-                    predict_rows=10_000,
-                )
 
     def forest(self) -> Iterator[Race]:
         extra = [self.tables.generated(100_000)] if self.files else []

@@ -36,6 +36,9 @@ def test_examples(page, tmp_path, monkeypatch):
         if language == "python":
             exec(block, names)
         for line in re.findall(r"^jaxml .*", block, re.M) if language == "sh" else ():
+            pytest.importorskip("duckdb")
+            if line.startswith("jaxml benchmark"):  # It takes minutes, and has tests of its own.
+                line += " --help"
             monkeypatch.setattr(sys, "argv", shlex.split(line.split(">")[0], comments=True))
             with pytest.raises(SystemExit, match=r"^0$"):
                 cli.main()

@@ -19,10 +19,10 @@ from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_m
 from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Categories
 from jaxml._numerics import x64
-from jaxml._runtime import form_for
+from jaxml._runtime import form_for, local_device
 
 Table = Any
-"""A 2-D NumPy array, a SciPy CSR matrix, or a JAX array on an accelerator."""
+"""A 2-D NumPy array, a SciPy CSR matrix, or beside an accelerator a JAX array."""
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,11 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
     """The column names if they are all text, and a numeric `Table` or a list of `Values`."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return None, X
-    if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "iuf":
-        return None, X if form_for(next(iter(X.devices()))) == "gpu" else np.asarray(X)
+    if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        # Beside an accelerator, the array's place says where to compute.
+        stays = any(form_for(device) == "gpu" for device in (*X.devices(), local_device(None)))
+        X = X if stays else np.asarray(X)
+        return None, X.astype(np.float32) if X.dtype == np.bool_ else X
     if isinstance(X, Frame):
         return tuple(values.name for values in X.columns) if X.named else None, X.columns
     frame = nw.from_native(X, eager_only=True, pass_through=True)

@@ -1,6 +1,6 @@
 """The one tree grower, with a form for CPUs and a form for GPUs. Start at `grow.py`."""
 
-from jaxml._grower.gpu.segments import Segments
+from jaxml._grower.gpu.groups import describe_groups
 from jaxml._grower.grow import begin_tree, cpu_grower, describe_on_host, grow_slice, grow_tree
 from jaxml._grower.monotony import constrained
 from jaxml._grower.params import (
@@ -21,7 +21,7 @@ from jaxml._grower.problem import (
 from jaxml._grower.ranked import MAX_LEVELS, Ranked
 from jaxml._grower.ranks import Ranks, rank
 from jaxml._grower.rules import Stream, column_at, is_present, with_thresholds
-from jaxml._grower.statistics import Rows, describe, summarise
+from jaxml._grower.statistics import Rows
 from jaxml._grower.training_table import MEMORY_ADVICE, TrainingTable, densify, padded_rows
 
 __all__ = [
@@ -34,7 +34,6 @@ __all__ = [
     "Ranked",
     "Ranks",
     "Rows",
-    "Segments",
     "Settings",
     "StaticParams",
     "Stream",
@@ -46,7 +45,7 @@ __all__ = [
     "count_features",
     "cpu_grower",
     "densify",
-    "describe",
+    "describe_groups",
     "describe_on_host",
     "described",
     "grow_slice",
@@ -56,6 +55,5 @@ __all__ = [
     "pose",
     "rank",
     "resolve",
-    "summarise",
     "with_thresholds",
 ]

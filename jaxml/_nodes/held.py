@@ -14,15 +14,17 @@ from jaxml._nodes.compact import stack
 from jaxml._nodes.host_routes import host_routes
 from jaxml._nodes.importances import importances_of, normalised
 from jaxml._nodes.packed import pack_trees, unpack_trees
-from jaxml._nodes.routes import Routes, routes_of
+from jaxml._nodes.routes import Routes
 from jaxml._nodes.shap_host import shap_on_host
 from jaxml._nodes.shap_paths import shap_on_device
 from jaxml._nodes.sparse import compacted, dense, expanded
 from jaxml._nodes.table import Tree
-from jaxml._nodes.walk import leaves_of, total_of
+from jaxml._nodes.walk_device import DeviceWalk
 from jaxml._nodes.walk_host import walk_on_host
 from jaxml._numerics import x64
-from jaxml._runtime import by_blocks, form_for, memory_errors, on_host
+from jaxml._runtime import form_for, memory_errors, on_host
+
+_LEAVES_AT_ONCE = 2**24
 
 
 class HeldTrees:
@@ -74,14 +76,21 @@ class HeldTrees:
         """Shape (trees, rows)."""
         if form_for(device) == "cpu":
             return self._walk_on_host(X, 0, n_threads, votes=False)
-        return by_blocks(partial(leaves_of, *self._placed(device), form="gpu"), X, device, axis=1)
+        return self._device_walk(device, votes=False).leaves(X)
+
+    def leaves_in_turn(self, X: Any, device: jax.Device, n_threads: int) -> Iterator[NDArray]:
+        """Each tree's `leaves`, in memory that does not grow with the number of trees."""
+        step = max(_LEAVES_AT_ONCE // X.shape[0], 1)
+        for start in range(0, len(self), step):
+            part = self if len(self) <= step else self.part(start, start + step)
+            yield from part.leaves(X, device, n_threads)
 
     def mean(self, X: Any, device: jax.Device, n_threads: int, votes: bool) -> NDArray:
         """Of the leaves' values or, with `votes`, of their labels. Shape (rows, outputs)."""
         if form_for(device) == "cpu":
             total = self._walk_on_host(X, self.n_values, n_threads, votes)
         else:
-            total = by_blocks(partial(total_of, *self._placed(device), votes=votes), X, device)
+            total = self._device_walk(device, votes).totals(X)
         return np.divide(total, len(self), out=total)
 
     def values(self, votes: bool) -> Iterator[NDArray]:
@@ -99,17 +108,16 @@ class HeldTrees:
         if form_for(device) == "cpu":
             total = shap_on_host(self.compact, self._host_routes(votes), X, n_threads)
         else:
-            with memory_errors("Explain fewer rows at a time, or with device='cpu'."):
-                total = shap_on_device(
-                    self.compact, self.values(votes), self._placed(device)[1], X, device
-                )
+            routes, values = self._device_walk(device, votes).routes, partial(self.values, votes)
+            total = shap_on_device(self.compact, values, routes, X, device)
         return np.divide(total, len(self), out=total)
 
     def _host_routes(self, votes: bool) -> Routes:
         return self._cached(("host", votes), lambda: on_host(host_routes(self.compact, votes)))
 
-    def _placed(self, device: jax.Device) -> tuple[Tree, Routes]:
-        return self.on(device), self._cached(("routes", device), lambda: routes_of(self.on(device)))
+    def _device_walk(self, device: jax.Device, votes: bool) -> DeviceWalk:
+        with memory_errors("Predict with fewer trees, or with device='cpu'."):
+            return self._cached((device, votes), lambda: DeviceWalk(self.compact, votes, device))
 
     def _walk_on_host(self, X: Any, n_values: int, n_threads: int, votes: bool) -> NDArray:
         routes = self._host_routes(votes)

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._nodes.routes import LEAF, LevelTables, Routes, records_of
+from jaxml._nodes.routes import COUNT_SHIFT, LEAF, LevelTables, Routes, records_of
 from jaxml._nodes.sparse import SparseTable
 from jaxml._nodes.table import Tree
-from jaxml._nodes.walk_kernel import COUNT_SHIFT
 from jaxml._runtime import with_room
 
 _LEAST_RECORDS = 2**23
@@ -58,8 +57,8 @@ def _write_pairs(out: NDArray, at: int, firsts: NDArray, seconds: NDArray) -> in
     return end
 
 
-def host_routes(trees: Sequence[Tree], votes: bool) -> Routes:
-    """Of compact trees, with their leaves' values or `votes`.
+def host_routes(trees: Sequence[Tree], votes: bool, least: int = _LEAST_RECORDS) -> Routes:
+    """Of compact trees, with their leaves' values or `votes`, and room for `least` records.
 
     After the nodes come a zero, for the leaves that have no other value, and a unit of each
     output. Pure leaves share those, which keeps them in the cache.
@@ -72,14 +71,15 @@ def host_routes(trees: Sequence[Tree], votes: bool) -> Routes:
             f"The trees have {n_nodes:,} nodes, too many to predict with. Use fewer trees, or "
             "raise min_samples_leaf."
         )
-    records, units = with_room(n_records, _LEAST_RECORDS, "int64"), 2 * n_nodes + 2
+    records, units = with_room(n_records, least, "int64"), 2 * n_nodes + 2
     first = _write_pairs(records, units, np.arange(n_values), np.ones(n_values).view(np.int64))
     cuts = np.flatnonzero(np.diff(ends[:-1] // _NODES_AT_ONCE, prepend=-1, append=-1))
     for part in map(slice, cuts.tolist(), cuts[1:].tolist()):
         first = _pack(trees[part], values[part], ends[part], units, first, records)
     roots = with_room(len(trees), _LEAST_TREES, "int32")
     roots[: len(trees)] = ends[:-1]
-    return Routes(records, _level_tables(trees, ends) if trees[0].levels.shape[1] else None, roots)
+    levels = _level_tables(trees, ends, least // 4) if trees[0].levels.shape[1] else None
+    return Routes(records, levels, roots)
 
 
 def usual_routes(with_levels: bool) -> Routes:
@@ -101,14 +101,14 @@ def _hash_table_sizes(table: SparseTable) -> NDArray:
     return sizes
 
 
-def _level_tables(trees: Sequence[Tree], ends: NDArray) -> LevelTables:
+def _level_tables(trees: Sequence[Tree], ends: NDArray, least: int) -> LevelTables:
     tables: list[Any] = [tree.levels for tree in trees]
     sizes = [
         _hash_table_sizes(t) * (tree.threshold == -np.inf)
         for t, tree in zip(tables, trees, strict=True)
     ]
-    places = with_room(ends[-1], _LEAST_RECORDS // 4, "int64")
-    entries, end = with_room(sum(map(np.sum, sizes)), _LEAST_RECORDS // 4, "int64"), 0
+    places = with_room(ends[-1], least, "int64")
+    entries, end = with_room(sum(map(np.sum, sizes)), least, "int64"), 0
     for table, size, root in zip(tables, sizes, ends, strict=False):
         first, word = end + size.cumsum() - size, table.columns.astype(np.int64)
         places[root : root + len(size)] = (first << 32 | 2 * size - 1) * (size > 0)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxml._nodes.sparse import left_levels
 from jaxml._nodes.table import Tree
@@ -22,6 +22,9 @@ from jaxml._numerics import (
 
 LEAF = -1 << 51
 """A leaf's limit has these bits set, which puts it above the key of every number."""
+COUNT_SHIFT = 31
+"""In the routes of compact trees, a leaf's limit is `LEAF | count << COUNT_SHIFT | first`. From
+`first` on, the records hold `count` pairs, at least one, of an output and the bits of its value."""
 _SIGN = -(2**63)
 _PARTS = 16
 
@@ -92,6 +95,18 @@ def _whole_tables(trees: Tree) -> LevelTables:
 
 def is_leaf(limit: Int[Any, "*nodes"]) -> Any:
     return limit.astype("uint64") >= np.uint64(LEAF % 2**64)
+
+
+def count_values(limit: Int[Array, "*leaves"]) -> Int[Array, "*leaves"]:
+    return (limit - LEAF) >> COUNT_SHIFT
+
+
+def leaf_value(
+    routes: Routes, limit: Int[Array, "*leaves"], k: Any
+) -> tuple[Int[Array, "*leaves"], Float[Array, "*leaves"]]:
+    """The `k`th output that a leaf lists, and its value."""
+    first = (limit & (2**COUNT_SHIFT - 1)).astype(jnp.int32) + 2 * k
+    return routes.records[first], lax.bitcast_convert_type(routes.records[first + 1], jnp.float64)
 
 
 def keys_of(x: Any) -> Int[Any, "*shape"]:

@@ -4,7 +4,7 @@ It takes the integral of `shap_kernel.py` for many leaves and rows at once. A le
 of steps, and the steps that split on one feature are merged into the first of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 from jaxml._nodes.routes import Routes, child_by, keys_of
 from jaxml._nodes.table import Categories, Tree, parents_of, with_unseen_as_missing
 from jaxml._numerics import divide
-from jaxml._runtime import pad_rows, placed_block, round_up
+from jaxml._runtime import block_rows, memory_errors, pad_rows, placed_block, round_up
 
-_CELLS_AT_ONCE = 2**24
-_ROWS_AT_ONCE = 256
+_BYTES_AT_ONCE = 2**28
+_ROWS_AT_ONCE = 64
+_HELD_AT_ONCE = 2**23
+"""How many of the results wait on the device."""
 
 
 class Paths(NamedTuple):
@@ -49,7 +51,7 @@ def _paths(tree: Tree, value: NDArray, root: int, n_steps: int) -> Paths:
 
 
 @partial(jax.jit, static_argnames=("categories", "n_points"), donate_argnums=0)
-def _add_leaves(
+def add_leaves(
     total: Float[Array, "rows features outputs"],
     paths: Paths,
     routes: Routes,
@@ -77,29 +79,49 @@ def _add_leaves(
     return total.at[:, paths.feature].add(credit, mode="drop")
 
 
+def count_leaves_at_once(n_rows: int, n_steps: int, n_values: int) -> int:
+    """For each row and step, a leaf takes its credits, a flag for each step and a few floats."""
+    return max(_BYTES_AT_ONCE // (n_rows * n_steps * (8 * n_values + n_steps + 32)), 1)
+
+
 def shap_on_device(
-    trees: Sequence[Tree], values: Iterator[NDArray], routes: Routes, X: Any, device: jax.Device
+    trees: Sequence[Tree],
+    values: Callable[[], Iterator[NDArray]],
+    routes: Routes,
+    X: Any,
+    device: jax.Device,
 ) -> Float[NDArray, "rows features outputs"]:
-    """The sum over compact trees, with these values at their nodes. `routes` are of their stack."""
+    """The sum over compact trees, with these values at their nodes. `routes` are theirs."""
     (n_rows, n_features), n_values = X.shape, trees[0].value.shape[1]
     n_steps = round_up(max(int(tree.depth.max()) for tree in trees), 4, steps=2)
-    roots, step = np.asarray(routes.roots), min(round_up(n_rows, 32), _ROWS_AT_ONCE)
-    size = max(_CELLS_AT_ONCE // (n_steps * max(step * n_values, n_steps)), 1)
-    size = min(size, round_up(sum(len(tree.left) // 2 + 1 for tree in trees), 256))
-    blocks = [
-        placed_block(X[start : start + step], step, np.float64, device)
-        for start in range(0, n_rows, step)
-    ]
-    totals = [jnp.zeros((step, n_features, n_values), device=device) for _ in blocks]
-    add = partial(
-        _add_leaves, categories=trees[0].categories, n_points=(min(n_steps, n_features) + 1) // 2
+    step = min(block_rows(max(n_features, n_steps) * n_values), _ROWS_AT_ONCE)
+    n_leaves = round_up(sum(len(tree.left) // 2 + 1 for tree in trees), 256)
+    size, roots = (
+        min(count_leaves_at_once(step, n_steps, n_values), n_leaves),
+        np.asarray(routes.roots),
     )
-    for paths in _in_runs_of(size, map(partial(_paths, n_steps=n_steps), trees, values, roots)):
-        paths = jax.device_put(paths, device)
-        totals = [
-            add(total, paths, routes, rows) for total, rows in zip(totals, blocks, strict=True)
-        ]
-    return np.concatenate(totals)[:n_rows]
+    n_points = (min(n_steps, n_features) + 1) // 2
+    add = partial(add_leaves, categories=trees[0].categories, n_points=n_points)
+    result = np.empty((n_rows, n_features, n_values))
+
+    def explain(starts: range) -> None:
+        """Several blocks of rows share the work of finding the paths."""
+        blocks = [placed_block(X, start, step, device) for start in starts]
+        totals = [jnp.zeros((step, n_features, n_values), device=device) for _ in starts]
+        by_tree = map(partial(_paths, n_steps=n_steps), trees, values(), roots)
+        for paths in _in_runs_of(size, by_tree):
+            paths = jax.device_put(paths, device)
+            pairs = zip(totals, blocks, strict=True)
+            # Waiting keeps the host from queueing more paths than the device has room for.
+            totals = jax.block_until_ready([add(own, paths, routes, rows) for own, rows in pairs])
+        for start, total in zip(starts, totals, strict=True):
+            result[start : start + step] = np.asarray(total)[: n_rows - start]
+
+    starts, n_blocks = range(0, n_rows, step), max(_HELD_AT_ONCE // result[0].size // step, 1)
+    with memory_errors("Explain with device='cpu'."):
+        for first in range(0, len(starts), n_blocks):
+            explain(starts[first : first + n_blocks])
+    return result
 
 
 def _in_runs_of(size: int, parts: Iterator[Paths]) -> Iterator[Paths]:

@@ -36,7 +36,7 @@ def advance_in(model: Tree, X: Any) -> Callable[[Int[Any, " rows"]], Int[Any, " 
     return _stepper(routes_of(as_stack(model)), X, model.categories)
 
 
-def _descend(categories: Categories, routes: Routes, X: Array) -> Int[Array, "trees rows"]:
+def descend(categories: Categories, routes: Routes, X: Array) -> Int[Array, "trees rows"]:
     """The GPU form: every row steps in every tree at once."""
     advance, roots = _stepper(routes, X, categories), routes.roots[:, None]
 
@@ -62,11 +62,11 @@ def _descend_natively(categories: Categories, routes: Routes, X: Array) -> Int[A
 
 
 @partial(jax.jit, static_argnames="form")
-def leaves_of(trees: Tree, routes: Routes | None, X: Array, form: Form) -> Int[Array, "trees rows"]:
+def leaves_of(trees: Tree, X: Array, form: Form) -> Int[Array, "trees rows"]:
     # The barrier keeps XLA from computing with constant arguments at length while it compiles.
     trees, X = lax.optimization_barrier(lax.stop_gradient((trees, X)))
-    forms = (partial(descend, trees.categories) for descend in (_descend_natively, _descend))
-    return in_form(form, *forms, routes or routes_of(trees), X)
+    forms = (partial(one, trees.categories) for one in (_descend_natively, descend))
+    return in_form(form, *forms, routes_of(trees), X)
 
 
 def leaf_values(model: Tree, leaves: Int[Array, " rows"], X: Array) -> Float[Array, "rows outputs"]:
@@ -83,12 +83,3 @@ def sum_in_order(terms: Float[Array, "trees ..."]) -> Float[Array, "..."]:
     return lax.scan(
         lambda total, term: (total + term, None), jnp.zeros_like(terms[0]), terms, unroll=8
     )[0]
-
-
-@partial(jax.jit, static_argnames="votes")
-def total_of(trees: Tree, routes: Routes, X: Array, votes: bool) -> Float[Array, "rows outputs"]:
-    """The sum of the trees' values or, with `votes`, the counts of their labels."""
-    leaves = _descend(trees.categories, routes, X)
-    found = jax.vmap(lambda by_node, at: by_node[at])(trees.label if votes else trees.value, leaves)
-    n_values = trees.value.shape[-1]
-    return sum_in_order(jax.nn.one_hot(found, n_values, dtype=jnp.float64) if votes else found)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
-from jaxml._nodes.routes import LEAF, Routes, child, is_leaf, keys_of, sided
+from jaxml._nodes.routes import Routes, child, count_values, is_leaf, keys_of, leaf_value, sided
 from jaxml._runtime import (
     VECTOR,
     Buffer,
@@ -25,10 +25,6 @@ _ABREAST = 8
 """This many rows step in turn, which hides the wait for each one's reads."""
 _STEPS = 5
 """Between checks for rows that have arrived, after the first."""
-
-COUNT_SHIFT = 31
-"""For totals, a leaf's limit is `LEAF | count << COUNT_SHIFT | first`. From `first` on, the
-records then hold `count` pairs, at least one, of an output's number and the bits of its value."""
 
 
 class Sizes(NamedTuple):
@@ -58,24 +54,16 @@ def new_walk_memory(
     return WalkMemory._make([zeros(2 * n_cells, "int64"), *block, *results])
 
 
-def _count_of(limit: Array) -> Int[Array, "*leaves"]:
-    return (limit - LEAF) >> COUNT_SHIFT
-
-
-def _leaf_value(routes: Routes, limit: Array, k: Any, half: int) -> Int[Array, "*leaves"]:
-    return routes.records[(limit & (2**COUNT_SHIFT - 1)).astype(jnp.int32) + 2 * k + half]
-
-
 def for_leaf_values(
     routes: Routes, limit: Array, start: int = 0
 ) -> Callable[[Callable[..., None]], None]:
     """Runs the function below it for each output that a leaf lists, with its value."""
 
     def run(body: Callable[..., None]) -> None:
-        @loop(_count_of(limit) - start)
+        @loop(count_values(limit) - start)
         def _(k: Array) -> None:
-            output, bits = (_leaf_value(routes, limit, start + k, half) for half in (0, 1))
-            body(output.astype(jnp.int32), lax.bitcast_convert_type(bits, jnp.float64))
+            output, value = leaf_value(routes, limit, start + k)
+            body(output.astype(jnp.int32), value)
 
     return run
 
@@ -157,11 +145,10 @@ class _Block:
         @loop(self.size * (n_values > 0))
         def _(i: Array) -> None:
             limit = routes.records[2 * memory.arrived[i]]
-            output, bits = (_leaf_value(routes, limit, 0, half) for half in (0, 1))
-            value = lax.bitcast_convert_type(bits, jnp.float64)
+            output, value = leaf_value(routes, limit, 0)
             memory.totals.add((self.first + i) * n_values + output, value)
             memory.rows[n_mixed.value] = i
-            n_mixed.value += _count_of(limit) > 1
+            n_mixed.value += count_values(limit) > 1
 
         @loop(n_mixed.value)
         def _(place: Array) -> None:

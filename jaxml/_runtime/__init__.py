@@ -1,16 +1,15 @@
 """Running programs: backends, native CPU kernels, devices, threads and padding."""
 
 from jaxml._runtime.backend import Form, form_for, form_of, in_form, runs_on_host
-from jaxml._runtime.blocks import by_blocks, placed_block
+from jaxml._runtime.blocks import block_rows, by_blocks, placed_block
 from jaxml._runtime.devices import (
     Devices,
     as_result,
+    cpu_device,
     device_of,
     local_device,
-    memory_errors,
     name_of,
     resolve_devices,
-    usable_bytes,
 )
 from jaxml._runtime.kernels import (
     UNROLLED,
@@ -29,6 +28,7 @@ from jaxml._runtime.kernels import (
     when,
     while_loop,
 )
+from jaxml._runtime.memory import memory_errors, usable_bytes
 from jaxml._runtime.padding import (
     aligned_zeros,
     capacity,
@@ -61,10 +61,12 @@ __all__ = [
     "aligned_zeros",
     "as_bits",
     "as_result",
+    "block_rows",
     "by_blocks",
     "can_be_native",
     "capacity",
     "count_cores",
+    "cpu_device",
     "device_of",
     "first_rows",
     "for_bits",

@@ -1,18 +1,17 @@
-"""The `device` parameter, and how much memory a device has."""
+"""The `device` parameter, and the choice that is made without it."""
 
-import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
+import scipy.sparse
 
 Devices = tuple[jax.Device, ...]
 
+GPU_FROM_ROWS = 100_000
+"""With `device=None`, a table of fewer rows stays on the CPU. This is not yet a measured size."""
+
+_WITH_FLOAT64 = "cpu", "gpu", "cuda", "rocm"
 _first_process: dict[str, int] = {}
 
 
@@ -29,9 +28,14 @@ def _named(name: str) -> jax.Device:
     for device in found:
         if not number or device.id == int(number):
             return device
+    advice = (
+        "add cpu to JAX_PLATFORMS if that is set"
+        if platform == "cpu"
+        else "for an NVIDIA GPU install jaxml with its cuda12 or cuda13 extra"
+    )
     raise ValueError(
-        f"device={name!r} was asked for, but JAX finds only {name_of(jax.devices())}. Set "
-        "device='cpu', or for an NVIDIA GPU install jaxml with its cuda12 or cuda13 extra."
+        f"device={name!r} was asked for, but JAX finds only {name_of(jax.devices())}. Name one of "
+        f"those, or {advice}."
     )
 
 
@@ -42,14 +46,43 @@ def name_of(device: Any) -> Any:
     return f"{device.platform}:{device.id}" if isinstance(device, jax.Device) else device
 
 
-def resolve_devices(device: Any) -> Devices:
+def cpu_device() -> jax.Device | None:
+    """None if JAX was started without its CPU backend, as under `JAX_PLATFORMS=cuda`."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
+def _default_device() -> jax.Device:
+    """Where JAX puts a new array."""
+    chosen = jax.config.values["jax_default_device"] or jax.local_devices()[0]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen
+
+
+def _device_for(X: Any) -> jax.Device:
+    """Every device gives the same results, so `device=None` takes the one that should be faster."""
+    device: Any
+    if isinstance(X, jax.Array):
+        device = X.addressable_shards[0].device
+    elif X is None or jax.config.values["jax_default_device"]:
+        device = _default_device()
+    elif X.shape[0] < GPU_FROM_ROWS or scipy.sparse.issparse(X):  # A GPU would make it dense.
+        device = cpu_device() or _default_device()
+    else:
+        device = _default_device()
+    return device if device.platform in _WITH_FLOAT64 else cpu_device() or device
+
+
+def resolve_devices(device: Any, X: Any = None) -> Devices:
+    """Those that the `device` parameter names, or without it the best for the table `X`."""
     if _first_process.setdefault("pid", os.getpid()) != os.getpid():
         raise RuntimeError(
             "JAX cannot run in a process made by fork after it has started. Use multiprocessing's "
             "'spawn' or 'forkserver' method, or joblib."
         )
     if device is None:
-        device = jax.config.values["jax_default_device"] or jax.local_devices()[0]
+        return (_device_for(X),)
     listed = device if isinstance(device, list | tuple) else [device]
     devices = tuple(one if isinstance(one, jax.Device) else _named(str(one)) for one in listed)
     if len({one.platform for one in devices}) != 1 or len(set(devices)) < len(devices):
@@ -57,65 +90,19 @@ def resolve_devices(device: Any) -> Devices:
     return devices
 
 
-def local_device(device: Any) -> jax.Device:
-    """The device that predicts: the first of those that this process holds."""
-    devices = resolve_devices(device)
+def local_device(device: Any, X: Any = None) -> jax.Device:
+    """The device that predicts: the first of `resolve_devices` that this process holds."""
+    devices = resolve_devices(device, X)
     local = (one for one in devices if one.process_index == jax.process_index())
     return next(local, None) or jax.local_devices()[0]
-
-
-def free_bytes(device: jax.Device) -> int:
-    stats = device.memory_stats() or {}
-    if "bytes_limit" in stats:
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    if not hasattr(os, "sysconf"):  # Windows
-        return 2**62
-    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *container_limits(), 2**62)
-
-
-@functools.cache
-def container_limits(root: Path = Path("/")) -> list[int]:
-    """The memory limits of this process's control groups and of their parents, on Linux."""
-    limits, groups = [], root / "sys/fs/cgroup"
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            own = Path(line.split(":", 2)[-1].lstrip("/"))
-            for folder in own, *own.parents:
-                for path in (
-                    groups / folder / "memory.max",
-                    groups / "memory" / folder / "memory.limit_in_bytes",
-                ):
-                    with suppress(OSError, ValueError):
-                        limits.append(int(path.read_text()))
-    return limits
-
-
-@contextmanager
-def memory_errors(advice: str) -> Iterator[None]:
-    """Turn XLA's report of an allocation that failed into one line."""
-    try:
-        yield
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise MemoryError(f"The device ran out of memory. {advice}") from None
 
 
 def device_of(*arrays: Any) -> jax.Device:
     """Where JAX would compute with these arrays."""
     placed = [a for a in jax.tree.leaves(arrays) if isinstance(a, jax.Array) and a.committed]
-    return next(iter(placed[0].devices())) if placed else local_device(None)
+    return next(iter(placed[0].devices())) if placed else _default_device()
 
 
 def as_result(arrays: Any, device: jax.Device) -> Any:
     """JAX arrays on the device. As with `jit`, they stay free to move if it is the default one."""
-    return jax.device_put(arrays, None if device == local_device(None) else device)
-
-
-def usable_bytes(devices: Devices) -> int:
-    """How much memory a computation on each of the devices may plan to use."""
-    free = min(free_bytes(d) for d in devices if d.process_index == jax.process_index())
-    if len({device.process_index for device in devices}) > 1:
-        # Every process must make the same plan.
-        free = int(multihost_utils.process_allgather(np.int64(free)).min())
-    return int(0.7 * free)
+    return jax.device_put(arrays, None if device == _default_device() else device)

@@ -14,17 +14,22 @@ from pathlib import Path
 import jax
 import jaxlib
 import numpy as np
-import platformdirs
 
 _SUFFIX = ".program"
 MAX_BYTES = 2**28
 
 
 def _folder() -> Path | None:
+    """None if the store is switched off or cannot be found, as with no home folder."""
     named = os.environ.get("JAXML_CACHE_DIR")
-    if named is None:
-        return platformdirs.user_cache_path("jaxml", appauthor=False) / "programs"
-    return Path(os.path.expanduser(named)) if named else None
+    try:
+        if named is None:
+            import platformdirs
+
+            named = os.path.join(platformdirs.user_cache_dir("jaxml", appauthor=False), "programs")
+        return Path(named).expanduser() if named else None
+    except (ImportError, KeyError, RuntimeError):
+        return None
 
 
 def _processor() -> str:

@@ -180,6 +180,43 @@ def evaluate(
 
 
 @app.command()
+@with_reading_flags
+def benchmark(
+    reading: Reading,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, a generated table.")
+    ] = None,
+    trees: Annotated[
+        str, typer.Option(metavar="N,N,...", help="The forest sizes.")
+    ] = "1,10,100,1000",
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="cpu, gpu or gpu:1. By default, JAX's own.")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="For sizes.csv and sizes.png.")
+    ] = Path("jaxml-benchmark"),
+    target: Target = None,
+    task: TaskOption = None,
+    categorical: Categorical = None,
+    drop: Drop = None,
+) -> None:
+    """Time forests of several sizes: jaxml's estimator, jit(forest.fit) and scikit-learn."""
+    from jaxml.cli import _benchmark
+
+    sizes = _benchmark.read_sizes(trees)
+    if file is not None:
+        from jaxml.cli._dataset import Choices, read_dataset
+
+        choices = Choices(target, task, categorical or [], drop or [], reading.notation())
+        problem = _benchmark.problem_from(read_dataset(reading.dialect().read(file), choices), file)
+    elif target or categorical or drop or reading != Reading():
+        raise ValueError("--target and the other options for reading a table need a FILE.")
+    else:
+        problem = _benchmark.generated_problem(classes=task != Task.regression)
+    _benchmark.benchmark(problem, sizes, device, output)
+
+
+@app.command()
 def show(model: Model) -> None:
     """Describe a model: its tree, importances or weights."""
     from jaxml.cli import _showing

@@ -16,7 +16,7 @@ from sklearn.base import is_classifier
 from jaxml._grower import count_features
 from jaxml._nodes import Tree, decision_path, dense
 from jaxml._numerics import x64
-from jaxml._runtime import local_device, resolve_devices
+from jaxml._runtime import local_device
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators import _out_of_bag
 from jaxml.estimators._base import check_verbose
@@ -106,7 +106,8 @@ class BaseForest(TreeBased):
         settings = self._settings(data, weight, shuffle=True)
         trees, runs, features = self._kept(data, n_trees)
 
-        samples = self._new_samples(weight, len(trees), n_trees - len(trees), indices)
+        seed = self._seed(data.table.devices)
+        samples = self._new_samples(seed, weight, len(trees), n_trees - len(trees), indices)
         samples = dataclasses.replace(samples, fingerprint=fingerprint(data.X))
         if samples.n_trees:
             grown = self._grow(data, samples, settings, int(data.y.max()) + 1 if per_sample else 0)
@@ -159,8 +160,10 @@ class BaseForest(TreeBased):
             warnings.warn(message, UserWarning, stacklevel=2)
         return list(self._model.compact), vars(self)["_bags"], vars(self)["estimators_features_"]
 
-    def _new_samples(self, weight: NDArray, first: int, n_trees: int, indices: Any) -> Samples:
-        seed, n_rows = self._seed(resolve_devices(self.device)), len(weight)
+    def _new_samples(
+        self, seed: int, weight: NDArray, first: int, n_trees: int, indices: Any
+    ) -> Samples:
+        n_rows = len(weight)
         samples = Samples(
             seed, first, n_trees, n_rows, weight=None if (weight == 1).all() else weight
         )

@@ -205,13 +205,13 @@ class LogisticRegression(ClassifierMixin, Estimator):
     @x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the weighted log loss plus the penalty."""
-        devices, penalty = resolve_devices(self.device), self._penalty()
+        penalty = self._penalty()
         warm, fills = self.warm_start and self.__sklearn_is_fitted__(), is_frame(X)
         if warm:
             columns, X = self._columns, self._columns.encode(X, type(self).__name__)
         else:
             columns, X = learn_columns(X, "from_dtype")
-        classes, y = learn_labels(y, X.shape[0])
+        devices, (classes, y) = resolve_devices(self.device, X), learn_labels(y, X.shape[0])
         weight = read_weights(sample_weight, len(y))
         weight = weight * class_weights(self.class_weight, classes, y, weight)[y]
         medians = (
@@ -329,7 +329,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def _scores(self, X: Any) -> tuple[NDArray, Any]:
         """Each class's score in float64, and the type to return results in."""
         model, X = self._softmax(), self._encode(X)
-        scores = x64(scores_on)(local_device(self.device), model, X)
+        scores = x64(scores_on)(local_device(self.device, X), model, X)
         return scores, np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
 
     def decision_function(self, X: Any) -> NDArray:

@@ -38,7 +38,7 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
         return likeliest(values, places) if places else as_predicted(values)
 
     curve, y = [], predictions(data.y) if data.classes is None else data.y
-    found, leaves = OutOfBag(len(y), forest._model.n_values), forest._leaves(data.X)
+    found, leaves = OutOfBag(len(y), forest._model.n_values), forest._leaves_in_turn(data.X)
     for values, leaf, count in zip(forest._averaged_values(), leaves, counts, strict=True):
         out = np.flatnonzero(count == 0)
         found.add(out, values.take(leaf[out], axis=0))
@@ -48,7 +48,7 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
             curve.append(metric(y[scored], predicted) if len(scored) > 1 else np.nan)
         except ValueError:
             # The first trees may leave out too few rows for the user's metric.
-            if len(curve) == len(leaves) - 1:
+            if len(curve) == len(forest._model) - 1:
                 raise
             curve.append(np.nan)
     if n_unscored := np.count_nonzero(weight) - len(scored):

@@ -98,12 +98,12 @@ class TreeBased(_Fitted):
         return count_threads(getattr(self, "n_jobs", 1))
 
     def _read(self, X: Any, y: Any, columns: Columns | None = None) -> Data:
-        devices = resolve_devices(self.device)
         if columns is None:
             columns, X = learn_columns(X, self.categorical_features)
         else:
             X = columns.encode(X, type(self).__name__)
         refuse_values(X, columns, "Replace it with NaN or a large number.", allow_nan=True)
+        devices = resolve_devices(self.device, X)
         n_rows, table = X.shape[0], TrainingTable(X, columns.categories, devices, self._n_threads)
         if not is_classifier(self):
             return Data(columns, X, read_targets(y, n_rows), None, table)
@@ -166,7 +166,7 @@ class TreeBased(_Fitted):
         if self.max_depth is not None:
             check_number("max_depth", self.max_depth, 1, whole=True)
         rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
-        form = form_for(resolve_devices(self.device)[0])
+        form = form_for(data.table.devices[0])
         about = np.count_nonzero(weight), data.columns.usable, data.y.shape[1:]
         settings = resolve(criterion, form, *about, **rules)
         directions = read_directions(self, data.columns, data.y, data.classes)
@@ -175,7 +175,6 @@ class TreeBased(_Fitted):
     def _grow(
         self, data: Data, samples: Samples, settings: Settings, balance: int = 0
     ) -> Iterator[Tree]:
-        devices = resolve_devices(self.device)
         job = Job(
             data.table,
             data.y,
@@ -183,7 +182,7 @@ class TreeBased(_Fitted):
             samples.numbers,
             samples.indices,
             settings,
-            devices,
+            data.table.devices,
             self._n_threads,
         )
         about = {"n_features": data.columns.n_features, "categories": data.columns.categories}
@@ -207,14 +206,18 @@ class TreeBased(_Fitted):
 
     def _leaves(self, X: Table, model: HeldTrees | None = None) -> NDArray:
         """Shape (trees, rows)."""
-        return (model or self._model).leaves(X, local_device(self.device), self._n_threads)
+        return (model or self._model).leaves(X, local_device(self.device, X), self._n_threads)
+
+    def _leaves_in_turn(self, X: Table) -> Iterator[NDArray]:
+        return self._model.leaves_in_turn(X, local_device(self.device, X), self._n_threads)
 
     def _votes_hard(self) -> bool:
         return False
 
     def _mean(self, X: Table) -> NDArray:
         """Shape (rows, classes or outputs)."""
-        return self._model.mean(X, local_device(self.device), self._n_threads, self._votes_hard())
+        device = local_device(self.device, X)
+        return self._model.mean(X, device, self._n_threads, self._votes_hard())
 
     def _probabilities(self, X: Any) -> Any:
         shares = self._mean(self._encode(X))

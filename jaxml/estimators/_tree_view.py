@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from jaxml._data import side_by_side
 from jaxml._nodes import HeldTrees, Tree, decision_path, dense
-from jaxml._runtime import local_device
+from jaxml._runtime import cpu_device, local_device
 
 
 class TreeView:
@@ -46,7 +46,7 @@ class TreeView:
         X = check_array(X, accept_sparse="csr", ensure_all_finite=False)
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the tree has {self.n_features}.")
-        return self._model.leaves(X, local_device("cpu"), 1)[0].astype(np.intp)
+        return self._model.leaves(X, cpu_device() or local_device(None), 1)[0].astype(np.intp)
 
     def predict(self, X: Any) -> NDArray:
         """The `value` of each row's leaf, without the axis of outputs if there is one output."""

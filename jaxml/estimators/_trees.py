@@ -15,7 +15,7 @@ from jaxml._data import hold_out, likeliest, place_labels, read_labels, read_tar
 from jaxml._grower import count_features, densify
 from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, stack, unstack
 from jaxml._numerics import x64
-from jaxml._runtime import local_device, resolve_devices
+from jaxml._runtime import local_device
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
 from jaxml.estimators._tools import check_drawable
@@ -52,7 +52,7 @@ class DecisionTree(TreeBased):
         if self.validation_fraction is not None:
             check_number("validation_fraction", self.validation_fraction, 1e-9, 1 - 1e-9)
         weight, by_class = self._weights(data, sample_weight, getattr(self, "class_weight", None))
-        seed, held = self._seed(resolve_devices(self.device)), weight
+        seed, held = self._seed(data.table.devices), weight
         if "reduced_error" in rules and self.validation_fraction is not None:
             held = weight * hold_out(data.y, weight, self.validation_fraction, seed)
             weight = weight - held

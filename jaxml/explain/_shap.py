@@ -36,7 +36,7 @@ def _of_trees(model: Any, X: Any) -> Attribution:
     ]
     n_threads = model._n_threads if hasattr(model, "n_jobs") else count_cores()
     return Attribution(
-        model._model.shap_values(X, local_device(model.device), n_threads, model._votes_hard()),
+        model._model.shap_values(X, local_device(model.device, X), n_threads, model._votes_hard()),
         np.mean(means, 0),
     )
 

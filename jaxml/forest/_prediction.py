@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from jaxml._nodes import Tree, importances_of, leaves_of, normalised, sum_in_order
+from jaxml._nodes import Tree, importances_of, leaves_of, normalised, sum_in_order, zero_unless
 from jaxml._numerics import callers_float, differentiable, divide, x64
 from jaxml._runtime import form_of
 from jaxml._validation import as_array, as_table
@@ -28,37 +28,51 @@ def apply(model: Forest, X: ArrayLike) -> Int[Array, "trees rows"]:
     """The leaf that each row reaches in each tree."""
     _check(model)
     X = as_table(X, model.trees.n_features)
-    return leaves_of(model.trees, None, X, form_of(model, X))
+    return leaves_of(model.trees, X, form_of(model, X))
 
 
-@partial(jax.jit, static_argnames=("dtype", "mean"))
-def _values(value: Array, leaves: Array, dtype: jnp.dtype, mean: bool) -> Array:
-    each = jax.vmap(lambda value, leaves: value[leaves])(value, leaves)
-    return (divide(sum_in_order(each), jnp.float64(len(each))) if mean else each).astype(dtype)
+def _total(
+    value: Float[Array, "trees nodes outputs"],
+    leaves: Int[Array, "trees rows"],
+    counted: Bool[Array, "trees rows"] | None = None,
+) -> Float[Array, "rows outputs"]:
+    """Tree by tree, so that every device rounds alike and no tree's predictions are kept."""
+
+    def add_tree(total: Array, number: Array) -> tuple[Array, None]:
+        own = value[number, leaves[number]]
+        return total + (own if counted is None else zero_unless(counted[number], own)), None
+
+    zeros = jnp.zeros((leaves.shape[1], value.shape[2]), value.dtype)
+    return jax.lax.scan(add_tree, zeros, jnp.arange(len(leaves)), unroll=8)[0]
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _mean(value: Array, leaves: Array, dtype: jnp.dtype) -> Array:
+    return divide(_total(value, leaves), jnp.float64(len(leaves))).astype(dtype)
 
 
 def predict(model: Forest, X: ArrayLike) -> Float[Array, "rows outputs"]:
     """The mean of the trees' predictions. Differentiable in `model.trees.value`."""
     leaves = apply(model, X)
-    return differentiable(partial(_values, dtype=callers_float(), mean=True))(
-        model.trees.value, leaves
-    )
+    return differentiable(partial(_mean, dtype=callers_float()))(model.trees.value, leaves)
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _each(value: Array, leaves: Array, dtype: jnp.dtype) -> Array:
+    return jax.vmap(lambda value, leaves: value[leaves])(value, leaves).astype(dtype)
 
 
 def predict_trees(model: Forest, X: ArrayLike) -> Float[Array, "trees rows outputs"]:
     """Each tree's prediction."""
     leaves = apply(model, X)
-    return differentiable(partial(_values, dtype=callers_float(), mean=False))(
-        model.trees.value, leaves
-    )
+    return differentiable(partial(_each, dtype=callers_float()))(model.trees.value, leaves)
 
 
 @partial(jax.jit, static_argnames="dtype")
 def _unseen_means(value: Array, leaves: Array, counts: Array, dtype: jnp.dtype) -> Array:
-    unseen = (counts == 0)[:, :, None]
-    total = sum_in_order(jnp.where(unseen, _values(value, leaves, value.dtype, mean=False), 0.0))
-    mean = divide(total, jnp.maximum(unseen.sum(0), 1).astype(jnp.float64))
-    return jnp.where(unseen.any(0), mean, jnp.nan).astype(dtype)
+    n_unseen = (counts == 0).sum(0)[:, None]
+    mean = divide(_total(value, leaves, counts == 0), jnp.maximum(n_unseen, 1).astype(jnp.float64))
+    return jnp.where(n_unseen > 0, mean, jnp.nan).astype(dtype)
 
 
 def oob_predict(model: Forest, X: ArrayLike, counts: ArrayLike) -> Float[Array, "rows outputs"]:

@@ -175,8 +175,9 @@ def scores_on(device: jax.Device, model: Softmax, X: Any) -> NDArray[np.float64]
     if scipy.sparse.issparse(X):
         return X @ model.coef.T + model.intercept
     if form_for(device) == "gpu":
-        model = place(model, (device,))
-        return by_blocks(lambda rows: outputs_of(model, Dense(rows), "float64", False), X, device)
+        scores = partial(outputs_of, place(model, (device,)), dtype="float64", normalise=False)
+        out = np.empty((X.shape[0], len(model.coef)))
+        return by_blocks(lambda rows: scores(Dense(rows)), X, out, device)
     X, step = np.asarray(X), max(_CELLS_AT_ONCE // X.shape[1], 1)
     blocks = [X[start : start + step] @ model.coef.T for start in range(0, len(X), step)]
     return np.concatenate(blocks) + model.intercept

@@ -56,7 +56,7 @@ def _keys(tree: Tree, X: Ranked) -> tuple[Int[Array, " nodes"], Int[Array, " row
     keys = jnp.where(
         nodes_of(tree) < tree.n_nodes, tree.depth.astype(jnp.int64) << 32 | start, 2**62
     )
-    return keys, keys[leaves_of(as_stack(tree), None, X.table(), "gpu")[0]]
+    return keys, keys[leaves_of(as_stack(tree), X.table(), "gpu")[0]]
 
 
 @partial(jax.jit, static_argnums=(0, 1))

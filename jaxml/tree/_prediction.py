@@ -27,7 +27,7 @@ def apply(model: Tree, X: ArrayLike) -> Int[Array, " rows"]:
     """The leaf that each row reaches."""
     check_tree(model)
     X = as_table(X, model.n_features)
-    return leaves_of(as_stack(model), None, X, form_of(model, X))[0]
+    return leaves_of(as_stack(model), X, form_of(model, X))[0]
 
 
 def predict(model: Tree, X: ArrayLike) -> Float[Array, "rows outputs"]:

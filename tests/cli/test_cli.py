@@ -13,6 +13,8 @@ import pytest
 
 import jaxml
 
+pytest.importorskip("duckdb")
+
 DATA = Path(__file__).parents[2] / "data"
 ROWS = [
     [

@@ -12,7 +12,8 @@ import sklearn.base
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxml
-from jaxml.cli import _reading
+
+_reading = pytest.importorskip("jaxml.cli._reading", reason="needs duckdb")
 
 STEP = np.arange(90)
 LABELS = np.where(STEP < 45, "early", "late")

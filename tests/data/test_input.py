@@ -2,7 +2,6 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,28 +19,34 @@ COLUMNS = [
     *(pd.Series(WORDS, dtype=dtype) for dtype in ("object", "string", "category")),
     *(pd.Series(values) for values in (DAYS, TIMES, SPANS, [True, True, "x", "x", None, np.nan])),
     pd.Series(TIMES).dt.tz_localize("Asia/Tokyo"),
-    *(pl.Series(values) for values in (FLAGS, WORDS, DAYS, TIMES, SPANS)),
-    *(pl.Series(FLAGS).cast(dtype) for dtype in (pl.Boolean, pl.Decimal(5, 2))),
-    pl.Series(WORDS, dtype=pl.Categorical),
 ]
 
 
 @pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.dtype))
 def test_columns_work_as_they_are(column):
-    frame = (pl if isinstance(column, pl.Series) else pd).DataFrame({"a": column})
+    frame = pd.DataFrame({"a": column})
     assert Tree().fit(frame, Y).predict(frame).tolist() == Y
 
 
-def test_levels_match_by_value_and_columns_by_name():
+def test_polars_columns_work_as_they_are():
+    pl = pytest.importorskip("polars")
+    for column in (
+        *(pl.Series(values) for values in (FLAGS, WORDS, DAYS, TIMES, SPANS)),
+        *(pl.Series(FLAGS).cast(dtype) for dtype in (pl.Boolean, pl.Decimal(5, 2))),
+        pl.Series(WORDS, dtype=pl.Categorical),
+    ):
+        frame = pl.DataFrame({"a": column})
+        assert Tree().fit(frame, Y).predict(frame).tolist() == Y, column.dtype
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_levels_match_by_value_and_columns_by_name(library):
     train = pd.DataFrame(
         {"tree": pd.Categorical(["elm", "elm", "oak", "oak", None, None]), "x": 0.0}
     )
     model = Tree().fit(train, Y)
-    assert model.predict(pl.DataFrame({"x": [0] * 3, "tree": ["oak", "ash", "elm"]})).tolist() == [
-        1,
-        2,
-        0,
-    ]
+    later = pytest.importorskip(library).DataFrame({"x": [0] * 3, "tree": ["oak", "ash", "elm"]})
+    assert model.predict(later).tolist() == [1, 2, 0]
     with pytest.raises(ValueError, match=r"lacks \['x'\]"):
         model.predict(train[["tree"]])
     with pytest.raises(ValueError, match="'x' holds text"):

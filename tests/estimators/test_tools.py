@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import shap
 import sklearn.tree
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -43,6 +42,7 @@ def test_a_categorical_split_is_not_drawn_wrongly(tool):
 
 
 def test_shaps_explainer_is_told_what_to_call():
+    shap = pytest.importorskip("shap")
     for model in jaxml.DecisionTreeClassifier(), jaxml.RandomForestRegressor(2):
         with pytest.raises(TypeError, match=r"explain\.shap_values.*to_sklearn"):
             shap.TreeExplainer(model.fit(X, Y))

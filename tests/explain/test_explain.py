@@ -5,7 +5,6 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-import shap
 from numpy.testing import assert_allclose
 from oracles import goes_left, messy_table, on_host
 from sklearn.datasets import load_wine
@@ -54,6 +53,7 @@ def test_tree_values_are_shapley_values(name):
 
 @pytest.mark.parametrize("voting", ["soft", "hard"])
 def test_a_forest_agrees_with_the_shap_package(voting):
+    shap = pytest.importorskip("shap")
     X, y = load_wine(return_X_y=True)
     X = X.astype(np.float32)
     model = jaxml.RandomForestClassifier(9, voting=voting, min_samples_leaf=2).fit(X, y)
@@ -117,8 +117,8 @@ def test_standard_errors_of_several_classes_follow_the_hessian():
 
 @pytest.mark.parametrize("voting", ["soft", "hard"])
 def test_the_gpu_form_gives_the_same_values(voting, gpu_form, monkeypatch):
-    monkeypatch.setattr(shap_paths, "_CELLS_AT_ONCE", 2**17)
-    monkeypatch.setattr(shap_paths, "_ROWS_AT_ONCE", 64)
+    monkeypatch.setattr(shap_paths, "_BYTES_AT_ONCE", 2**22)
+    monkeypatch.setattr(shap_paths, "_HELD_AT_ONCE", 2000)
     X, y, w = messy_table("gini", 0)
     forest = jaxml.RandomForestClassifier(
         4, categorical_features=[3], voting=voting, random_state=0

@@ -110,7 +110,7 @@ def test_a_table_on_the_device_stays_there(gpu_form, monkeypatch):
         return as_array(array, *args, **kwargs)
 
     monkeypatch.setattr(np, "asarray", spy)
-    monkeypatch.setattr(blocks, "_block_size", lambda *_: 128)
+    monkeypatch.setattr(blocks, "_MOST_ROWS", 128)
     with gpu_form():
         assert_array_equal(forest.fit(jnp.asarray(X), y).predict_proba(jnp.asarray(X)), expected)
         jaxml.tree.rank(jnp.asarray(X))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxml
-from jaxml._runtime import devices, pages, pools, programs
+from jaxml._runtime import memory, pages, pools, programs
 
 
 @pytest.mark.parametrize(
@@ -23,9 +23,9 @@ def test_a_containers_limit_is_respected(groups, files, tmp_path, monkeypatch):
     for name, text in (paths | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    limits = devices.container_limits(tmp_path)
+    limits = memory.container_limits(tmp_path)
     assert limits == [5000]
-    monkeypatch.setattr(devices, "container_limits", lambda: limits)
+    monkeypatch.setattr(memory, "container_limits", lambda: limits)
     with pytest.raises(MemoryError, match="One tree needs"):
         jaxml.DecisionTreeClassifier(device="cpu").fit([[0], [1]], [0, 1])
 

@@ -207,3 +207,17 @@ def test_a_core_is_spare_if_one_was_mostly_idle_just_now(monkeypatch):
         return has_one_to_spare()
 
     assert [*map(two_seconds, [0, 0.8, 1.9, 0, 0])] == [False, False, True, True, False]
+
+
+@pytest.mark.parametrize("named", [None, "~/store"])
+@pytest.mark.parametrize("lacking", ["a home folder", "platformdirs"])
+def test_a_store_that_cannot_be_found_is_a_miss(lacking, named, store, compiles, monkeypatch):
+    monkeypatch.chdir(store.parent)
+    for name in "HOME", "XDG_CACHE_HOME", "JAXML_CACHE_DIR":
+        monkeypatch.delenv(name, raising=False)
+    if named:
+        monkeypatch.setenv("JAXML_CACHE_DIR", named)
+    if lacking == "platformdirs":
+        monkeypatch.setitem(sys.modules, "platformdirs", None)
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: {}[uid])
+    assert compiles() and compiles() and not os.listdir()

@@ -46,3 +46,18 @@ class Segments:
         self.n_groups = n_groups
         totals = jnp.zeros((self.n_segments, n_groups, self.amounts.shape[1]), jnp.int64)
         return totals.at[self.segment, self.group].add(self.amounts, mode="drop")
+
+
+class Runs(Segments):
+    """Nodes of these sizes, whose rows lie side by side in cells. Unused cells trail the last."""
+
+    def __init__(self, rows: Rows, segment: Int[Array, " cells"], sizes: Int[Array, " nodes"]):
+        super().__init__(rows, segment, len(sizes), ordered=True)
+        self.cell = jnp.arange(len(segment), dtype=jnp.int32)
+        self.end = jnp.cumsum(sizes, dtype=jnp.int32)
+        self.first, self.live = self.end - sizes, self.cell < self.end[-1]
+
+    def running(self, amounts: Int[Array, "cells ..."]) -> Int[Array, "cells ..."]:
+        """Cumulative sums within each node. Overflow cancels in the difference."""
+        total = jnp.cumsum(amounts, axis=0, dtype=amounts.dtype)
+        return total - take(total - amounts, take(self.first, self.segment))

@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.frontier import Node, SummedNode
-from jaxml._grower.gpu.segments import Segments
+from jaxml._grower.gpu.segments import Runs
 from jaxml._grower.rules import Rules
 from jaxml._grower.statistics import Rows
 from jaxml._numerics import exponent, take
@@ -27,7 +27,7 @@ class Queue(NamedTuple):
     root_weight: Float[Array, ""]
 
 
-class Tile(Segments):
+class Tile(Runs):
     """The nodes that fit `size` cells, one cell for each row. Unused cells trail the last node's.
 
     It takes no node from number `last` on. `anywhere` says whether a flag is set for any of the
@@ -46,27 +46,18 @@ class Tile(Segments):
         self.rules, self.table, self.anywhere = rules, rules.table, anywhere
         self.max_drawn = rules.static.max_drawn
         self.offset = jnp.arange(slots, dtype=jnp.int32)
-        self.cell = jnp.arange(size, dtype=jnp.int32)
+        cell = jnp.arange(size, dtype=jnp.int32)
         front = take(queue.nodes, (queue.head + self.offset) % len(queue.nodes.size))
         front = front._replace(
             size=jnp.where(queue.head + self.offset < jnp.minimum(queue.tail, last), front.size, 0)
         )
         self.taken = (front.size > 0) & (jnp.cumsum(front.size, dtype=jnp.int32) <= size)
         self.nodes = front._replace(size=jnp.where(self.taken, front.size, 0))
-        self.end = jnp.cumsum(self.nodes.size, dtype=jnp.int32)
-        self.first = self.end - self.nodes.size
-        ends = (
-            jnp.zeros(size, jnp.int32).at[jnp.where(self.taken, self.end, size)].set(1, mode="drop")
-        )
-        self.live = self.cell < self.end[-1]
-        segment = jnp.where(self.live, jnp.cumsum(ends, dtype=jnp.int32), slots)
-        self.position = take(front.start - self.first, segment) + self.cell
-        super().__init__(take(queue.rows, self.position), segment, slots, ordered=True)
-
-    def running(self, amounts: Int[Array, "cells ..."]) -> Int[Array, "cells ..."]:
-        """Cumulative sums within each node. Overflow cancels in the difference."""
-        total = jnp.cumsum(amounts, axis=0, dtype=amounts.dtype)
-        return total - take(total - amounts, take(self.first, self.segment))
+        end = jnp.cumsum(self.nodes.size, dtype=jnp.int32)
+        ends = jnp.zeros(size, jnp.int32).at[jnp.where(self.taken, end, size)].set(1, mode="drop")
+        segment = jnp.where(cell < end[-1], jnp.cumsum(ends, dtype=jnp.int32), slots)
+        self.position = take(front.start - (end - self.nodes.size), segment) + cell
+        super().__init__(take(queue.rows, self.position), segment, self.nodes.size)
 
     def narrowed(self, node: SummedNode) -> tuple[Int[Array, "cells width"], Int[Array, " nodes"]]:
         """What each cell adds to the totals, and by how many bits to shift any sum of those.

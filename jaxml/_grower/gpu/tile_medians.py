@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxml._grower import medians
 from jaxml._grower.frontier import SummedNode
+from jaxml._grower.gpu.segments import Runs
 from jaxml._grower.gpu.tile import Tile
 from jaxml._grower.gpu.totals import Scores
 from jaxml._grower.medians import Moments
@@ -75,7 +76,7 @@ def _select(
 
 
 class TileMedians:
-    def __init__(self, tile: Tile, sums: Sums) -> None:
+    def __init__(self, tile: Runs, sums: Sums) -> None:
         self.tile, self.sums = tile, sums
         self.outputs, values, losses = lax.map(self._prepare, tile.rows.target.T)
         self.value, self.loss = values.T, sum_in_order(losses)

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxml._grower import describe_on_host, is_present
 from jaxml._nodes import Tree, advance_in, capacity_for, dense, expanded, stack, trim, unstack
+from jaxml._runtime import cpu_device
 from jaxml.criteria import Criterion, layout_of, static_and_fields
 from jaxml.tree._linear_leaves import fit_linear_leaves
 from jaxml.tree._pruning import critical_value, reduced_error
@@ -35,12 +37,14 @@ class Pruner(NamedTuple):
         return fit_linear_leaves(tree, self.training, alpha)
 
     def _refit(self, tree: Tree, keep_leaves: bool) -> Tree:
-        """`refit`, by the grower's own program wherever that can run the criterion."""
+        """`refit`, by the grower's own program wherever a CPU can run the criterion."""
         assert self.training and self.criterion
         X, y, weight = self.training
-        if not layout_of(static_and_fields(self.criterion)[0], y.shape[1:]).native:
+        cpu, layout = cpu_device(), layout_of(static_and_fields(self.criterion)[0], y.shape[1:])
+        if cpu is None or not layout.native:
             padded = unstack(stack([tree], capacity_for(len(tree.left))), 0)
-            return trim(refit(padded, self.training, self.criterion, self.first_seen, keep_leaves))
+            padded, sample = jax.device_put((padded, self.training), cpu)
+            return trim(refit(padded, sample, self.criterion, self.first_seen, keep_leaves))
 
         members = _members(tree, X, is_present(weight))
         nodes = np.flatnonzero([len(rows) for rows in members])

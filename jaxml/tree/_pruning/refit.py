@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Shaped
 
-from jaxml._grower import Rows, Segments, describe, is_present, summarise
+from jaxml._grower import Rows, describe_groups, is_present
 from jaxml._nodes import Tree, advance_in
+from jaxml._numerics import count
 from jaxml.criteria import Criterion, layout_of, static_and_fields, with_fields
 
 
@@ -38,9 +39,9 @@ def _refit(
     def one_level(level: Array, state: tuple[Tree, Array]) -> tuple[Tree, Array]:
         new, node = state
         here = (tree.depth[node] == level) & is_present(rows.weight)
-        groups = Segments(rows, jnp.where(here, node, n_slots), n_slots)
-        size = jnp.zeros(n_slots, jnp.int32).at[groups.segment].add(1, mode="drop")
-        found = describe(groups, summarise(groups, size, criterion, layout), criterion, first_seen)
+        group = jnp.where(here, node, n_slots)
+        size = count(group, n_slots)
+        found = describe_groups(rows, group, size, criterion, layout, first_seen)
         predicts = (size > 0) & ((tree.left > 0) | (not keep_leaves))
         new = new.replace(
             value=jnp.where(predicts[:, None], found.value, new.value),

@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_same, messy_table
+from sklearn.base import clone
 
 import jaxml
 from benchmarks.digests import EXPECTED, digest
@@ -101,9 +102,10 @@ def test_without_a_device_small_tables_stay_on_the_cpu(beside):
 )
 def test_estimators_choose_by_their_table(model, beside):
     """Any use of this stand-in for a GPU fails."""
-    beside(SimpleNamespace(platform="gpu", process_index=0))
     table = np.nan_to_num(X)
-    assert model.fit(table, Y).score(table, Y) > 0.6
+    expected = clone(model).set_params(device="cpu").fit(table, Y).predict(table)
+    beside(SimpleNamespace(platform="gpu", process_index=0))
+    assert_array_equal(model.fit(table, Y).predict(table), expected)
     assert len(jaxml.explain.shap_values(model, table[:2]).values) == 2
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, Shaped
 
-from jaxml._numerics import is_traced
+from jaxml._numerics import is_traced, on_normal_grid, widen
 
 
 def is_count(value: Any) -> bool:
@@ -99,7 +99,14 @@ def as_targets(y: Any, n_rows: int) -> Float[Array, "rows outputs"]:
         raise ValueError(
             "y must be finite and under 1e150 in size. Drop the rows with NaN, or rescale it."
         )
-    return y.astype("float64").reshape(n_rows, -1)
+    return (_targets_on_device if isinstance(y, jax.Array) else _targets)(y)
+
+
+def _targets(y: Shaped[Array, "rows ..."]) -> Float[Array, "rows outputs"]:
+    return on_normal_grid(widen(y)).reshape(len(y), -1)
+
+
+_targets_on_device = jax.jit(_targets)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:

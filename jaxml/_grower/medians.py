@@ -14,6 +14,7 @@ from jaxml._grower.statistics import Sums
 from jaxml._numerics import (
     divide,
     exponent,
+    flushed,
     power_of_two,
     product,
     range_power,
@@ -63,4 +64,4 @@ def score_of(unsplit: Array, sides: Array) -> Array:
 
 def impurity_of(sums: Sums, loss: Float[Array, ""]) -> Float[Array, ""]:
     mean = product(1 / sums.low.size, divide(loss, to_float(sums.weight)))
-    return mean * power_of_two(-exponent(scale_of(sums)))
+    return flushed(mean * power_of_two(-exponent(scale_of(sums))))

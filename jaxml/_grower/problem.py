@@ -11,7 +11,7 @@ from jaxml._grower.params import Settings, resolve
 from jaxml._grower.ranked import Ranked, as_categories, rank_once
 from jaxml._grower.training_table import MAX_ROWS, check_size
 from jaxml._nodes import Categories, Tree
-from jaxml._numerics import held_fixed, is_traced
+from jaxml._numerics import held_fixed, is_traced, widen
 from jaxml._runtime import form_of
 from jaxml._validation import as_array, as_labels, as_table, as_targets, as_weights, check_number
 from jaxml.criteria import ClassCriterion, Criterion, check_criterion, static_and_fields
@@ -73,7 +73,7 @@ def pose(
     X, y, weight, keywords = held_fixed((X, given.y, given.weight, keywords))
     classes = isinstance(criterion, ClassCriterion)
     y = as_labels(y, n_rows, criterion.n_classes) if classes else as_targets(y, n_rows)  # type: ignore[attr-defined]
-    weight = as_weights(weight, n_rows).astype("float64")
+    weight = widen(as_weights(weight, n_rows))
     check_criterion(criterion, y, weight)
     fields = static_and_fields(criterion)[1]
     given = Given(y if classes else given.y, given.weight, fields)

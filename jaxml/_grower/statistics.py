@@ -7,9 +7,17 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._numerics import exponent, first_largest, fixed_point_power, power_of_two, to_integer
+from jaxml._numerics import (
+    divide,
+    exponent,
+    first_largest,
+    fixed_point_power,
+    flushed,
+    power_of_two,
+    to_integer,
+)
 from jaxml._runtime import UNROLLED
-from jaxml.criteria import Criterion, Layout, Summary
+from jaxml.criteria import Criterion, Layout, MeanCriterion, Summary
 
 FEW_STATISTICS = UNROLLED - 1
 """With the weight, this many make a loop that a kernel unrolls."""
@@ -30,6 +38,9 @@ class Groups(Protocol):
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
         """Least and greatest of `function(node, row)`, a pytree, over each node's rows."""
 
+    def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
+        """`compute()` for the flagged nodes, and `usual` for the others."""
+
     def total(
         self, function: Callable[[Any, Rows], tuple[Array, Array]], node: Any, n_groups: int
     ) -> Int[Array, "*nodes groups width"]:
@@ -47,6 +58,10 @@ class OneRow(NamedTuple):
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
         return (function(node, self.row),) * 2
 
+    def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
+        """Only nodes of several rows are ever flagged."""
+        return usual
+
     def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
         return function(node, self.row)[1][None]
 
@@ -59,6 +74,7 @@ class Sums(NamedTuple):
     weight_unit: Float[Array, ""]
     low: Array
     high: Array
+    centre: Float[Array, " outputs"] | None
 
     @property
     def weight(self) -> Int[Array, ""]:
@@ -74,7 +90,8 @@ class Sums(NamedTuple):
 
     def summary_of(self, weight: Array, sums: Array) -> Summary:
         unit = self.unit[0] if len(self.unit) == 1 else self.unit[1:]
-        return Summary(weight * self.unit[0], sums * unit, self.low, self.high, self.weight_unit)
+        frame = self.low, self.high, self.weight_unit, self.centre
+        return Summary(weight * self.unit[0], sums * unit, *frame)
 
 
 class Description(NamedTuple):
@@ -91,20 +108,61 @@ def _parts(vector: Float[Array, " n"]) -> list[Float[Array, " part"]]:
     return jnp.split(vector, len(vector) if len(vector) <= FEW_STATISTICS else 1)
 
 
-def summarise(groups: Groups, size: Array, criterion: Criterion, layout: Layout) -> Sums:
-    (low, _), (high, heaviest) = groups.extent(lambda _, row: (row.target, row.weight), size)
-    frame = low, high, power_of_two(-exponent(heaviest))
+class _Frame(NamedTuple):
+    """What a node's rows are measured against."""
 
-    def amounts(frame: tuple[Array, Array, Array], row: Rows) -> list[Float[Array, " part"]]:
-        weight = (row.weight * frame[2])[None]
+    low: Array
+    high: Array
+    centre: Float[Array, " outputs"] | None
+    weight_scale: Float[Array, ""]
+
+
+def _centre(
+    groups: Groups, size: Array, criterion: MeanCriterion, least: Rows, most: Rows
+) -> Float[Array, "*nodes outputs"]:
+    """The middle of each node's range, unless only light rows make that range wide.
+
+    Each row's distance from the heaviest row is weighed by its share of that row's weight. If
+    all of those are under a sliver of the range, the node is centred where its weight is. The
+    sliver is the size at which the gain of a cut would come near the tolerance for ties.
+    """
+    sliver = jnp.minimum(size * 2.0**-22, 2.0**-6)
+    usual = criterion.usual_centre(least.target, most.target)
+
+    def of_row(node: tuple[Array, Array, Array, Array], row: Rows) -> tuple[Array, ...]:
+        (low, high, heaviest, sliver), y = node, row.target
+        share = jnp.maximum(divide(row.weight, heaviest), 2.0**-900)
+        reach = divide(flushed(sliver * (high - low)), share)
+        heavy = jnp.where(row.weight == heaviest, y, -jnp.inf)
+        return flushed(y - reach), flushed(y + reach), heavy, flushed(share * (y - low))
+
+    def by_weight() -> Float[Array, "*nodes outputs"]:
+        node = least.target, most.target, most.weight, sliver
+        (_, ceiling, _, _), (floor, _, heavy, pull) = groups.extent(of_row, node)
+        is_narrow = (floor < heavy) & (heavy < ceiling)
+        return jnp.where(is_narrow, criterion.heavy_centre(heavy, pull), usual)
+
+    # Some row lies half the range away, so ordinary weights need no pass over the rows.
+    return groups.where(divide(least.weight, most.weight) < 2 * sliver, by_weight, usual)
+
+
+def summarise(groups: Groups, size: Array, criterion: Any, layout: Layout) -> Sums:
+    least, most = groups.extent(lambda _, row: row, size)
+    low, high, heaviest = least.target, most.target, most.weight
+    centre = _centre(groups, size, criterion, least, most) if layout.centred else None
+    frame = _Frame(low, high, centre, power_of_two(-exponent(heaviest)))
+
+    def amounts(frame: _Frame, row: Rows) -> list[Float[Array, " part"]]:
+        weight = (row.weight * frame.weight_scale)[None]
         if layout.one_hot:
             return [weight]
-        statistics = criterion.statistics(row.target, frame[0], frame[1]).astype(jnp.float64)
-        return [weight, *(weight * part for part in _parts(statistics))]
+        if layout.centred:
+            statistics = criterion.statistics_about(row.target, frame.low, frame.high, frame.centre)
+        else:
+            statistics = criterion.statistics(row.target, frame.low, frame.high).astype(jnp.float64)
+        return [weight, *(flushed(weight) * part for part in _parts(statistics))]
 
-    def in_fixed_point(
-        node: tuple[tuple[Array, Array, Array], Array], row: Rows
-    ) -> tuple[Array, Array]:
+    def in_fixed_point(node: tuple[_Frame, Array], row: Rows) -> tuple[Array, Array]:
         (weight, *rest), scale = amounts(node[0], row), node[1]
         # However light a row is beside the others, it keeps some weight.
         weight = jnp.maximum(to_integer(weight * scale[:1]), 1)
@@ -114,23 +172,23 @@ def summarise(groups: Groups, size: Array, criterion: Criterion, layout: Layout)
         rest = [jnp.where(part < 0, -to_integer(part), to_integer(part)) for part in scaled]
         return jnp.int32(0), jnp.concatenate([weight, *rest])
 
-    def sizes(frame: tuple[Array, Array, Array], row: Rows) -> Float[Array, " width"]:
+    def sizes(frame: _Frame, row: Rows) -> Float[Array, " width"]:
         return jnp.concatenate([jnp.abs(part) for part in amounts(frame, row)[1:]])
 
-    peak = (heaviest * frame[2])[..., None]
+    peak = (heaviest * frame.weight_scale)[..., None]
     if not layout.one_hot:
         peak = jnp.concatenate([peak, groups.extent(sizes, frame)[1]], axis=-1)
     power = fixed_point_power(peak, size[..., None])
     totals = groups.total(in_fixed_point, (frame, power_of_two(power)), layout.totals[0])
-    return Sums(totals, power_of_two(-power), power_of_two(exponent(heaviest)), low, high)
+    return Sums(totals, power_of_two(-power), power_of_two(exponent(heaviest)), low, high, centre)
 
 
 def describe(groups: Groups, sums: Sums, criterion: Criterion, first_seen: bool) -> Description:
     def one(sums: Sums) -> Description:
         node = sums.summary(sums.totals)
-        value = criterion.value(node).astype(jnp.float64)
+        value = flushed(criterion.value(node).astype(jnp.float64))
         label = first_largest(value) if sums.low.dtype == jnp.int32 else jnp.int32(0)
-        impurity = jnp.asarray(criterion.impurity(node), jnp.float64)
+        impurity = flushed(jnp.asarray(criterion.impurity(node), jnp.float64))
         return Description(value, label, impurity, node.weight * sums.weight_unit)
 
     described = groups.each(one)(sums)

@@ -7,6 +7,7 @@ function here closes one of those gaps. Those that the host needs take NumPy arr
 
 import functools
 import math
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,9 @@ from jaxml._numerics.scope import namespace
 
 SMALLEST_NORMAL = 2.0**-1022
 MISSING_KEY = 2**63 - 1
+
+only_for_cpu: ContextVar[bool] = ContextVar("only_for_cpu", default=False)
+"""Set while code is traced that no other device will run."""
 
 
 def _reinterpret(x: Any, dtype: type) -> Any:
@@ -61,6 +65,21 @@ def divide(a: Array, b: Array) -> Array:
     xp = namespace(a, b)
     keep = xp.isnan(a) | ((a == 0) & (b == 0))
     return xp.where(keep, a, a / xp.where(keep, 1.0, b))
+
+
+def flushed(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """With zero for a subnormal number. XLA:CPU does that by itself, but a GPU and NumPy do not."""
+    return x if only_for_cpu.get() else namespace(x).where(abs(x) < SMALLEST_NORMAL, x * 0.0, x)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def on_normal_grid(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Cut to a multiple of 2 ** -1020, so that no difference or half of one is subnormal.
+
+    That changes no number above 1e-291.
+    """
+    xp = namespace(x)
+    return xp.where(abs(x) < 2.0**-968, xp.trunc(x * 2.0**1020) * 2.0**-1020, x)
 
 
 def ordered_sum(x: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
@@ -229,7 +248,7 @@ def between(low: Array, high: Array, fraction: Array | float) -> Array:
 
 
 def midpoint(low: Array, high: Array) -> Array:
-    return low + 0.5 * (high - low)
+    return flushed(low + flushed(0.5 * (high - low)))
 
 
 def range_power(low: Float[Array, " n"], high: Float[Array, " n"]) -> Int[Array, ""]:

@@ -25,7 +25,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Int
 
-from jaxml._numerics import namespace
+from jaxml._numerics import exact, namespace
 from jaxml._runtime import steering
 
 M = TypeVar("M")
@@ -384,7 +384,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., Any]:
     """
 
     def run(trace: _Trace, memory: Any, inputs: Any) -> Any:
-        token = _trace.set(trace)
+        token, cpu_token = _trace.set(trace), exact.only_for_cpu.set(True)
         try:
             # The first loop follows every argument, so that XLA finds none of them unused.
             trace.before_loop = jax.tree.leaves((memory, inputs))
@@ -396,6 +396,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., Any]:
             return jax.tree.map(lambda buffer: buffer.array, memory)
         finally:
             _trace.reset(token)
+            exact.only_for_cpu.reset(cpu_token)
 
     def traced_twice(memory: Any, inputs: Any) -> Any:
         rehearsal = _Trace()

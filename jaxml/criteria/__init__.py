@@ -26,5 +26,6 @@ from jaxml.criteria._fields import Blank as Blank
 from jaxml.criteria._fields import static_and_fields as static_and_fields
 from jaxml.criteria._fields import with_fields as with_fields
 from jaxml.criteria._regression import AbsoluteError as AbsoluteError
+from jaxml.criteria._regression import MeanCriterion as MeanCriterion
 from jaxml.criteria._terms import EntropyTerms as EntropyTerms
 from jaxml.criteria._terms import GiniTerms as GiniTerms

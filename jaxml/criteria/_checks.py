@@ -63,6 +63,8 @@ class Layout(NamedTuple):
     """Whether the loss is the sum of the rows' squared distances from their mean."""
     medians: bool = False
     """Whether nodes and cuts are judged by their medians, and not by the criterion's methods."""
+    centred: bool = False
+    """Whether it is a built-in `MeanCriterion`, for which each node chooses a centre."""
 
     @property
     def totals(self) -> tuple[int, int]:
@@ -143,7 +145,7 @@ def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> La
         )
     if gain := _GAINS.get(type(criterion)):
         (n,) = target_shape
-        return Layout(2 * n, n, False, n <= _MOST_NATIVE_OUTPUTS, n, symmetric=True, **gain)
+        return Layout(2 * n, n, False, n <= _MOST_NATIVE_OUTPUTS, n, True, centred=True, **gain)
     if type(criterion) is AbsoluteError:
         (n,) = target_shape
         if n > _MOST_NATIVE_OUTPUTS:
@@ -184,7 +186,7 @@ def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> La
     y = jax.ShapeDtypeStruct(target_shape, jnp.int32 if classes else jnp.float64)
     (n_statistics,) = shape_of("statistics", 1, y, y, y)
     weight, sums = (jax.ShapeDtypeStruct(shape, jnp.float64) for shape in [(), (n_statistics,)])
-    node = Summary(weight, sums, y, y, weight)
+    node = Summary._make([weight, sums, y, y, weight, None])
     shape_of("impurity", 0, node)
     (n_values,) = shape_of("value", 1, node)
     shape_of("score", 0, node, node)

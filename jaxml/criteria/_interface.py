@@ -1,7 +1,6 @@
 """The interface that built-in and user-written criteria share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -15,14 +14,7 @@ from jaxml._numerics import exact
 from jaxml.criteria._fields import register
 
 
-class _Totals(NamedTuple):
-    weight: Float[Array, ""]
-    sums: Float[Array, " statistics"]
-    low: Array
-    high: Array
-
-
-class Summary(_Totals):
+class Summary(NamedTuple):
     """What a criterion knows about a node, or about one side of a cut in it.
 
     Attributes:
@@ -30,33 +22,21 @@ class Summary(_Totals):
         sums: Weighted sums of the rows' statistics, in the same unit.
         low: The node's least target, for each output.
         high: The node's greatest target, for each output.
-        unit: Multiplies `weight` and `sums` into the caller's own weights. A summary unpacks
-            to the four fields above.
+        unit: Multiplies `weight` and `sums` into the caller's own weights.
+        centre: For the built-in criteria alone: what their statistics are measured from.
     """
 
-    unit: Float[Array, ""]
-
-    def __new__(cls, weight: Any, sums: Any, low: Any, high: Any, unit: Any = 1.0) -> Self:
-        summary = super().__new__(cls, weight, sums, low, high)
-        summary.unit = unit
-        return summary
-
-    @classmethod
-    def _make(cls, fields: Iterable[Any]) -> Self:  # type: ignore[override]
-        return cls(*fields)
-
-    def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._asdict() | {"unit": self.unit} | changes)
+    weight: Float[Array, ""]
+    sums: Float[Array, " statistics"]
+    low: Array
+    high: Array
+    unit: Float[Array, ""] | float = 1.0
+    centre: Float[Array, " outputs"] | None = None
 
     @property
     def means(self) -> Float[Array, " statistics"]:
         """Weighted means of the statistics. For a `ClassCriterion`, the class shares."""
         return exact.divide(self.sums, self.weight)
-
-
-jax.tree_util.register_pytree_node(
-    Summary, lambda node: ((*node, node.unit), None), lambda _, fields: Summary(*fields)
-)
 
 
 class Criterion(ABC):

@@ -7,6 +7,7 @@ from oracles import (
     CRITERIA,
     assert_optimal,
     assert_same,
+    impurity,
     messy_table,
     on_host,
     rows_by_node,
@@ -122,3 +123,36 @@ def test_random_cuts_route_rows_as_they_were_counted():
         assert_array_equal(
             model.n_rows[: model.n_nodes], rows_by_node(model, X) @ (w > 0).astype(int)
         )
+
+
+@pytest.mark.parametrize("name", ["squared_error", "poisson"])
+@pytest.mark.parametrize("far", [1e7, 999_999_999, 1e17, 1e60, -1e12])
+def test_a_far_target_of_small_weight_hides_no_cut(name, far):
+    X, y, w = messy_table(name, 0, n=60)
+    X, w, spoilt = X[:, :3], w + 0.2, y.copy()
+    spoilt[7], w[7] = abs(far) if name == "poisson" else far, 1e-9 * far**-2.0
+    model = jaxml.DecisionTreeRegressor(criterion=name, max_depth=2)
+    others = np.arange(60) != 7
+    expected = model.fit(X[others], y[others], w[others]).predict(X[others])
+    np.testing.assert_allclose(model.fit(X, spoilt, w).predict(X[others]), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["squared_error", "poisson"])
+def test_weights_that_decay_by_age_give_the_best_root(name):
+    """The oldest targets are far larger than the recent ones, which are mostly zero."""
+    r, age = np.random.default_rng(0), np.arange(300)
+    X, w = r.random((300, 3)), np.exp(-age / 2)
+    y = (X[:, 2] > 0.5) * r.integers(1, 9, 300) * (age > 0) + 1e25 * (age > 290)
+    model = on_host(jaxml.DecisionTreeRegressor(criterion=name, max_depth=1).fit(X, y, w).model_)
+    assert model.feature[0] == 2 and model.value[0, 0] == pytest.approx(w @ y / w.sum(), rel=1e-12)
+    assert model.impurity[0] == pytest.approx(impurity(name, y, w), rel=1e-9)
+
+
+@pytest.mark.slow
+def test_both_forms_centre_alike(gpu_form):
+    X, y, w = messy_table("squared_error", 0)
+    y = np.c_[np.where(np.arange(len(y)) % 9, y, 1e9 * y), y]
+    model = jaxml.DecisionTreeRegressor()
+    expected = model.fit(X, y, w / y[:, 0] ** 2).model_
+    with gpu_form(optimised=True):
+        assert_same(model.fit(X, y, w / y[:, 0] ** 2).model_, expected)

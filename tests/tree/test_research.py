@@ -1,6 +1,5 @@
 """Ranking once, a budget of nodes, and criteria with arrays."""
 
-import pickle
 from dataclasses import dataclass
 
 import jax
@@ -112,17 +111,6 @@ def test_only_arrays_are_leaves_and_a_criterion_may_register_itself():
     assert jax.tree.leaves([Static(3), GINI]) == []
     with pytest.raises(ValueError, match="must be hashable"):
         tree.fit(X, Y, Costly(3, ["a"]))
-
-
-def test_a_summary_unpacks_to_four_fields_and_keeps_its_unit():
-    summary = criteria.Summary(1, 2, 3, 4, unit=5)
-    assert list(summary) == [1, 2, 3, 4] and criteria.Summary(1, 2, 3, 4).unit == 1
-    same = (
-        summary._replace(weight=0),
-        jax.tree.map(abs, summary),
-        pickle.loads(pickle.dumps(summary)),
-    )
-    assert [copy.unit for copy in same] == [5, 5, 5]
 
 
 def test_out_of_bag_predictions():

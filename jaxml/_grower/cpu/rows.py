@@ -19,7 +19,7 @@ from jaxml._grower.cpu.memory import AT_ONCE, Memory, Status, count_planes
 from jaxml._grower.frontier import Node, SummedNode
 from jaxml._grower.rules import Rules
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
-from jaxml._runtime import VECTOR, Buffer, for_vectors, loop, round_up, vectorised, when
+from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, loop, round_up, vectorised, when
 
 MOST_OWN_GAIN = 2**61
 """In the fixed point of a node's own gains, no set of its rows has more."""
@@ -115,6 +115,15 @@ class NodeRows(ABC):
 
         low, high = jax.tree.map(Extreme.result, ends)
         return jax.tree.map(lambda _, found: jnp.asarray(found), (like, like), (low, high))
+
+    def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
+        result = Variable(usual, usual.dtype, usual.shape)
+
+        @when(flag)
+        def _() -> None:
+            result.value = compute()
+
+        return result.value
 
     def place(self, plane: Any, i: Any) -> Int[Array, ""]:
         """Where `memory.amounts` holds one of a row's amounts."""

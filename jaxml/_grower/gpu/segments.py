@@ -39,6 +39,9 @@ class Segments:
         values = jax.vmap(function)(take(node, self.segment), self.rows)
         return jax.tree.map(self.minimum, values), jax.tree.map(self.maximum, values)
 
+    def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
+        return jnp.where(flag[:, None], compute(), usual)
+
     def total(
         self, function: Callable[[Any, Rows], tuple[Array, Array]], node: Any, n_groups: int
     ) -> Int[Array, "nodes groups width"]:

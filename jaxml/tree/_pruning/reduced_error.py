@@ -11,6 +11,7 @@ from jaxml._nodes import Tree, advance_in
 from jaxml._numerics import (
     count,
     exponent,
+    flushed,
     namespace,
     ordered_sum,
     power_of_two,
@@ -26,20 +27,21 @@ from jaxml.tree._pruning.refit import Sample
 def _errors(tree: Tree, sample: Sample) -> Callable[[Int[Array, " rows"]], Float[Array, " rows"]]:
     """A function from the node that predicts each row to the row's weighted error."""
     xp = namespace(sample.weight)
-    weight = sample.weight * power_of_two(-exponent(sample.weight.max(keepdims=True)))
+    weight = flushed(sample.weight * power_of_two(-exponent(sample.weight.max(keepdims=True))))
 
     def error(node: Array) -> Array:
         if tree.classifier:
             return xp.where(tree.label[node] != sample.y, weight, 0.0)
         miss = sample.y - tree.value[node]
-        return xp.where(weight > 0, product(weight, ordered_sum(product(miss, miss))), 0.0)
+        square = ordered_sum(flushed(product(miss, miss)))
+        return xp.where(weight > 0, flushed(product(weight, square)), 0.0)
 
     return error
 
 
 def _no_worse(a: Array, b: Array, node: Array, n_slots: int) -> Array:
     """Whether the errors `a` of each node's rows sum to no more than `b`, but for rounding."""
-    difference = a - b
+    difference = flushed(a - b)
     return (
         segment_sum(difference, node, n_slots)
         <= segment_sum(abs(difference), node, n_slots) * 2.0**-36

@@ -6,6 +6,7 @@ from jaxml._data.kinds import Words, as_numbers, decide, looks_like_an_id, looks
 from jaxml._data.levels import find, levels_of
 from jaxml._data.notation import Notation, date_formats, looks_like_a_number
 from jaxml._data.outputs import by_output, learn_outputs, likeliest, output_weights, side_by_side
+from jaxml._data.smoothing import choose_smoothing
 from jaxml._data.targets import (
     class_weights,
     hold_out,
@@ -27,6 +28,7 @@ __all__ = [
     "as_numbers",
     "as_objects",
     "by_output",
+    "choose_smoothing",
     "class_weights",
     "date_formats",
     "decide",

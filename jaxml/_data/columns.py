@@ -54,6 +54,19 @@ class Columns:
     def label(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column)
 
+    def by_place(self, parameter: str, given: Any) -> dict[int, Any] | None:
+        """A dict or a Series whose keys are columns, by their numbers. None for anything else."""
+        if not hasattr(given, "keys"):
+            return None
+        places = {j: j for j in range(self.n_features)}
+        places |= {name: j for j, name in enumerate(self.names or ())}  # type: ignore[misc]
+        if unknown := [key for key in given.keys() if key not in places]:  # noqa: SIM118
+            raise ValueError(
+                f"{parameter} goes by column, but X has no column {unknown[0]!r}. Use the names or "
+                "the numbers of its columns."
+            )
+        return {places[key]: value for key, value in given.items()}
+
     def encode(self, X: Any, owner: str, warn: bool = True) -> Table:
         """With `warn`, say so if columns are matched by place although one side has names."""
         names, source = _open(X)

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxml._numerics import held_fixed, is_traced
+from jaxml._numerics import held_fixed, is_traced, namespace
 from jaxml._runtime import Form
-from jaxml._validation import check_choice, check_number, check_share, is_count, plain
+from jaxml._validation import as_array, check_choice, check_number, check_share, is_count, plain
 from jaxml.criteria import Blank, Criterion, Layout, layout_of, static_and_fields
 
 UNLIMITED = 2**31 - 1
+MOST_SMOOTHING = 1e15
 
 
 class Params(NamedTuple):
@@ -25,7 +26,7 @@ class Params(NamedTuple):
     min_samples_leaf: Int[Array, ""]
     min_weight_fraction_leaf: Float[Array, ""]
     min_impurity_decrease: Float[Array, ""]
-    level_smoothing: Float[Array, ""]
+    level_smoothing: Float[Array, " features"]
     columns: Int[Array, " features"]
     """Those that trees may use. Any after the first `n_columns` are padding."""
     n_columns: Int[Array, ""]
@@ -122,6 +123,22 @@ def _real(name: str, value: Any, high: float = math.inf) -> Any:
     return value.astype(jnp.float64) if is_traced(value) else np.float64(value)
 
 
+def _smoothing(value: Any, n_features: int) -> Float[Any, " features"]:
+    if isinstance(value, str) or np.ndim(value) == 0:
+        value = _real("level_smoothing", value, MOST_SMOOTHING)
+        return namespace(value).full(n_features, value)
+    values = as_array("level_smoothing", value).astype("float64")
+    if values.shape != (n_features,):
+        raise ValueError(
+            f"level_smoothing must be one number, or one for each of the {n_features} columns of "
+            f"X, not of shape {values.shape}."
+        )
+    if not is_traced(values):
+        for extreme in np.min(values), np.max(values):
+            _real("level_smoothing", extreme, MOST_SMOOTHING)
+    return values
+
+
 def count_features(max_features: Any, n_columns: int) -> Any:
     value = plain(max_features)
     if value is None or isinstance(value, str):
@@ -160,8 +177,12 @@ def resolve(
     tie_break: str = "class_order",
     level_smoothing: Any = 0.0,
     max_nodes: int | None = None,
+    n_features: int | None = None,
 ) -> Settings:
-    """Check the user's keywords, for `n_rows` rows of positive weight and the usable `columns`."""
+    """Check the user's keywords, for `n_rows` rows of positive weight and the usable `columns`.
+
+    `n_features` is needed only if the table has other columns too.
+    """
 
     def in_force(value: Any) -> Any:
         return value if is_traced(value) or value else None
@@ -191,7 +212,7 @@ def resolve(
             "min_weight_fraction_leaf", min_weight_fraction_leaf, 0.5
         ),
         "min_impurity_decrease": decrease,
-        "level_smoothing": _real("level_smoothing", level_smoothing, 1e15),
+        "level_smoothing": _smoothing(level_smoothing, n_features or len(columns)),
         "columns": np.asarray(columns, np.int32),
         "n_columns": np.int32(len(columns)),
         "n_pool": drawn if per_tree else np.int32(len(columns)),

@@ -172,7 +172,7 @@ class Rules(NamedTuple):
             return jnp.asarray(found, jnp.float64)
 
         # Smoothing pulls a level toward the node, and a lighter level is given no order at all.
-        own, usual, smoothing = order(totals), order(whole), self.params.level_smoothing
+        own, usual, smoothing = order(totals), order(whole), self.params.level_smoothing[feature]
         share = exact.divide(*(exact.to_float(part[:, 0].sum()) for part in (totals, whole)))
         n_rows = exact.product(share, node.size.astype(jnp.float64))
         trust = jnp.where(

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 import jaxml
-from jaxml._data import levels_of
 from jaxml.cli._console import note
 from jaxml.cli._dataset import Choices, read_dataset
-from jaxml.cli._judging import choose_smoothing, fit_and_judge, tune, warn_of_leaks
+from jaxml.cli._judging import fit_and_judge, tune, warn_of_leaks
 from jaxml.cli._reading import Table
 from jaxml.cli._writing import check_output
 
@@ -21,7 +20,6 @@ _MODELS = {
     ("tree", False): "DecisionTreeRegressor",
     ("logistic", True): "LogisticRegression",
 }
-_MANY_LEVELS = 32
 
 
 def _parse_setting(setting: str, model: Any) -> tuple[str, Any]:
@@ -51,13 +49,6 @@ def fit(
     given = dict(_parse_setting(setting, model) for setting in settings)
     model.set_params(**given)
     warn_of_leaks(data)
-    n_levels = (len(levels_of(values)) for values in data.X.columns if values.kind == "category")
-    if (
-        kind != "logistic"
-        and "level_smoothing" not in given
-        and max(n_levels, default=0) > _MANY_LEVELS
-    ):
-        choose_smoothing(model, data)
     if tuned:
         tune(model, kind, data, set(given))
     note(f"Fitting {model!r}")

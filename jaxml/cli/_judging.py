@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone
 
 from jaxml._data import learn_columns
 from jaxml.cli._console import note
@@ -17,7 +16,6 @@ _ROWS_FOR_LEAKS = 3_000
 _LEAK = 0.06
 """A column is suspect if it leaves this share of the target's spread, or less."""
 
-_SMOOTHINGS = [10.0, 100.0, 10_000.0, 0.0]
 _GRIDS: dict[str, dict[str, list[Any]]] = {
     "forest": {"max_features": ["sqrt", 0.5, 1.0], "min_samples_leaf": [1, 3, 10]},
     "tree": {"max_depth": [2, 3, 4, 6, 8, 12, None], "min_samples_leaf": [1, 3, 10, 30]},
@@ -59,14 +57,6 @@ def tune(model: Any, kind: str, data: Dataset, fixed: set[str]) -> None:
     best, _, how = _cross_validate(model, data, grid)
     model.set_params(**best)
     print(f"Chosen by {how}: {', '.join(f'{name}={value}' for name, value in best.items())}")
-
-
-def choose_smoothing(model: Any, data: Dataset) -> None:
-    """Whether levels carry a signal or only noise shows on unseen rows. A small forest will do."""
-    trial = clone(model).set_params(
-        **({"n_estimators": 16} if hasattr(model, "n_estimators") else {})
-    )
-    model.set_params(**_cross_validate(trial, data, {"level_smoothing": _SMOOTHINGS})[0])
 
 
 def fit_and_judge(model: Any, data: Dataset) -> None:

@@ -125,7 +125,8 @@ class RandomForestClassifier(ForestClassifier):
         feature_sampling: "tree" draws `max_features` columns once for each tree, not each split.
         voting: "hard" gives each tree one vote.
         level_smoothing: Rows' worth of weight that pulls each level toward its node's mean
-            before the levels are lined up. A lighter level is not ordered by its targets at all.
+            before the levels are lined up. A lighter level is treated as average. "auto" chooses
+            it for each column. It may also be a list, or a dict by column.
         tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row,
             and a tied vote that of the earliest tree.
         n_jobs: None uses every core. It never changes the result.

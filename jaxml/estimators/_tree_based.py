@@ -13,6 +13,7 @@ from jaxml._data import (
     Columns,
     Table,
     by_output,
+    choose_smoothing,
     class_weights,
     learn_columns,
     learn_labels,
@@ -45,7 +46,7 @@ _BUILT_IN: dict[bool, dict[str, Any]] = {
 _RULES = (
     *("max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf"),
     *("min_impurity_decrease", "max_leaf_nodes", "ccp_alpha", "max_features"),
-    *("feature_sampling", "splitter", "tie_break", "level_smoothing"),
+    *("feature_sampling", "splitter", "tie_break"),
 )
 
 
@@ -81,7 +82,7 @@ class TreeBased(_Fitted):
     ccp_alpha: float = 0.0
     monotonic_cst: Any = None
     categorical_features: Any = "from_dtype"
-    level_smoothing: float = 0.0
+    level_smoothing: Any = "auto"
     random_state: Any = None
     device: Any = None
 
@@ -168,9 +169,24 @@ class TreeBased(_Fitted):
         rules = {name: getattr(self, name) for name in _RULES if hasattr(self, name)} | more
         form = form_for(data.table.devices[0])
         about = np.count_nonzero(weight), data.columns.usable, data.y.shape[1:]
-        settings = resolve(criterion, form, *about, **rules)
+        rules["level_smoothing"] = self._smoothing(data, weight)
+        settings = resolve(criterion, form, *about, n_features=data.columns.n_features, **rules)
         directions = read_directions(self, data.columns, data.y, data.classes)
         return constrained(settings, directions) if directions.any() else settings
+
+    def _smoothing(self, data: Data, weight: NDArray) -> Any:
+        given = self.level_smoothing
+        named = data.columns.by_place("level_smoothing", given)
+        if named is None and not isinstance(given, str):
+            return given
+        if named is None and given != "auto":
+            raise ValueError(
+                f"level_smoothing must be 'auto', a number or one for each column, not {given!r}."
+            )
+        if getattr(self, "splitter", "") == "random":  # Its levels are lined up at random.
+            return 0.0
+        chosen = choose_smoothing(data.X, data.columns, data.y, weight)
+        return [named.get(j, own) for j, own in enumerate(chosen)] if named else chosen
 
     def _grow(
         self, data: Data, samples: Samples, settings: Settings, balance: int = 0

@@ -187,7 +187,8 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
         categorical_features: "from_dtype" splits a dataframe's category, text and object
             columns by subsets. A list names more such columns; None allows none.
         level_smoothing: Rows' worth of weight that pulls each level toward its node's mean
-            before the levels are lined up. A lighter level is not ordered by its targets at all.
+            before the levels are lined up. A lighter level is treated as average. "auto" chooses
+            it for each column. It may also be a list, or a dict by column.
         tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row.
         pruning: "reduced_error", "critical_value" or a sequence of them, applied in order.
         graft: Whether pruning replaces a node by one of its branches, not by a leaf.

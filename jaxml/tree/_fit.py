@@ -119,6 +119,7 @@ def fit(
             features are taken in order.
         categories: Maps each categorical column to its number of levels. Its values are
             levels from 0; any other value counts as missing.
+        level_smoothing: One number, or one for each column of `X`.
         max_nodes: The static number of slots, by default `2 * rows - 1`. A tree that would
             outgrow it keeps its first nodes in breadth-first order.
 

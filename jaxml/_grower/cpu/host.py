@@ -78,7 +78,10 @@ class Grower:
         table = dataclasses.replace(table, max_rank=0, may_miss=True, **levels)
         columns: Any = pad_rows(np.asarray(params.columns), room.features)
         directions = pad_rows(params.directions, room.features) if static.monotone else None
-        params = params._replace(columns=columns, directions=directions)
+        smoothing: Any = (
+            pad_rows(np.asarray(params.level_smoothing), room.features) if room.levels else None
+        )
+        params = params._replace(columns=columns, directions=directions, level_smoothing=smoothing)
         criterion = type(static.criterion)(2) if layout.terms else static.criterion  # type: ignore[call-arg]
         static = dataclasses.replace(
             static, criterion=criterion, max_drawn=0, grown_slots=None, tiling=Tiling()

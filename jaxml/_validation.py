@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxml._numerics import is_traced, on_normal_grid, widen
 
@@ -53,9 +53,21 @@ def check_share(name: str, value: Any) -> Any:
     return value
 
 
+def unmasked(value: Any) -> Any:
+    """With NaN, NaT or None in the masked cells of a NumPy masked array. Anything else as it is."""
+    if not isinstance(value, np.ma.MaskedArray):
+        return value
+    if not np.ma.is_masked(value):
+        return value.data
+    gap: Any = (
+        np.nan if value.dtype.kind in "biufc" else "NaT" if value.dtype.kind in "mM" else None
+    )
+    return np.where(value.mask, np.array(gap, value.dtype) if gap == "NaT" else gap, value.data)
+
+
 def as_array(name: str, value: Any) -> Any:
     """A JAX array as it is, and anything else as a NumPy array of real numbers."""
-    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    array = value if isinstance(value, jax.Array) else np.asarray(unmasked(value))
     if not any(
         jnp.issubdtype(array.dtype, kind) for kind in (jnp.bool_, jnp.integer, jnp.floating)
     ):
@@ -126,3 +138,19 @@ def as_weights(sample_weight: Any, n_rows: int) -> Float[Array, " rows"]:
             "sample_weight is zero for every row. At least one weight must be positive."
         )
     return weight  # type: ignore[return-value]
+
+
+def are_valid(
+    y: Shaped[Array, "rows ..."],
+    weight: Float[Array, " rows"],
+    n_classes: int,
+    least: float = -np.inf,
+) -> Bool[Array, ""] | bool:
+    """The checks of values, for traced arguments. A row of no weight may have any target."""
+    if not is_traced(y, weight):
+        return True
+    y = jnp.asarray(y, jnp.float64).reshape(len(y), -1)
+    fits = (
+        (y >= 0) & (y < n_classes) & (y % 1 == 0) if n_classes else (y >= least) & (abs(y) < 1e150)
+    )
+    return jnp.all((weight >= 0) & (weight < 1e290) & (fits.all(1) | (weight == 0)))

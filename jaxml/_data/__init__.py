@@ -1,7 +1,7 @@
 """From frames to arrays: what a column is, levels, dates, targets and weights."""
 
 from jaxml._data.columns import Columns, Table, is_frame, learn_columns, refuse_values
-from jaxml._data.flags import flag_names, flag_owners, medians_of, with_flags
+from jaxml._data.flags import flag_names, flag_owners, medians_of, redundant_sums, with_flags
 from jaxml._data.kinds import Words, as_numbers, decide, looks_like_an_id, looks_like_free_text
 from jaxml._data.levels import find, levels_of
 from jaxml._data.notation import Notation, date_formats, looks_like_a_number
@@ -52,6 +52,7 @@ __all__ = [
     "read_labels",
     "read_targets",
     "read_weights",
+    "redundant_sums",
     "refuse_values",
     "side_by_side",
     "with_flags",

@@ -1,8 +1,8 @@
 """Turning a user's table into numbers, the same way at prediction as at fitting."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,16 +13,21 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from jaxml._data.kinds import as_dates, as_numbers, decide
-from jaxml._data.levels import codes_of, levels_of
+from jaxml._data.levels import codes_of, levels_of, with_new_levels
 from jaxml._data.notation import Notation
 from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Categories
 from jaxml._numerics import x64
 from jaxml._runtime import form_for, local_device
+from jaxml._validation import unmasked
 
 Table = Any
 """A 2-D NumPy array, a SciPy CSR matrix, or beside an accelerator a JAX array."""
+
+_RECENT_SECONDS = 2e9
+_OTHER_UNIT = 100
+"""A number this many times the largest in training is taken to count something else."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,12 @@ class Columns:
     notation: Notation = Notation()  # noqa: RUF009
     unused: tuple[str, ...] = ()
     """Columns that the command left out, or took as the target. A table may still hold them."""
+    date_sizes: tuple[tuple[int, float, float], ...] = ()
+    """For each date column, the least and the greatest size of its seconds."""
+    single: bool = False
+    """Whether the table was float32."""
+    too_fine: tuple[int, ...] | None = None
+    """The columns with splits whose sides float32 cannot tell apart. None if that is not known."""
 
     @property
     def categories(self) -> Categories:
@@ -69,6 +80,22 @@ class Columns:
 
     def encode(self, X: Any, owner: str, warn: bool = True) -> Table:
         """With `warn`, say so if columns are matched by place although one side has names."""
+        return self._encode(*self._source(X, owner, warn))
+
+    def extended(self, X: Any, owner: str) -> tuple["Columns", Table]:
+        """`encode` for a warm start, which also learns the levels that are new."""
+        source, notation = self._source(X, owner, warn=True)
+        levels = {}
+        for j, known in self.levels.items():
+            values = _column_of(source, j)
+            if values.kind == "number":
+                codes_of(values, known)  # It refuses numbers in the place of text.
+            levels[j] = _checked_levels(values, with_new_levels(values, known))
+        columns = replace(self, levels=levels)
+        table = columns._encode(source, notation)
+        return replace(columns, single=self.single and table.dtype == np.float32), table
+
+    def _source(self, X: Any, owner: str, warn: bool) -> tuple[Any, Notation]:
         names, source = _open(X)
         if names is not None and self.names is not None:
             source = source if names == self.names else self._matched(names, source)
@@ -82,7 +109,7 @@ class Columns:
                 f"X has {width} features, but {owner} is expecting {self.n_features} features "
                 "as input."
             )
-        return self._encode(source, X.notation if isinstance(X, Frame) else Notation())
+        return source, X.notation if isinstance(X, Frame) else Notation()
 
     def _matched(self, names: tuple[str, ...], source: list[Values]) -> list[Values]:
         assert self.names is not None
@@ -97,7 +124,7 @@ class Columns:
         return list(map(dict(zip(names, source, strict=True)).__getitem__, self.names))
 
     def _encode(self, source: Any, notation: Notation) -> Table:
-        if not isinstance(source, list) and not self.levels and not self.left_out:
+        if not isinstance(source, list) and not (self.levels or self.left_out or self.dates):
             return source
         if isinstance(source, jax.Array) and not self.left_out and not self.dates:
             return self._encode_on_device(source)
@@ -123,13 +150,15 @@ class Columns:
     def _encode_on_device(self, X: jax.Array) -> jax.Array:
         """Only the categorical columns visit the host, where their levels are."""
         places = list(self.levels)
-        codes = [codes_of(from_array(j, np.asarray(X[:, j])), self.levels[j]) for j in places]
+        codes = [codes_of(_column_of(X, j), self.levels[j]) for j in places]
         X = X if X.dtype == np.float32 else X.astype(np.float64)
         return X.at[:, np.array(places)].set(np.stack(codes, axis=1).astype(X.dtype))
 
     def _dates(self, column: int, values: Values, notation: Notation) -> NDArray:
         zoned, form = next((rest for j, *rest in self.date_forms if j == column), (None, None))
         values = as_dates(values, notation, form)  # type: ignore[arg-type]
+        if values.kind == "number":
+            self._check_seconds(column, values)
         if (
             values.kind == "date"
             and zoned == (not values.zoned)
@@ -144,9 +173,26 @@ class Columns:
             )
         return values.array
 
+    def _check_seconds(self, column: int, values: Values) -> None:
+        """Numbers may stand for dates, but in any other unit they would all lie at one end."""
+        sizes = (rest for j, *rest in self.date_sizes if j == column)
+        (least, most), size = next(sizes, (0.0, _RECENT_SECONDS)), _sizes_of(values.array)[1]
+        if size > _OTHER_UNIT * max(most, 1) or (least > _RECENT_SECONDS / 20 > size > 0):
+            raise ValueError(
+                f"Column {self.label(column)} held dates or times when the model was fitted, but "
+                f"now holds numbers such as {size:.0f}, which do not look like their seconds. "
+                "Convert it back, for example with pandas.to_datetime and its unit."
+            )
+
+
+def _sizes_of(array: NDArray) -> tuple[float, float]:
+    sizes = np.abs(array[np.isfinite(array)].astype(np.float64))
+    return (float(sizes.min()), float(sizes.max())) if len(sizes) else (0.0, 0.0)
+
 
 def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
     """The column names if they are all text, and a numeric `Table` or a list of `Values`."""
+    X = unmasked(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return None, X
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
@@ -176,7 +222,8 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
         raise ValueError(f"X is not a table of rows and columns. {error}") from None
     if array.dtype.kind not in "biuf":
         return None, _as_columns(array)
-    return None, array.astype(np.float32) if array.dtype in (np.bool_, np.float16) else array
+    dtype = array.dtype.newbyteorder("=")
+    return None, array.astype(np.float32 if dtype in (np.bool_, np.float16) else dtype, copy=False)
 
 
 def _as_columns(source: Any) -> list[Values]:
@@ -187,15 +234,23 @@ def _as_columns(source: Any) -> list[Values]:
     return [from_array(j, column) for j, column in enumerate(np.asarray(source).T)]
 
 
+def _column_of(source: Any, j: int) -> Values:
+    if isinstance(source, np.ndarray | jax.Array):
+        return from_array(j, np.asarray(source[:, j]))
+    return _as_columns(source)[j]
+
+
 def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) -> set[int]:
     if wanted is None or (isinstance(wanted, str) and wanted == "from_dtype"):
         return set()
     advice = "categorical_features must be 'from_dtype', None, or a list of names, numbers or flags"
     if isinstance(wanted, str) or not hasattr(wanted, "__iter__"):
         raise ValueError(f"{advice}, not {wanted!r}.")
-    items: Sequence[Any] = list(wanted)
-    if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
-        return {j for j, flag in enumerate(items) if flag}
+    items: Sequence[Any] = list(wanted.values() if isinstance(wanted, Mapping) else wanted)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        flags = Columns(n_features, names).by_place("categorical_features", wanted)
+        if flags or len(items) == n_features:
+            return {j for j, flag in (flags or dict(enumerate(items))).items() if flag}
     for item in items:
         numbered = (
             isinstance(item, int | np.integer)
@@ -212,7 +267,10 @@ def is_frame(X: Any) -> bool:
 
 
 def _learn_levels(values: Values) -> tuple[Any, ...]:
-    levels = levels_of(values)
+    return _checked_levels(values, levels_of(values))
+
+
+def _checked_levels(values: Values, levels: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f"Column {values.name!r} has {len(levels):,} levels, and the limit is "
@@ -223,6 +281,12 @@ def _learn_levels(values: Values) -> tuple[Any, ...]:
 
 def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     """Decide how to read each column, and read them."""
+    columns, table = _learn(X, categorical_features)
+    sizes = tuple((j, *_sizes_of(table[:, j])) for j in columns.dates)
+    return replace(columns, date_sizes=sizes, single=table.dtype == np.float32), table
+
+
+def _learn(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     names, source = _open(X)
     n_features = len(source) if isinstance(source, list) else source.shape[1]
     named = _named_columns(categorical_features, names, n_features)
@@ -233,7 +297,7 @@ def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
         return Columns(n_features, names), source
 
     if isinstance(source, jax.Array):
-        levels = {j: _learn_levels(from_array(j, np.asarray(source[:, j]))) for j in sorted(named)}
+        levels = {j: _learn_levels(_column_of(source, j)) for j in sorted(named)}
         columns = Columns(n_features, names, levels)
         return columns, columns._encode(source, Notation())
     by_dtype = categorical_features is not None and is_frame(X)

@@ -58,3 +58,17 @@ def with_flags(X: Table, columns: Columns, medians: NDArray | None) -> Table:
     flags = scipy.sparse.csr_array(entries, (len(X), len(owners)))
     few = len(owners) <= 8 * X.shape[1] or len(X) * len(owners) <= _MOST_DENSE_FLAGS
     return flags.toarray() if few else flags
+
+
+def redundant_sums(
+    flags: Table, columns: Columns, fit_intercept: bool
+) -> Float[NDArray, "sums flags"]:
+    """Sums of coefficients that no row of `flags` decides, and that are therefore held at zero.
+
+    If every row has a level in some column, adding one number to all those levels' coefficients
+    does just what adding it to the intercept does, or to the levels of another such column.
+    """
+    owners, is_used = flag_owners(columns), np.asarray(abs(flags).sum(0)).ravel() > 0
+    members = [1.0 * ((owners == j) & is_used) for j in columns.levels]
+    full = np.reshape([own for own in members if (flags @ own).all()], (-1, len(owners)))
+    return full if fit_intercept else np.diff(full, axis=0)

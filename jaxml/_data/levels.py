@@ -17,6 +17,8 @@ from jaxml._data.notation import FLAGS, ISO, read_date, seconds_of
 from jaxml._data.values import Values, is_missing
 
 _SAVED_AS_THEY_ARE = str, bytes, int, float, Decimal, datetime.date, datetime.time, tuple
+_LEAST_BATCH = 2
+"""One row with a new level is ordinary."""
 
 
 def _plain(value: Any) -> Any:
@@ -69,11 +71,13 @@ def codes_of(values: Values, levels: Sequence[Any]) -> NDArray:
     distinct = _distinct(values)
     places = find(distinct, levels)
     if unseen := distinct - places.keys():
-        _check_unseen(values, unseen, levels)
+        _check_unseen(values, unseen, levels, some_known=bool(places))
     return np.array(list(map(places.get, values.array.tolist())), np.float64)
 
 
-def _check_unseen(values: Values, unseen: set[Any], levels: Sequence[Any]) -> None:
+def _check_unseen(
+    values: Values, unseen: set[Any], levels: Sequence[Any], some_known: bool
+) -> None:
     if values.kind == "number" and levels and all(isinstance(_meaning(v), str) for v in levels):
         raise ValueError(
             f"Column {values.name!r} held text, such as {levels[0]!r}, when the model was "
@@ -87,4 +91,19 @@ def _check_unseen(values: Values, unseen: set[Any], levels: Sequence[Any]) -> No
             UserWarning,
             stacklevel=2,
         )
-        break
+        return
+    n_rows = sum(not is_missing(value) for value in values.array.tolist()) * (not some_known)
+    if levels and n_rows >= _LEAST_BATCH:
+        warnings.warn(
+            f"Column {values.name!r} has none of the levels that the model knows, such as "
+            f"{levels[0]!r}, so all its values count as missing. Check how they are spelled.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def with_new_levels(values: Values, levels: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The known levels, which keep their places, and then the column's others."""
+    own = levels_of(values)
+    known = find(own, levels)
+    return (*levels, *(level for level in own if level not in known))

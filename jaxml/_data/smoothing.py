@@ -87,7 +87,7 @@ def _kurtosis(y: Targets, weight: Weights) -> float:
 def _share_explained(y: Targets, weight: Weights, X: Float[NDArray, "rows columns"]) -> float:
     """Roughly, by a sum of step functions of the few columns that explain most alone."""
     edges = np.sort(X, axis=0)[len(X) * np.arange(1, _N_BINS) // _N_BINS]
-    bins = [_groups(own) for own in sum((edge < X) * 1 for edge in edges).T]  # type: ignore[attr-defined]
+    bins = [_groups(own) for own in (edges[:, None] < X).sum(0).T]
 
     def squares(y: Targets) -> float:
         return _total(weight * np.square(y))

@@ -12,7 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import type_of_target
 
 from jaxml._data.values import is_missing
-from jaxml._validation import as_targets, as_weights, check_number
+from jaxml._validation import as_targets, as_weights, check_number, unmasked
 
 
 def _distinct(labels: NDArray) -> set[Any]:
@@ -27,7 +27,7 @@ def as_target_array(y: Any, n_rows: int) -> NDArray:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if scipy.sparse.issparse(y):
         raise ValueError("y is sparse. Pass y.toarray().")
-    array = np.asarray(y)
+    array = np.asarray(unmasked(y))
     if array.ndim not in (1, 2) or len(array) != n_rows:
         raise ValueError(
             f"y must have one entry for each of the {n_rows} rows of X, but has shape "
@@ -100,7 +100,7 @@ def read_targets(y: Any, n_rows: int) -> NDArray[np.float64]:
 
 def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
     try:
-        weight = None if sample_weight is None else np.asarray(sample_weight, np.float64)
+        weight = None if sample_weight is None else np.asarray(unmasked(sample_weight), np.float64)
     except (ValueError, TypeError):
         raise ValueError("sample_weight must hold one number for each row.") from None
     weight = np.asarray(as_weights(weight, n_rows))

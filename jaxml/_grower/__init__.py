@@ -17,6 +17,7 @@ from jaxml._grower.problem import (
     as_ranked,
     described,
     pose,
+    void_unless,
 )
 from jaxml._grower.ranked import MAX_LEVELS, Ranked
 from jaxml._grower.ranks import Ranks, rank
@@ -55,5 +56,6 @@ __all__ = [
     "pose",
     "rank",
     "resolve",
+    "void_unless",
     "with_thresholds",
 ]

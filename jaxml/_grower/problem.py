@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxml._grower.params import Settings, resolve
 from jaxml._grower.ranked import Ranked, as_categories, rank_once
@@ -13,8 +14,16 @@ from jaxml._grower.training_table import MAX_ROWS, check_size
 from jaxml._nodes import Categories, Tree
 from jaxml._numerics import held_fixed, is_traced, widen
 from jaxml._runtime import form_of
-from jaxml._validation import as_array, as_labels, as_table, as_targets, as_weights, check_number
-from jaxml.criteria import ClassCriterion, Criterion, check_criterion, static_and_fields
+from jaxml._validation import (
+    are_valid,
+    as_array,
+    as_labels,
+    as_table,
+    as_targets,
+    as_weights,
+    check_number,
+)
+from jaxml.criteria import ClassCriterion, Criterion, Poisson, check_criterion, static_and_fields
 
 
 class Given(NamedTuple):
@@ -37,6 +46,8 @@ class Problem(NamedTuple):
     n_slots: int
     settings: Settings
     given: Given
+    is_valid: Bool[Array, ""] | bool
+    """Whether the traced targets and weights would pass the checks that others get."""
 
 
 def _table(X: Any, categories: Mapping[int, int] | None) -> tuple[Any, Categories]:
@@ -71,7 +82,7 @@ def pose(
     n_rows, n_features = X.shape
     given = Given(as_array("y", y), as_weights(sample_weight, n_rows), ())
     X, y, weight, keywords = held_fixed((X, given.y, given.weight, keywords))
-    classes = isinstance(criterion, ClassCriterion)
+    classes, raw_y = isinstance(criterion, ClassCriterion), y
     y = as_labels(y, n_rows, criterion.n_classes) if classes else as_targets(y, n_rows)  # type: ignore[attr-defined]
     weight = widen(as_weights(weight, n_rows))
     check_criterion(criterion, y, weight)
@@ -88,10 +99,23 @@ def pose(
         X = as_ranked(X, categories)
     elif not isinstance(X, Ranked):
         X = np.asarray(X).astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
-    return Problem(X, y, weight, pairs, max_nodes or 2 * n_rows - 1, settings, given)
+    least = 0.0 if isinstance(criterion, Poisson) else -np.inf
+    is_valid = are_valid(raw_y, weight, getattr(criterion, "n_classes", 0) * classes, least)
+    return Problem(X, y, weight, pairs, max_nodes or 2 * n_rows - 1, settings, given, is_valid)
 
 
 def described(tree: Tree, problem: Problem) -> Tree:
-    return tree.replace(
+    tree = tree.replace(
         n_features=problem.X.shape[1], categories=problem.categories, classifier=problem.y.ndim == 1
     )
+    return void_unless(problem.is_valid, tree)
+
+
+def void_unless(is_valid: Bool[Array, ""] | bool, tree: Tree) -> Tree:
+    """A traced argument cannot be refused, so a fault in it makes every prediction NaN."""
+    if is_valid is True:
+        return tree
+    spoilt = {
+        name: jnp.where(is_valid, getattr(tree, name), jnp.nan) for name in ("value", "impurity")
+    }
+    return tree.replace(**spoilt)

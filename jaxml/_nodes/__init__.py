@@ -14,7 +14,15 @@ from jaxml._nodes.compact import (
 from jaxml._nodes.held import HeldTrees
 from jaxml._nodes.importances import SLACK, costs, gains, importances_of, normalised, split_costs
 from jaxml._nodes.packed import pack_trees, unpack_trees
-from jaxml._nodes.sparse import SparseTable, compacted, dense, expanded, left_levels
+from jaxml._nodes.single import float32_thresholds, too_fine_for_float32
+from jaxml._nodes.sparse import (
+    SparseTable,
+    compacted,
+    dense,
+    expanded,
+    left_levels,
+    with_categories,
+)
 from jaxml._nodes.table import (
     NODE_FIELDS,
     SPLIT_FIELDS,
@@ -29,7 +37,7 @@ from jaxml._nodes.table import (
     with_unseen_as_missing,
     zero_unless,
 )
-from jaxml._nodes.walk import advance_in, as_stack, leaf_values, leaves_of, sum_in_order
+from jaxml._nodes.walk import advance_in, as_stack, leaf_values, leaves_in, leaves_of, sum_in_order
 from jaxml._nodes.walk_host import prepare_walk
 
 __all__ = [
@@ -51,11 +59,13 @@ __all__ = [
     "dense",
     "divide_trees",
     "expanded",
+    "float32_thresholds",
     "gains",
     "importances_of",
     "join_slices",
     "keep_nodes",
     "leaf_values",
+    "leaves_in",
     "leaves_of",
     "left_levels",
     "level_counts",
@@ -69,9 +79,11 @@ __all__ = [
     "split_costs",
     "stack",
     "sum_in_order",
+    "too_fine_for_float32",
     "trim",
     "unpack_trees",
     "unstack",
+    "with_categories",
     "with_unseen_as_missing",
     "zero_unless",
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int, Shaped, UInt
 from numpy.typing import NDArray
 
-from jaxml._nodes.table import Tree
+from jaxml._nodes.table import Categories, Tree
 from jaxml._numerics import scattered
 
 
@@ -74,3 +74,11 @@ def compacted(tree: Tree) -> Tree:
     if isinstance(tree.value, np.ndarray) and tree.classifier:
         tree = tree.replace(value=SparseTable.of(tree.value))
     return tree
+
+
+def with_categories(tree: Tree, categories: Categories) -> Tree:
+    """A compact tree whose columns have gained levels. Those go the way of missing values."""
+    levels: Any = tree.levels
+    if categories:
+        levels = levels._replace(shape=(len(tree.left), -(-max(n for _, n in categories) // 32)))
+    return tree.replace(categories=categories, levels=levels)

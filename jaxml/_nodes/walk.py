@@ -36,6 +36,14 @@ def advance_in(model: Tree, X: Any) -> Callable[[Int[Any, " rows"]], Int[Any, " 
     return _stepper(routes_of(as_stack(model)), X, model.categories)
 
 
+def leaves_in(tree: Tree, X: Any) -> Int[Any, " rows"]:
+    """Of a compact tree and a NumPy table, with no program."""
+    advance, node = advance_in(tree, X), np.zeros(len(X), np.int32)
+    for _ in range(tree.depth.max()):
+        node = advance(node)
+    return node
+
+
 def descend(categories: Categories, routes: Routes, X: Array) -> Int[Array, "trees rows"]:
     """The GPU form: every row steps in every tree at once."""
     advance, roots = _stepper(routes, X, categories), routes.roots[:, None]

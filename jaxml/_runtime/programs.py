@@ -203,6 +203,9 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
         lowered = copy_context().run(_lower, program, jit(keep_unused=True), like)
     results = lowered.out_tree, [(a.shape, a.dtype) for a in jax.tree.leaves(lowered.out_info)]
 
+    # JAX may turn a large array that the function closes over into an argument before the others.
+    constants = on_host([np.asarray(a) for a in getattr(lowered._lowering, "const_args", ())])
+
     def compiled(text: str) -> tuple[Callable[..., Any], bool]:
         """The program, and whether it is the fast one."""
         with suppress(*_CLIENT_ERRORS):
@@ -216,10 +219,10 @@ def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded
             plain = jit()
             return lambda *args: plain(*on_host(args)), False
         is_fast = not program.is_kernel or steering.is_native(code)
-        if is_fast and program.storable:
+        if is_fast and program.storable and not constants:
             write_entry(key, pickle.dumps((code, results)))
         release_freed_memory()
-        return _caller(executable, results[0], device), is_fast
+        return partial(_caller(executable, results[0], device), *constants), is_fast
 
     future = _on_another_thread(compiled, lowered.as_text())
 

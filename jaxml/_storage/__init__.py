@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jaxml._storage.models import from_description, to_description
 
-VERSION = 2
+VERSION = 3
 
 
 def _digest(text: str, tensors: dict[str, NDArray]) -> str:

@@ -41,7 +41,8 @@ class Writer:
     def _tensor(self, array: Any) -> str:
         if id(array) not in self._seen:
             self._seen[id(array)] = array, str(len(self.tensors))
-            self.tensors[str(len(self.tensors))] = np.asarray(array, order="C")
+            native = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+            self.tensors[str(len(self.tensors))] = native
         return self._seen[id(array)][1]
 
     def write(self, value: Any) -> Any:
@@ -60,7 +61,7 @@ class Writer:
             items = value.astype(np.int64) if value.dtype.kind in "mM" else value
             dtype = value.dtype.kind if value.dtype.kind in "OSUT" else value.dtype.name
             return {"array": [dtype, self.write(items.tolist())]}
-        if isinstance(value, Mapping):
+        if hasattr(value, "keys"):  # A Series goes by its keys too.
             return {"dict": [[self.write(key), self.write(item)] for key, item in value.items()]}
         if isinstance(value, tuple):
             return {"tuple": self.write(list(value))}

@@ -71,7 +71,9 @@ def fit_and_judge(model: Any, data: Dataset) -> None:
     if len(data.y) < _FEWEST_ROWS:
         note(f"With under {_FEWEST_ROWS} rows there are too few to score the model on.")
         return
-    score, how = (model.oob_score_, "out of bag") if draws else _cross_validate(model, data, {})[1:]
+    score, how = getattr(model, "oob_score_", np.nan), "out of bag"
+    if np.isnan(score):
+        score, how = _cross_validate(model, data, {})[1:]
     for name in [name for name in vars(model) if name.startswith("oob_") and name.endswith("_")]:
         if not model.oob_score:
             delattr(model, name)

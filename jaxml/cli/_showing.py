@@ -54,6 +54,7 @@ def export(path: Path, output: Path) -> None:
     names = names_of(None, model._columns.names, model._columns.n_features)
     inputs = [one.name for one in proto.graph.input]
     if inputs == ["X"] != names:
-        note(f"Saved {output}. Its input X holds float32 columns: {listing(names, 30)}.")
+        dtype = "float32" if model._columns.single else "float64"
+        note(f"Saved {output}. Its input X holds {dtype} columns: {listing(names, 30)}.")
     else:
         note(f"Saved {output}. It has an input for each column: {listing(inputs, 30)}.")

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxml._numerics import is_traced
-
 _LEAVES = "_array_fields"
 """JAX fills a pytree with placeholders, so a rebuilt criterion remembers its leaves."""
 
@@ -22,11 +20,23 @@ def _holds_arrays(value: Any) -> bool:
     return bool(others) and all(isinstance(leaf, np.ndarray | jax.Array) for leaf in others)
 
 
+def _is_criterion(value: Any) -> bool:
+    return type(value) in _registered
+
+
+def _is_branch(value: Any) -> bool:
+    """Whether a field is flattened in its turn. One criterion may hold others."""
+    inner = jax.tree.leaves(value, is_leaf=_is_criterion)
+    return _holds_arrays(value) or (bool(inner) and all(map(_is_criterion, inner)))
+
+
 def _flatten(criterion: Any) -> tuple[list[Any], Any]:
     declared = dataclasses.fields(criterion) if dataclasses.is_dataclass(criterion) else ()
-    names = sorted({*vars(criterion), *(f.name for f in declared if hasattr(criterion, f.name))})
-    fields = {name: getattr(criterion, name) for name in names}
-    leaves = fields.pop(_LEAVES, None) or tuple(n for n in fields if _holds_arrays(fields[n]))
+    state = object.__getstate__(criterion)
+    slots = state[1] if isinstance(state, tuple) else ()
+    names = {*vars(criterion), *slots, *(f.name for f in declared if hasattr(criterion, f.name))}
+    fields = {name: getattr(criterion, name) for name in sorted(names)}
+    leaves = fields.pop(_LEAVES, None) or tuple(n for n in fields if _is_branch(fields[n]))
     return [fields.pop(name) for name in leaves], (type(criterion), leaves, tuple(fields.items()))
 
 
@@ -62,11 +72,14 @@ def _is_hashable(thing: Any) -> bool:
 
 
 def static_and_fields(criterion: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The criterion itself and no fields if it can be static, and otherwise a `Blank` and those."""
-    if _is_hashable(criterion) and not is_traced(criterion):
+    """What a program is compiled for, and the arrays that it is given.
+
+    A user's criterion is known by all that it holds now. Its own equality may leave something out.
+    """
+    if type(criterion).__module__.startswith("jaxml.criteria") and _is_hashable(criterion):
         return criterion, ()
     leaves, structure = jax.tree.flatten(criterion)
-    if not leaves or not _is_hashable(_flatten(criterion)[1]):
+    if not _is_hashable(_flatten(criterion)[1]):
         raise ValueError(
             f"criterion {type(criterion).__name__} must be hashable but for its arrays: make it a "
             "frozen dataclass, and keep its settings in numbers, tuples or arrays."

@@ -33,11 +33,26 @@ def criterion_of_outputs(model: Any, n_outputs: int) -> SeveralOutputs:
     return SeveralOutputs(_TERMS[model.criterion], n_outputs)
 
 
+def check_unconstrained(model: Any, columns: Columns) -> None:
+    """A constraint holds for the leaves' values, but not for the targets that lie in them."""
+    named = columns.by_place("monotonic_cst", model.monotonic_cst)
+    if np.any(model.monotonic_cst if named is None else list(named.values())):
+        raise ValueError(
+            "predict_quantiles cannot obey monotonic_cst, which constrains only the means. Fit a "
+            "forest without it for quantiles."
+        )
+
+
 def read_directions(model: Any, columns: Columns, y: NDArray, classes: NDArray | None) -> NDArray:
     """`monotonic_cst`, with an entry for each column."""
     if model.monotonic_cst is None:
         return np.zeros(columns.n_features, int)
-    directions = np.asarray(model.monotonic_cst)
+    named = columns.by_place("monotonic_cst", model.monotonic_cst)
+    directions = np.asarray(
+        model.monotonic_cst
+        if named is None
+        else [named.get(j, 0) for j in range(columns.n_features)]
+    )
     if directions.shape != (columns.n_features,) or not np.isin(directions, (-1, 0, 1)).all():
         raise ValueError(
             f"monotonic_cst must be None, or hold -1, 0 or 1 for each of the {columns.n_features} "

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from jaxml._grower import count_features
-from jaxml._nodes import Tree, decision_path, dense
+from jaxml._nodes import Tree, decision_path, dense, with_categories
 from jaxml._numerics import x64
 from jaxml._runtime import local_device
 from jaxml._validation import check_choice, check_number
@@ -158,7 +158,8 @@ class BaseForest(TreeBased):
         if n_trees == len(self._model):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, UserWarning, stacklevel=2)
-        return list(self._model.compact), vars(self)["_bags"], vars(self)["estimators_features_"]
+        trees = [with_categories(tree, data.columns.categories) for tree in self._model.compact]
+        return trees, vars(self)["_bags"], vars(self)["estimators_features_"]
 
     def _new_samples(
         self, seed: int, weight: NDArray, first: int, n_trees: int, indices: Any

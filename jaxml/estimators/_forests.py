@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from jaxml._data import by_output, likeliest
 from jaxml._validation import check_choice, check_number
+from jaxml.estimators._combinations import check_unconstrained
 from jaxml.estimators._forest_base import BaseForest
 from jaxml.estimators._tree_based import Data, as_predicted, log_of
 from jaxml.forest import first_seen_winner
@@ -104,6 +105,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
         X, stored = self._encode(X), vars(self).get("_stored")
         if stored is None:
             raise ValueError("predict_quantiles needs a forest fitted with store_leaves=True.")
+        check_unconstrained(self, self._columns)
         levels = np.array(
             [check_number("quantiles", q, 0, 1) for q in np.ravel(quantiles)], np.float64
         )
@@ -130,7 +132,7 @@ class RandomForestClassifier(ForestClassifier):
         tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row,
             and a tied vote that of the earliest tree.
         n_jobs: None uses every core. It never changes the result.
-        device: "cpu", "gpu", a JAX device or a list of them. None is JAX's default.
+        device: "cpu", "gpu", a JAX device or a list of them. None chooses by the table.
     """
 
 

@@ -19,11 +19,13 @@ from jaxml._data import (
     Table,
     class_weights,
     flag_names,
+    flag_owners,
     is_frame,
     learn_columns,
     learn_labels,
     medians_of,
     read_weights,
+    redundant_sums,
     refuse_values,
     with_flags,
 )
@@ -74,6 +76,15 @@ def _means_of(X: Table, weight: NDArray) -> NDArray:
     # BLAS would leave its threads spinning, at the cost of whatever runs next.
     means = shares @ X if scipy.sparse.issparse(X) else np.einsum("i,ij", shares, X)
     return np.asarray(means, np.float64)
+
+
+def _as_contrasts(model: Softmax, sums: NDArray, means: NDArray) -> Softmax:
+    """With the `redundant_sums` at zero, which changes no training row's scores.
+
+    An L2 penalty is least there, but the solver stops once the scores have settled.
+    """
+    shift = np.linalg.solve(sums @ sums.T, sums @ np.transpose(model.coef)).T @ sums
+    return Softmax(model.coef - shift, model.intercept + shift @ means)
 
 
 def _say(loss: Any, n_iter: Any) -> None:
@@ -146,10 +157,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def _penalty(self) -> tuple[float, float]:
         """(alpha, l1_ratio)."""
         C = None if isinstance(self.C, str) and self.C == "deprecated" else self.C
-        if C is not None and self.alpha is not None:
-            raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
         alpha = check_number("alpha", 1.0 if self.alpha is None else self.alpha, 0, 1e300)
-        alpha = alpha if C is None else 1 / check_number("C", C, 1e-300)
+        C = check_number("C", 1.0 if C is None else C, 1e-300)
+        # scikit-learn passes its default of 1 for the one that the user has not set.
+        if C != 1 and alpha != 1:
+            raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
+        alpha /= C
         ratio = check_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
         penalty = check_choice(
             "penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None
@@ -190,17 +203,23 @@ class LogisticRegression(ClassifierMixin, Estimator):
             )
         return None, None, check_optimizer(None, self.batch_size, n_rows)
 
-    def _start(self, classes: NDArray, n_features: int) -> Softmax | None:
+    def _start(self, classes: NDArray, columns: Columns) -> Softmax | None:
         if (
             not check_choice("warm_start", self.warm_start, True, False)
             or not self.__sklearn_is_fitted__()
         ):
             return None
-        if self.classes_.tolist() != classes.tolist() or self._dense_coef().shape[1] != n_features:
+        start, before, now = self._softmax(), flag_owners(self._columns), flag_owners(columns)
+        if self.classes_.tolist() != classes.tolist() or start.coef.shape[1] != len(before):
             raise ValueError(
                 "With warm_start=True, X and y must have the same columns and classes as before."
             )
-        return self._softmax()
+        # A column's new levels follow its others, and start from zero.
+        coef: Any = np.zeros((len(start.coef), len(now)))
+        coef[:, np.arange(len(before)) - before.searchsorted(before) + now.searchsorted(before)] = (
+            start.coef
+        )
+        return Softmax(coef, start.intercept)
 
     @x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -208,7 +227,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         penalty = self._penalty()
         warm, fills = self.warm_start and self.__sklearn_is_fitted__(), is_frame(X)
         if warm:
-            columns, X = self._columns, self._columns.encode(X, type(self).__name__)
+            columns, X = self._columns.extended(X, type(self).__name__)
         else:
             columns, X = learn_columns(X, "from_dtype")
         devices, (classes, y) = resolve_devices(self.device, X), learn_labels(y, X.shape[0])
@@ -230,13 +249,16 @@ class LogisticRegression(ClassifierMixin, Estimator):
             *(X, y, weight),
             *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
             np.int32(max_iter),
-            self._start(classes, X.shape[1]),
+            self._start(classes, columns),
             np.array([0, self._seed(devices)], np.uint32),
             None if rate is None else np.float64(rate),
         )
         with memory_errors("Use float32, fewer rows, several devices or device='cpu'."):
             model, info = fit_padded(plan, Inputs(*arrays), devices, _Ticker(self.verbose))
         self._report(info)
+        if columns.levels and optimizer is rate is None and not (penalty[0] and penalty[1]):
+            sums = redundant_sums(X[weight > 0], columns, intercept)
+            model = _as_contrasts(model, sums, means * intercept)
         self._set_model(
             columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
         )
@@ -302,6 +324,12 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def model_(self) -> Softmax:
         """The model for the functions of `jaxml.softmax`."""
         return x64(jax.device_put)(self._softmax(), local_device(self.device))
+
+    @property
+    def coef_names_(self) -> NDArray:
+        """A name for each column of `coef_`: the table's column, or `column=level`."""
+        self._require_fitted()
+        return np.array(flag_names(self._columns), object)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix."""

@@ -1,5 +1,6 @@
 """A forest's out-of-bag attributes and importances."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -27,41 +28,88 @@ def _r2(y: NDArray, predicted: NDArray) -> float:
     return r2_score(y, predicted)
 
 
+_LEAST_OF_A_CLASS, _LEAST_OF_THE_WEIGHT = 0.9, 0.5
+_ADVICE = (
+    "Rows are drawn by their weight, so a heavy one is in every sample. Score on held-out rows, "
+    "grow more trees, or replace class_weight='balanced' by 'balanced_subsample'."
+)
+
+
+class _Coverage:
+    """Whether the rows that have been out of bag can stand for all of them."""
+
+    def __init__(self, forest: Any, y: NDArray, weight: NDArray) -> None:
+        runs = vars(forest)["_bags"]
+        self.by_chance = (
+            all(run.indices is None for run in runs) and np.ptp(weight[weight > 0]) == 0
+        )
+        self.y, self.weight = y if is_classifier(forest) else None, weight
+        self.all_rows = np.flatnonzero(weight)
+        self.class_sizes = self._class_sizes(self.all_rows)
+
+    def _class_sizes(self, rows: NDArray) -> NDArray:
+        if self.y is None:
+            return np.zeros(0)
+        if self.y.ndim == 2:  # the flags of several outputs
+            return self.y[rows].sum(0)
+        return np.bincount(self.y[rows], minlength=self.y.max() + 1)
+
+    def lack(self, scored: NDArray) -> str | None:
+        """What these rows leave out, if that would make a score of them misleading."""
+        if len(scored) == len(self.all_rows):
+            return None
+        sizes, share = self._class_sizes(scored), len(scored) / len(self.all_rows)
+        # Where every row has the same chance, those left out are a fair sample.
+        least = 1 if self.by_chance else _LEAST_OF_A_CLASS * share * self.class_sizes
+        if ((sizes < least) & (self.class_sizes > 0)).any():
+            return "too many rows of some class"
+        fair = share if self.by_chance else 1.0
+        if self.weight[scored].sum() < _LEAST_OF_THE_WEIGHT * fair * self.weight.sum():
+            return "most of the weight"
+        return None
+
+
 def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
     classifier, counts = is_classifier(forest), forest._counts(data.X)
     default = _accuracy if classifier else _r2
     metric = forest.oob_score if callable(forest.oob_score) else default
-    places = data.outputs and [np.arange(len(own)) for own in data.outputs]
 
     def predictions(values: NDArray) -> NDArray:
-        return likeliest(values, places) if places else as_predicted(values)
+        return likeliest(values, data.outputs) if data.outputs else as_predicted(values)
+
+    def score(rows: NDArray) -> float:
+        if data.classes is None:
+            return metric(y[rows], predictions(found.mean[rows]))
+        if metric is default:  # Places are quicker to compare than labels.
+            return metric(y[rows], found.best[rows])
+        return metric(data.classes[y[rows]], data.classes[found.best[rows]])
 
     curve, y = [], predictions(data.y) if data.classes is None else data.y
-    found, leaves = OutOfBag(len(y), forest._model.n_values), forest._leaves_in_turn(data.X)
+    found, coverage = OutOfBag(len(y), forest._model.n_values), _Coverage(forest, data.y, weight)
+    leaves = forest._leaves_in_turn(data.X)
     for values, leaf, count in zip(forest._averaged_values(), leaves, counts, strict=True):
         out = np.flatnonzero(count == 0)
         found.add(out, values.take(leaf[out], axis=0))
         scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))
-        predicted = predictions(found.mean[scored]) if data.classes is None else found.best[scored]
+        lack = coverage.lack(scored)
         try:
-            curve.append(metric(y[scored], predicted) if len(scored) > 1 else np.nan)
+            curve.append(score(scored) if len(scored) > 1 and not lack else np.nan)
         except ValueError:
             # The first trees may leave out too few rows for the user's metric.
             if len(curve) == len(forest._model) - 1:
                 raise
             curve.append(np.nan)
     if n_unscored := np.count_nonzero(weight) - len(scored):
-        message = (
-            f"{n_unscored} rows were never out of bag, and are left out of oob_score_. Grow "
-            "more trees."
-        )
+        result = f"hold {lack}, so oob_score_ is NaN" if lack else "are left out of oob_score_"
+        advice = "Grow more trees." if coverage.by_chance or not lack else _ADVICE
+        message = f"{n_unscored} rows were never out of bag, and {result}. {advice}"
         warnings.warn(message, UserWarning, stacklevel=2)
     name = "oob_decision_function_" if classifier else "oob_prediction_"
-    result = found.mean if classifier else as_predicted(found.mean)
-    if places:
-        result = side_by_side(result, places).transpose(0, 2, 1)
-    return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: result}
+    means = found.mean if classifier else as_predicted(found.mean)
+    if data.outputs:
+        means = side_by_side(means, data.outputs).transpose(0, 2, 1)
+    return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: means}
 
 
 def importances(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
@@ -73,7 +121,13 @@ def importances(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
         else read_targets(y, len(X))
     )
     weight = vars(forest)["_bags"][-1].weight
-    present = np.ones(len(X), bool) if weight is None else weight > 0
+    weight = np.ones(len(X)) if weight is None else weight
+    present = weight > 0
+    scored = np.flatnonzero(present & (functools.reduce(np.minimum, forest._counts()) == 0))
+    if classifier and (y < 0).any():
+        raise ValueError("y has labels that the forest never saw. Pass its training rows.")
+    if len(scored) and (lack := _Coverage(forest, y, weight).lack(scored)):
+        raise ValueError(f"The rows that were never out of bag hold {lack}. {_ADVICE}")
     variance = np.where(y[present].var(0) > 0, y[present].var(0), np.inf)
 
     def error(tree: Tree, rows: NDArray, leaves: NDArray) -> float:

@@ -1,7 +1,7 @@
 """What single trees and forests share: parameters, reading the data, growing and routing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +24,7 @@ from jaxml._data import (
     refuse_values,
 )
 from jaxml._grower import Settings, TrainingTable, constrained, resolve
-from jaxml._nodes import HeldTrees, Tree
+from jaxml._nodes import HeldTrees, Tree, too_fine_for_float32
 from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
 from jaxml.criteria import AbsoluteError, check_criterion, layout_of, static_and_fields
@@ -102,7 +102,7 @@ class TreeBased(_Fitted):
         if columns is None:
             columns, X = learn_columns(X, self.categorical_features)
         else:
-            X = columns.encode(X, type(self).__name__)
+            columns, X = columns.extended(X, type(self).__name__)
         refuse_values(X, columns, "Replace it with NaN or a large number.", allow_nan=True)
         devices = resolve_devices(self.device, X)
         n_rows, table = X.shape[0], TrainingTable(X, columns.categories, devices, self._n_threads)
@@ -213,8 +213,10 @@ class TreeBased(_Fitted):
         if data.outputs:
             n_outputs = len(data.outputs)
             attributes |= {"classes_": data.outputs, "n_classes_": list(map(len, data.outputs))}
-        model = HeldTrees(trees)
-        return self._set_fitted(data.columns, _model=model, n_outputs_=n_outputs, **attributes)
+        earlier = data.columns.too_fine or ()  # of a warm start's trees
+        too_fine = tuple(sorted({*earlier, *too_fine_for_float32(trees, data.X)}))
+        columns, model = replace(data.columns, too_fine=too_fine), HeldTrees(trees)
+        return self._set_fitted(columns, _model=model, n_outputs_=n_outputs, **attributes)
 
     def _encode(self, X: Any) -> Table:
         self._require_fitted()

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from jaxml._data import side_by_side
 from jaxml._nodes import HeldTrees, Tree, decision_path, dense
 from jaxml._runtime import cpu_device, local_device
+from jaxml._validation import unmasked
 
 
 class TreeView:
@@ -43,7 +44,7 @@ class TreeView:
 
     def apply(self, X: Any) -> NDArray:
         """The leaf that each row reaches. `X` holds numbers, with each level as its place."""
-        X = check_array(X, accept_sparse="csr", ensure_all_finite=False)
+        X = check_array(unmasked(X), accept_sparse="csr", ensure_all_finite=False)
         if X.shape[1] != self.n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the tree has {self.n_features}.")
         return self._model.leaves(X, cpu_device() or local_device(None), 1)[0].astype(np.intp)

@@ -35,7 +35,7 @@ class DecisionTree(TreeBased):
     splitter: str = "best"
     pruning: Any = None
     graft: bool = False
-    critical_fraction: float = 0.8
+    critical_fraction: float | None = None
     validation_fraction: float | None = 0.25
 
     __metadata_request__fit = {"check_input": "$UNUSED$"}  # noqa: RUF012
@@ -46,33 +46,50 @@ class DecisionTree(TreeBased):
         return self._fit(self._read(X, y), sample_weight)
 
     def _fit(self, data: Data, sample_weight: Any) -> Self:
-        rules, alpha = pruning_rules(self.pruning), self._leaf_alpha()
+        rules, alpha, fraction = (
+            pruning_rules(self.pruning),
+            self._leaf_alpha(),
+            self.critical_fraction,
+        )
         check_choice("graft", self.graft, True, False)
-        check_share("critical_fraction", self.critical_fraction)
+        if fraction is not None:
+            check_share("critical_fraction", fraction)
         if self.validation_fraction is not None:
             check_number("validation_fraction", self.validation_fraction, 1e-9, 1 - 1e-9)
         weight, by_class = self._weights(data, sample_weight, getattr(self, "class_weight", None))
-        seed, held = self._seed(data.table.devices), weight
-        if "reduced_error" in rules and self.validation_fraction is not None:
-            held = weight * hold_out(data.y, weight, self.validation_fraction, seed)
-            weight = weight - held
+        seed, n_columns = self._seed(data.table.devices), len(data.columns.usable)
+        n_drawn = count_features(self.max_features, n_columns)
+        X = np.asarray(densify(data.X)) if rules or alpha else None
 
-        n_drawn = count_features(self.max_features, len(data.columns.usable))
-        shuffle = n_drawn < len(data.columns.usable) or self.splitter == "random"
-        settings = self._settings(data, weight, shuffle=shuffle)
-        (tree,) = self._grow(data, Samples(seed, 0, 1, len(weight), weight=weight), settings)
-        if rules or alpha:
-            X = np.asarray(densify(data.X))
-            pruner = self._pruner(Sample(X, data.y, weight), data.classes)
-            for rule in rules:
-                if rule == "reduced_error":
-                    tree = pruner.reduced_error(
-                        tree, Sample(X[held > 0], data.y[held > 0], held[held > 0])
-                    )
-                else:
-                    tree = pruner.critical_value(tree, self.critical_fraction)
-            tree = pruner.linear_leaves(tree, alpha) if alpha else tree
+        def grow(weight: NDArray) -> tuple[Tree, Pruner]:
+            shuffle = n_drawn < n_columns or self.splitter == "random"
+            settings = self._settings(data, weight, shuffle=shuffle)
+            (tree,) = self._grow(data, Samples(seed, 0, 1, len(weight), weight=weight), settings)
+            return tree, self._pruner(Sample(X, data.y, weight), data.classes)
+
+        needs_rows = "reduced_error" in rules or (bool(rules) and fraction is None)
+        kept, held = self._divide(data, weight, seed) if needs_rows else (weight, weight)
+        tree, pruner = grow(kept)
+        if rules:
+            rows = Sample._make(array[held > 0] for array in (X, data.y, held))  # type: ignore[index]
+        if needs_rows and "reduced_error" not in rules:
+            # Only the fraction is taken from the held-out rows, so they can then be learnt from.
+            fraction = pruner.best_fraction(tree, rows)
+            tree, pruner = grow(weight)
+        for rule in rules:
+            if rule == "reduced_error":
+                tree = pruner.reduced_error(tree, rows)
+            else:
+                tree = pruner.critical_value(tree, fraction or pruner.best_fraction(tree, rows))
+        tree = pruner.linear_leaves(tree, alpha) if alpha else tree
         return self._set_trees(data, [tree], max_features_=n_drawn, _class_weights=by_class)
+
+    def _divide(self, data: Data, weight: NDArray, seed: int) -> tuple[NDArray, NDArray]:
+        """The weights to grow on, and those to prune by."""
+        if self.validation_fraction is None:
+            return weight, weight
+        held = weight * hold_out(data.y, weight, self.validation_fraction, seed)
+        return weight - held, held
 
     def _leaf_alpha(self) -> float | None:
         """The ridge penalty, if the leaves are linear."""
@@ -192,10 +209,11 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
         tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row.
         pruning: "reduced_error", "critical_value" or a sequence of them, applied in order.
         graft: Whether pruning replaces a node by one of its branches, not by a leaf.
-        critical_fraction: The share of splits that set the critical value.
-        validation_fraction: The share of rows held out for reduced-error pruning. None prunes
-            on the training rows.
-        device: "cpu", "gpu" or a JAX device. None is JAX's default.
+        critical_fraction: The share of splits that set the critical value. None chooses it on
+            held-out rows, and then grows the tree on all the rows.
+        validation_fraction: The share of rows held out for pruning. None prunes on the training
+            rows.
+        device: "cpu", "gpu" or a JAX device. None chooses by the table.
     """
 
     criterion: Any = "gini"

@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.special
+from jaxtyping import Float
+from numpy.typing import NDArray
 
-from jaxml._data import class_weights, place_labels, read_labels
+from jaxml._data import (
+    Columns,
+    class_weights,
+    flag_owners,
+    place_labels,
+    read_labels,
+    redundant_sums,
+)
 from jaxml._grower import densify
 from jaxml.estimators import LogisticRegression
 from jaxml.softmax import Softmax
@@ -14,8 +23,23 @@ from jaxml.softmax import Softmax
 _MOST_COEFFICIENTS = 2**13
 
 
+def _free_directions(
+    X: Float[NDArray, "rows flags"], columns: Columns, scale: NDArray, has_intercept: bool
+) -> Float[NDArray, "flags+1 free"]:
+    """A basis for the scaled coefficients and the intercept, less what is fixed by convention."""
+    is_unused = np.isin(flag_owners(columns), [*columns.left_out, *columns.levels]) & ~X.any(0)
+    free = np.eye(len(scale) + 1)[:, np.append(~is_unused, has_intercept)]
+    sums = np.pad(redundant_sums(X, columns, has_intercept) / scale, ((0, 0), (0, 1))) @ free
+    return free @ scipy.linalg.null_space(sums) if len(sums) else free
+
+
 def standard_errors(model: Any, X: Any, y: Any) -> Softmax:
-    """Those of `coef_` and `intercept_`, in their shapes, from the Hessian on the training rows."""
+    """Those of `coef_` and `intercept_`, in their shapes, from the Hessian on the training rows.
+
+    Only the differences between a column's levels are determined. A level's coefficient is its
+    distance from the mean of its column's levels or, if the column has gaps, from those rows.
+    A coefficient that is zero whatever the data, as for a column that is left out, gets NaN.
+    """
     if not isinstance(model, LogisticRegression):
         raise ValueError(f"model must be a jaxml.LogisticRegression, not {type(model).__name__}.")
     (alpha, l1_ratio), fitted = model._penalty(), model._softmax()
@@ -36,26 +60,28 @@ def standard_errors(model: Any, X: Any, y: Any) -> Softmax:
     shares = scipy.special.softmax(X @ fitted.coef.T + fitted.intercept, axis=1)
 
     # Only differences between classes matter. Columns are standardised to keep precision.
-    k, width = len(fitted.coef), X.shape[1] + bool(model.fit_intercept)
+    k, has_intercept = len(fitted.coef), bool(model.fit_intercept)
     basis = np.array([[0.0], [1.0]]) if k == 2 else scipy.linalg.null_space(np.ones((1, k)))
     centre = X.mean(0) * model.fit_intercept
     scale = np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
-    Z = np.column_stack([(X - centre) / scale, np.ones(len(X))])[:, :width]
-    to_raw = np.block([[np.diag(1 / scale), np.zeros((len(scale), 1))], [-centre / scale, 1]])[
-        :, :width
-    ]
+    free = _free_directions(X, model._columns, scale, has_intercept)
+    Z = np.column_stack([(X - centre) / scale, np.ones(len(X))]) @ free
+    to_raw = (
+        np.block([[np.diag(1 / scale), np.zeros((len(scale), 1))], [-centre / scale, 1]]) @ free
+    )
 
     def block(a: Any, b: Any) -> Any:
         return (Z.T * (weight * (shares @ (a * b) - (shares @ a) * (shares @ b)))) @ Z
 
     hessian = np.block([[block(a, b) for b in basis.T] for a in basis.T])
-    hessian += np.diag(np.tile(np.append(alpha / scale**2, 0)[:width], k - 1))
+    hessian += np.kron(np.eye(k - 1), alpha * to_raw[:-1].T @ to_raw[:-1])
     bends, directions = np.linalg.eigh(hessian)
     if bends[0] <= 1e-13 * bends[-1]:
         raise ValueError(
-            "Some coefficients are not determined: a column is constant or follows from others, "
-            "as a full set of flags does. Drop one, or fit with a finite C."
+            "Some coefficients are not determined: a column is constant or follows from others. "
+            "Drop one, pass a set of flags as one column of text, or fit with a finite C."
         )
-    root = (directions / np.sqrt(bends)).reshape(k - 1, width, -1)
+    root = (directions / np.sqrt(bends)).reshape(k - 1, free.shape[1], -1)
     errors: Any = np.linalg.norm(to_raw @ np.tensordot(basis[int(k == 2) :], root, 1), axis=2)
+    errors[:, :-1][:, np.linalg.norm(free[:-1], axis=1) < 1e-9] = np.nan
     return Softmax(errors[:, :-1], errors[:, -1])

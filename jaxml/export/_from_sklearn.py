@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from jaxml import estimators
 from jaxml._data import Columns
 from jaxml._nodes import HeldTrees, Tree, blank_tree, node_arrays, number_children
-from jaxml.export._plain import float32_below
 
 _ATTRIBUTES = (
     *("classes_", "n_classes_", "n_outputs_", "max_features_", "coef_", "intercept_", "n_iter_"),
@@ -21,8 +20,9 @@ _ATTRIBUTES = (
 
 def _without_rounding(threshold: NDArray) -> NDArray:
     """The cut on float64 that matches scikit-learn's, which first rounds a value to float32."""
-    below = float32_below(threshold)
     with np.errstate(over="ignore"):
+        nearest = threshold.astype(np.float32)
+        below = np.where(nearest > threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)
         middle = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
     return np.where(middle.astype(np.float32) > below, np.nextafter(middle, -np.inf), middle)
 
@@ -83,7 +83,7 @@ def from_sklearn(model: Any) -> Any:
         for k, v in given.items()
         if k in own and not (isinstance(v, str) and v == "deprecated")
     }
-    twin.set_params(**given | ({"alpha": None} if "C" in given else {}))
+    twin.set_params(**given)
     attributes = {name: copy.copy(vars(model)[name]) for name in _ATTRIBUTES if name in vars(model)}
     if name != "LogisticRegression":
         trees = [
@@ -96,4 +96,6 @@ def from_sklearn(model: Any) -> Any:
                 "estimators_features_": [np.arange(model.n_features_in_)] * len(trees),
             }
     named = tuple(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
-    return twin._set_fitted(Columns(int(model.n_features_in_), named), **attributes)
+    # Its trees have rounded their table to float32.
+    single = name != "LogisticRegression" or model.coef_.dtype == np.float32
+    return twin._set_fitted(Columns(int(model.n_features_in_), named, single=single), **attributes)

@@ -1,6 +1,7 @@
 """Fitted estimators as ONNX graphs."""
 
 import json
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml.estimators import LogisticRegression
-from jaxml.export._plain import check_estimator, check_trees, warn_if_coarse
+from jaxml.export._plain import check_estimator, check_trees, trees_for_float32
 
 
 def _labels(classes: NDArray) -> NDArray:
@@ -27,12 +28,24 @@ def _likeliest(graph: Any, scores: str, columns: NDArray) -> str:
     )
 
 
-def to_onnx(model: Any) -> Any:
+def _precision(model: Any, dtype: Any) -> np.dtype:
+    if dtype is None:
+        return np.dtype(np.float32 if model._columns.single else np.float64)
+    with suppress(TypeError):
+        if np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype)
+    raise ValueError(f"dtype must be None, 'float32' or 'float64', not {dtype!r}.")
+
+
+def to_onnx(model: Any, *, dtype: Any = None) -> Any:
     """A `ModelProto` that takes the model's raw columns.
 
+    Its numbers, in and out, have the type `dtype`. By default that is float32 if the model was
+    fitted on float32, and otherwise float64.
+
     A model with text or dates has an input of shape (rows, 1) under each column's name: strings
-    for text, and otherwise float64, with dates as seconds since 1970. Any other model has the
-    float32 input "X" of shape (rows, features). NaN and unseen text are gaps.
+    for text, and otherwise numbers, with dates as seconds since 1970. Any other model has the
+    input "X" of shape (rows, features). NaN and unseen text are gaps.
 
     A classifier's outputs are "label" and the tensor "probabilities". With several outputs,
     "label" has a column for each, and their probabilities lie side by side. A regressor's is
@@ -40,20 +53,24 @@ def to_onnx(model: Any) -> Any:
     """
     if not find_spec("onnx"):
         raise ImportError("to_onnx needs the onnx package: pip install onnx")
-    from jaxml.export._onnx_graph import FLOAT, Graph, encoded_table
+    from jaxml.export._onnx_graph import Graph, element_type, encoded_table
     from jaxml.export._onnx_models import logistic_scores, mean_of_trees
 
     check_estimator(model)
-    graph = Graph()
-    X = encoded_table(graph, model._columns)
+    graph, dtype = Graph(), _precision(model, dtype)
+    X = encoded_table(graph, model._columns, dtype)
     if isinstance(model, LogisticRegression):
         scores, width = logistic_scores(graph, X, model), len(model.classes_)
         result = graph("Softmax", scores, axis=1)
     else:
         check_trees(model, "ONNX")
-        if graph.inputs[0].type.tensor_type.elem_type == FLOAT:
-            warn_if_coarse(model, "ONNX")
         trees, width = model._model.compact, model._model.n_values
+        if dtype == np.float32:
+            refusal = (
+                "float32 cannot tell apart the sides of some splits in the columns {}. Export with "
+                "dtype='float64'."
+            )
+            trees = list(trees_for_float32(model, trees, refusal))
         pairs = zip(trees, model._averaged_values(), strict=True)
         result = scores = mean_of_trees(graph, X, trees, [v[tree.left == 0] for tree, v in pairs])
     if outputs := getattr(model, "_outputs", None):
@@ -69,7 +86,7 @@ def to_onnx(model: Any) -> Any:
         classes, best = _labels(model.classes_), graph("ArgMax", scores, axis=1, keepdims=0)
         graph.output(graph("Gather", classes, best), "label", classes.dtype)
     name = "probabilities" if hasattr(model, "classes_") else "prediction"
-    graph.output(graph("Cast", result, to=FLOAT), name, np.float32, width)
+    graph.output(graph("Cast", result, to=element_type(dtype)), name, dtype, width)
     proto = graph.model(type(model).__name__)
     if model._columns.names:
         proto.metadata_props.add(key="feature_names", value=json.dumps(model._columns.names))

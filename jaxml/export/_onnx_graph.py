@@ -8,9 +8,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from jaxml._data import Columns
 
-DOUBLE, FLOAT, INT64 = TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.INT64
+DOUBLE, INT64 = TensorProto.DOUBLE, TensorProto.INT64
 _MOST_BYTES = 2**31 - 2**24
 """Protocol buffers end at 2 GB."""
+
+
+def element_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 class Graph:
@@ -46,8 +50,8 @@ class Graph:
         while name in (one.name for one in self.inputs):
             name += "_"
         self.nodes.append(helper.make_node("Identity", [value], [name]))
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *widths]))
+        shape: list[Any] = ["rows", *widths]
+        self.outputs.append(helper.make_tensor_value_info(name, element_type(dtype), shape))
 
     def model(self, title: str) -> Any:
         return helper.make_model(
@@ -58,40 +62,61 @@ class Graph:
         )
 
 
-def _codes(graph: Graph, column: str, levels: tuple[Any, ...], is_text: bool) -> str:
-    """Each level's place. Anything else gets the place after the last."""
-    if is_text:
+def _keys(columns: Columns, j: int, dtype: np.dtype | None) -> np.ndarray:
+    """A column's levels as they arrive: as numbers of this type, or without one as text."""
+    levels = columns.levels.get(j, ())
+    if dtype is None:
         keys = np.array([str(level) for level in levels] or [""], object)
     else:
-        keys = np.array(levels or [np.nan], np.float64)
+        with np.errstate(over="ignore"):
+            keys = np.array(levels or [np.nan], dtype).astype(np.float64)
+    if len(set(keys.tolist())) < len(keys):
+        raise ValueError(
+            f"Some levels of column {columns.label(j)} are the same as {dtype or 'text'}. "
+            + (
+                "Export with dtype='float64'."
+                if dtype == np.float32
+                else "Refit with them as text."
+            )
+        )
+    return keys
+
+
+def _codes(graph: Graph, column: str, keys: np.ndarray, n_levels: int) -> str:
+    """Each level's place. Anything else gets the place after the last."""
     places = graph(
         "LabelEncoder",
         column,
         keys_tensor=graph.tensor(keys),
         values_tensor=graph.tensor(np.arange(len(keys))),
-        default_tensor=graph.tensor(np.array([len(levels)])),
+        default_tensor=graph.tensor(np.array([n_levels])),
     )
     return graph("Cast", places, to=DOUBLE)
 
 
-def encoded_table(graph: Graph, columns: Columns) -> str:
+def encoded_table(graph: Graph, columns: Columns, dtype: np.dtype) -> str:
     """Declare the inputs, and return the float64 table that the model reads."""
     text = {
         j for j, levels in columns.levels.items() if not all(isinstance(v, Real) for v in levels)
-    }
-    if text or columns.dates or columns.left_out:
-        names = columns.names or [f"x{j}" for j in range(columns.n_features)]
-        kinds = dict.fromkeys([*text, *columns.left_out], TensorProto.STRING)
+    } | {*columns.left_out}
+
+    def numbers(name: str, width: int) -> str:
+        return graph("Cast", graph.input(name, element_type(dtype), width), to=DOUBLE)
+
+    if text or columns.dates:
+        names = [
+            name or f"x{j}" for j, name in enumerate(columns.names or [""] * columns.n_features)
+        ]
         parts = [
-            graph.input(name or f"x{j}", kinds.get(j, DOUBLE), 1) for j, name in enumerate(names)
+            graph.input(name, TensorProto.STRING, 1) if j in text else numbers(name, 1)
+            for j, name in enumerate(names)
         ]
     else:
-        X = graph("Cast", graph.input("X", FLOAT, columns.n_features), to=DOUBLE)
+        X = numbers("X", columns.n_features)
         if not columns.levels:
             return X
         parts = [graph("Gather", X, np.array([j]), axis=1) for j in range(columns.n_features)]
     for j in *columns.levels, *columns.left_out:
-        parts[j] = _codes(
-            graph, parts[j], columns.levels.get(j, ()), j in text or j in columns.left_out
-        )
+        keys = _keys(columns, j, None if j in text else dtype)
+        parts[j] = _codes(graph, parts[j], keys, len(columns.levels.get(j, ())))
     return graph("Concat", *parts, axis=1)

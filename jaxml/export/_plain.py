@@ -1,11 +1,11 @@
 """What the targets of an export cannot express."""
 
-import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from jaxml._nodes import Tree, float32_thresholds
 from jaxml.estimators import Estimator
 
 
@@ -48,24 +48,20 @@ def check_trees(model: Any, target: str) -> None:
         )
 
 
-def warn_if_coarse(model: Any, target: str) -> None:
-    coarse = {
-        j
-        for t in model._model.compact
-        for j in t.feature[np.isfinite(t.threshold) & (np.abs(t.threshold) > 2**24)]
-    }
-    if coarse:
-        warnings.warn(
-            f"{target} reads float32, which merges neighbouring integers in the columns "
-            f"{', '.join(map(model._columns.label, sorted(coarse)))}. Predictions near their "
-            "cuts may differ.",
-            UserWarning,
-            stacklevel=3,
+def trees_for_float32(model: Any, trees: Iterable[Tree], refusal: str) -> Iterable[Tree]:
+    """The model's trees, for a reader that rounds. `refusal` holds {} for the columns at fault."""
+    columns = model._columns
+    if columns.single:
+        return trees
+    too_fine = columns.too_fine
+    if too_fine is None:  # A file of format version 1 or 2 does not say.
+        large = (
+            (tree, np.isfinite(tree.threshold) & (abs(tree.threshold) > 2**24))
+            for tree in model._model.compact
         )
-
-
-def float32_below(threshold: NDArray) -> NDArray[np.float32]:
-    """The greatest float32 at or below each threshold: it routes every float32 alike."""
-    with np.errstate(over="ignore"):
-        nearest = threshold.astype(np.float32)
-        return np.where(nearest > threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        too_fine = sorted({j for tree, nodes in large for j in tree.feature[nodes].tolist()})
+    if too_fine:
+        raise ValueError(refusal.format(", ".join(map(columns.label, too_fine))))
+    return (
+        tree.replace(threshold=float32_thresholds(np.asarray(tree.threshold))) for tree in trees
+    )

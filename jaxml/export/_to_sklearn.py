@@ -11,7 +11,7 @@ from sklearn.tree._tree import Tree as SklearnTree
 
 from jaxml._nodes import Tree
 from jaxml.estimators import LogisticRegression, TreeView
-from jaxml.export._plain import check_estimator, check_plain_columns, check_trees, warn_if_coarse
+from jaxml.export._plain import check_estimator, check_plain_columns, check_trees, trees_for_float32
 
 _SHARED = (
     "n_features_in_",
@@ -68,6 +68,8 @@ def _twin(model: Any, module: Any) -> Any:
     }
     if not isinstance(own.get("criterion"), str) or own["criterion"] == "custom":
         common.discard("criterion")
+    if (named := model._columns.by_place("monotonic_cst", own.get("monotonic_cst"))) is not None:
+        own["monotonic_cst"] = [named.get(j, 0) for j in range(model.n_features_in_)]
     twin.set_params(**{name: own[name] for name in common})
     vars(twin).update(
         {
@@ -84,7 +86,8 @@ def _twin(model: Any, module: Any) -> Any:
 def to_sklearn(model: Any) -> Any:
     """The fitted scikit-learn estimator that predicts the same.
 
-    Its trees round their input to float32, so predictions are equal for float32 input.
+    Its trees round their input to float32. Predictions are equal for float32 input if the model
+    was fitted on that, and otherwise for decimals of up to seven digits.
     """
     check_estimator(model)
     check_plain_columns(model, "scikit-learn")
@@ -99,8 +102,12 @@ def to_sklearn(model: Any) -> Any:
             raise ValueError("scikit-learn cannot express a LogisticRegression of one class.")
         return twin
     check_trees(model, "scikit-learn")
-    warn_if_coarse(model, "scikit-learn")
-    tables = (_table(tree, model._outputs) for tree in model._as_averaged())
+    refusal = (
+        "scikit-learn reads float32, which cannot tell apart the sides of some splits in the "
+        "columns {}. Subtract an offset from those or round them, and refit; or use to_onnx."
+    )
+    trees = trees_for_float32(model, model._as_averaged(), refusal)
+    tables = (_table(tree, model._outputs) for tree in trees)
     if not hasattr(model, "n_estimators"):
         twin = _twin(model, sklearn_tree)
         twin.tree_ = next(tables)

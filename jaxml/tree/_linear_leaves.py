@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from jaxml._nodes import Tree, advance_in, level_counts
+from jaxml._nodes import Tree, leaves_in, level_counts
 from jaxml.tree._pruning.refit import Sample
 
 MAX_LINEAR_ENTRIES = 2**26
@@ -23,10 +23,7 @@ def fit_linear_leaves(tree: Tree, sample: Sample, alpha: float) -> Tree:
             f"{tree.n_features:,} columns. Raise min_samples_leaf or lower max_depth."
         )
     X, y, weight = (array[sample.weight > 0] for array in sample)
-    advance, leaf = advance_in(tree, X), np.zeros(len(X), np.int32)
-    for _ in range(tree.depth.max()):
-        leaf = advance(leaf)
-    weight = weight / weight.max()
+    leaf, weight = leaves_in(tree, X), weight / weight.max()
     weight = weight / weight.mean()
     by_leaf = scipy.sparse.csr_array((weight, (leaf, np.arange(len(X)))), (n_nodes, len(X)))
 

@@ -161,11 +161,11 @@ def test_an_interrupt_is_clean(tmp_path):
     assert process.returncode == 130 and not (tmp_path / "m").exists()
 
 
-def test_a_column_of_noisy_levels_is_smoothed_unless_the_user_says_otherwise(run):
+def test_a_class_that_is_never_out_of_bag_is_scored_on_held_out_rows(run):
     r = np.random.default_rng(0)
-    x, level = r.normal(size=1200), r.integers(200, size=1200)
-    table = {"x": x, "tag": [f"t{i}" for i in level], "y": x + r.normal(size=1200)}
-    pd.DataFrame(table).to_csv("tags.csv", index=False)
-    for options, allowed in ([], [10, 100, 10_000]), (["--set", "level_smoothing=3"], [3]):
-        assert run("fit", "tags.csv", "-o", "m", "--set", "n_estimators=16", *options)[0] == 0
-        assert jaxml.load("m").level_smoothing in allowed
+    pd.DataFrame({"x": r.random(600), "y": np.arange(600) % 30 == 0}).to_csv(
+        "rare.csv", index=False
+    )
+    status, out, _ = run("fit", "rare.csv", "-o", "m", "--set", "class_weight=balanced")
+    assert status == 0 and "cross-validation" in out
+    assert float(out.split("): ")[1][:5]) <= 29 / 30

@@ -73,3 +73,49 @@ def test_poisson_is_exact_far_from_zero():
         x, 1e12 + (x[:, 0] > 24)
     )
     assert model.tree_.threshold[0] == 24.5
+
+
+class Tsallis(criteria.ClassCriterion):
+    """It inherits an equality that does not see `q`."""
+
+    __slots__ = ("slot",)
+
+    def __init__(self, **fields):
+        for name, value in {"n_classes": 2, "q": 0, "slot": 0, **fields}.items():
+            object.__setattr__(self, name, value)
+
+    def impurity(self, node):
+        inner = getattr(self, "inner", self)
+        return 1 - (node.means ** (inner.q + inner.slot)).sum()
+
+
+def test_a_criterion_is_known_by_all_that_it_holds():
+    def key(criterion):
+        return criteria.static_and_fields(criterion)[0]
+
+    assert Tsallis(q=2) == Tsallis(q=4) and key(Tsallis(q=2)) == key(Tsallis(q=2))
+    for make in (
+        lambda q: Tsallis(q=q),
+        lambda q: Tsallis(slot=q),
+        lambda q: Tsallis(inner=Tsallis(q=q)),
+    ):
+        assert key(make(2)) != key(make(4))
+        node = criteria.Summary(2.0, np.ones(2), 0, 1)
+        assert criteria.with_fields(key(make(4)), ()).impurity(node) == 0.875
+
+
+@pytest.mark.slow
+def test_a_changed_criterion_gets_a_program_of_its_own():
+    criterion, roots = Tsallis(), []
+    for criterion.q in 2, 4:
+        model = jaxml.DecisionTreeClassifier(criterion=criterion).fit(np.eye(8), [0, 1] * 4)
+        roots.append(model.tree_.impurity[0])
+    assert roots == [0.5, 0.875]
+
+
+@pytest.mark.slow
+def test_a_criterion_may_close_over_a_large_array():
+    cost, y = np.abs(np.arange(12.0)[:, None] - np.arange(12)), np.arange(120) // 10
+    ordinal = criteria.from_impurity(lambda p: (p[:, None] * cost * p).sum(), 12)
+    model = jaxml.DecisionTreeClassifier(criterion=ordinal).fit(y[:, None], y)
+    assert model.score(y[:, None], y) == 1 and model.tree_.impurity[0] == pytest.approx(cost.mean())

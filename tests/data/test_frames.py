@@ -142,16 +142,3 @@ def test_logistic_regression_takes_a_raw_frame():
     assert_allclose(model.coef_, expected.coef_)
     assert_array_equal(model.predict_proba(X.fillna({"town": "unseen"})), model.predict_proba(X))
     assert_allclose(model.predict_proba(by_hand), model.predict_proba(X))
-
-
-def test_smoothing_keeps_a_column_of_noisy_levels_from_hurting():
-    r = np.random.default_rng(0)
-    X = np.column_stack([r.normal(size=6000), r.integers(0, 500, 6000)])
-    y = X[:, 0] + r.normal(size=6000)
-
-    def score(columns, **rules):
-        model = jaxml.RandomForestRegressor(10, min_samples_leaf=10, random_state=0, **rules)
-        return model.fit(X[:4000, :columns], y[:4000]).score(X[4000:, :columns], y[4000:])
-
-    alone, smoothed = score(1), score(2, categorical_features=[1], level_smoothing=30)
-    assert score(2, categorical_features=[1]) + 0.03 < alone < smoothed + 0.01

@@ -137,3 +137,32 @@ def test_folds_settings_and_sizes_share_one_program(compilations):
             X[9 * i :], LABELS[9 * i :]
         )
     assert not compilations
+
+
+@pytest.mark.parametrize("rare", [0.03, 0.11])
+def test_no_out_of_bag_score_leaves_out_a_class(rare):
+    y = np.arange(400) < 400 * rare
+    model = Classifier(class_weight="balanced", oob_score=True, random_state=0)
+    with pytest.warns(UserWarning, match="some class, so oob_score_ is NaN.*class_weight"):
+        assert np.isnan(model.fit(X, y).oob_score_) and np.isnan(model.oob_curve_).all()
+    with pytest.raises(ValueError, match="never out of bag"):
+        model.oob_permutation_importance(X, y)
+    assert (
+        0.8 < model.set_params(class_weight="balanced_subsample").fit(X, y).oob_score_ <= 1 - rare
+    )
+
+
+def test_no_out_of_bag_score_leaves_out_most_of_the_weight():
+    model, heavy = Regressor(20, oob_score=True, random_state=0), np.arange(400) < 10
+    with pytest.warns(UserWarning, match="most of the weight"):
+        assert np.isnan(model.fit(X, Y, 1 + 999 * heavy).oob_score_)
+    with pytest.warns(UserWarning, match="most of the weight"):
+        assert np.isnan(model.fit(X, Y, indices=[np.arange(300)] * 20).oob_score_)
+
+
+@pytest.mark.parametrize("shape", [(400,), (400, 2)])
+def test_an_out_of_bag_metric_gets_the_labels(shape):
+    y, seen = np.broadcast_to(np.array(["x", "b", "k"])[LABELS].T, shape[::-1]).T, []
+    Classifier(30, oob_score=lambda *pair: seen.append(pair) or 0, random_state=0).fit(X, y)
+    assert_array_equal(seen[-1][0], y)
+    assert (seen[-1][1] == y).mean() > 0.6

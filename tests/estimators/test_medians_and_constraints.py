@@ -1,6 +1,7 @@
 """Absolute error and monotonic constraints."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.tree
 from numpy.testing import assert_allclose
@@ -102,3 +103,25 @@ def test_a_constrained_forest_with_gaps_is_saved_whole(tmp_path):
 def test_constraints_that_cannot_hold_are_refused(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(np.eye(3), [0, 1, 2])
+
+
+@pytest.mark.parametrize("form", [dict, pd.Series])
+def test_constraints_go_by_name(form, tmp_path):
+    r = np.random.default_rng(0)
+    X = pd.DataFrame(r.random((200, 3)), columns=["age", "debt", "size"])
+    y, kind = X.debt + r.normal(0, 0.3, 200), jaxml.DecisionTreeRegressor
+    model = kind(monotonic_cst=form({"debt": 1, "age": -1})).fit(X, y)
+    jaxml.save(model, tmp_path / "model")
+    for same in model, jaxml.load(tmp_path / "model").fit(X, y):
+        assert_same(same.model_, kind(monotonic_cst=[-1, 1, 0]).fit(X, y).model_)
+    assert jaxml.export.to_sklearn(model).monotonic_cst == [-1, 1, 0]
+    with pytest.raises(ValueError, match="X has no column 'dept'"):
+        kind(monotonic_cst=form({"dept": 1})).fit(X, y)
+
+
+def test_quantiles_do_not_break_a_constraint():
+    X, y = np.repeat([[0.0], [1.0]], 4, 0), [1, 1, 1, 1, 0, 0, 0, 9]
+    forest = jaxml.RandomForestRegressor(1, bootstrap=False, monotonic_cst=[1], store_leaves=True)
+    with pytest.raises(ValueError, match="cannot obey monotonic_cst"):
+        forest.fit(X, y).predict_quantiles(X, [0.5])
+    assert forest.set_params(monotonic_cst=[0]).fit(X, y).predict_quantiles(X, [0.5])[-1] == 0

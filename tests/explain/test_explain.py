@@ -5,6 +5,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 from numpy.testing import assert_allclose
 from oracles import goes_left, messy_table, on_host
 from sklearn.datasets import load_wine
@@ -126,3 +127,37 @@ def test_the_gpu_form_gives_the_same_values(voting, gpu_form, monkeypatch):
     expected = jaxml.explain.shap_values(forest.fit(X, y, w), X).values
     with gpu_form():
         assert_allclose(jaxml.explain.shap_values(forest, X).values, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("C", [1, np.inf])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_standard_errors_of_levels_are_those_of_contrasts(C, fit_intercept):
+    r = np.random.default_rng(0)
+    town, sex, x = r.integers(3, size=2000), r.integers(2, size=2000), r.normal(size=2000)
+    y = town / 2 + sex + x + r.logistic(size=2000) > 0
+    X = pd.DataFrame(
+        {"town": np.array(list("abc"))[town], "sex": np.array(list("fm"))[sex], "x": x}
+    )
+    model = jaxml.LogisticRegression(C=C, fit_intercept=fit_intercept, tol=1e-8).fit(X, y)
+    assert model.coef_names_.tolist() == ["town=a", "town=b", "town=c", "sex=f", "sex=m", "x"]
+    errors = jaxml.explain.standard_errors(model, X, y).coef[0]
+
+    # The textbook's way: a design of full rank, and a map from its coefficients to the flags'.
+    flags = np.column_stack([np.eye(3)[town], np.eye(2)[sex], x, np.ones(2000)])
+    sums = [[1, 1, 1, 0, 0, 0, 0], [0, 0, 0, 1, 1, 0, 0]]
+    basis = scipy.linalg.null_space(
+        sums if fit_intercept else [[1, 1, 1, -1, -1, 0, 0], np.eye(7)[6]]
+    )
+    Z = flags @ basis
+    plain = jaxml.LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-8).fit(Z, y)
+    p = plain.predict_proba(Z).prod(1)
+    expected = np.sqrt(np.diag(basis @ np.linalg.inv(Z.T * p @ Z) @ basis.T))
+    assert_allclose(errors, expected[:6], rtol=0.02 if C == 1 else 1e-5)
+    assert_allclose(model.coef_[0], (basis @ plain.coef_[0])[:6], atol=0.02 if C == 1 else 1e-5)
+
+
+def test_a_column_that_is_left_out_has_no_standard_error():
+    X = pd.DataFrame({"name": [f"n{i}" for i in range(60)], "x": np.arange(60) % 7})
+    with pytest.warns(UserWarning, match="left out"):
+        model = jaxml.LogisticRegression(C=np.inf).fit(X, X.index % 2)
+    assert np.isnan(jaxml.explain.standard_errors(model, X, X.index % 2).coef).tolist() == [[1, 0]]

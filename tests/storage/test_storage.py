@@ -164,7 +164,7 @@ def test_truncated_and_altered_files_are_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="truncated, altered"):
             jaxml.load(path)
-    path.write_bytes(data.replace(b'"version":"1"', b'"version":"3"'))
+    path.write_bytes(data.replace(b'"version":"1"', b'"version":"4"'))
     with pytest.raises(ValueError, match="Upgrade"):
         jaxml.load(path)
 
@@ -190,3 +190,9 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         jaxml.save(jaxml.load(KEPT / "Tree.jaxml"), tmp_path / "model")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("dtype", [">i4", ">f8", ">U1"])
+def test_big_endian_labels_come_back(dtype, tmp_path):
+    jaxml.save(jaxml.DecisionTreeClassifier().fit(X, Y.astype(dtype)), tmp_path / "model")
+    assert_array_equal(jaxml.load(tmp_path / "model").predict(X), Y.astype(dtype))

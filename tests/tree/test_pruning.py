@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import CRITERIA, goes_left, impurity, messy_table, on_host, rows_by_node
+from oracles import CRITERIA, assert_same, goes_left, impurity, messy_table, on_host, rows_by_node
 
 from jaxml import tree
 
@@ -163,3 +163,32 @@ def test_cost_complexity_and_its_path(name):
             # Nothing happens between two steps.
             just_before = best(c.nested(), alphas[step] * (1 - 1e-6))[1]
             assert expected != just_before == best(c.nested(), alphas[step - 1] + 1e-12)[1]
+
+
+@pytest.mark.parametrize("graft", [False, True])
+@pytest.mark.parametrize("kind", [jaxml.DecisionTreeClassifier, jaxml.DecisionTreeRegressor])
+def test_the_critical_value_is_chosen_on_held_out_rows_and_applied_to_all(kind, graft, monkeypatch):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(4000, 4))
+    y = 1 * (X[:, 0] + X[:, 1] + r.normal(size=4000) > 0)
+    (X, X_test), (y, y_test), choose, chosen = (
+        np.split(X, 2),
+        np.split(y, 2),
+        tree.Pruner.best_fraction,
+        [],
+    )
+
+    def spy(pruner, trial, rows):
+        assert (trial.n_rows[0], len(rows.y)) == (1500, 500)
+        chosen.append(choose(pruner, trial, rows))
+        return chosen[-1]
+
+    monkeypatch.setattr(tree.Pruner, "best_fraction", spy)
+    full, pruned = (
+        kind().fit(X, y),
+        kind(pruning="critical_value", graft=graft, random_state=0).fit(X, y),
+    )
+    explicit = kind(pruning="critical_value", graft=graft, critical_fraction=chosen[0]).fit(X, y)
+    assert_same(pruned.model_, explicit.model_)
+    assert pruned.score(X_test, y_test) >= full.score(X_test, y_test) + (-0.02 if graft else 0.03)
+    assert graft or pruned.get_n_leaves() < full.get_n_leaves() / 4

@@ -122,3 +122,22 @@ def test_out_of_bag_predictions():
     assert 0 < np.isnan(found).mean() < 1
     with pytest.raises(ValueError, match="in_bag_counts"):
         forest.oob_predict(model, X, counts.T)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize(
+    ("criterion", "faults"),
+    [(criteria.Poisson(), [np.nan, np.inf, -1]), (GINI, [np.nan, 3, -1, 0.5])],
+)
+def test_a_fault_in_a_traced_argument_makes_the_predictions_nan(criterion, faults):
+    @jax.jit
+    def predictions(y, weight):
+        return tree.predict(tree.fit(X, y, criterion, sample_weight=weight), X)
+
+    first, ones = np.arange(len(X)) == 0, np.ones(len(X))
+    for fault in faults:
+        assert np.isnan(predictions(np.where(first, fault, 1.0 * Y), ones)).all()
+        assert np.isfinite(predictions(np.where(first, fault, 1.0 * Y), ones - first)).all()
+    for fault in np.nan, -1, np.inf:
+        assert np.isnan(predictions(1.0 * Y, np.where(first, fault, ones))).all()

@@ -1,17 +1,17 @@
 """The pruning functions. Each returns a tree of the same shapes, with its nodes renumbered."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxml._grower import PruneParams
+from jaxml._grower import PruneParams, void_unless
 from jaxml._nodes import Tree
 from jaxml._numerics import differentiable, held_fixed, without_derivative, x64
 from jaxml._validation import (
+    are_valid,
     as_labels,
     as_table,
     as_targets,
@@ -36,6 +36,10 @@ from jaxml.tree._pruning.refit import Sample, refit
 _by_errors = jax.jit(reduced_error.prune, static_argnames="graft")
 _collapse, _graft = jax.jit(critical_value.collapse), jax.jit(critical_value.graft)
 _cut_back, _path = jax.jit(cut_back), jax.jit(path_of)
+
+
+def _collapse_by_errors(model: Tree, sample: Sample, is_valid: Any) -> Tree:
+    return void_unless(is_valid, _by_errors(model, sample, graft=False))
 
 
 def _check_prunable(model: Tree) -> None:
@@ -73,7 +77,8 @@ def _refitter(
             "graft=True has no derivative. Use graft=False, or jax.lax.stop_gradient.",
         )
         own = with_fields(static_and_fields(criterion)[0], fixed[2])
-        return refit(*fixed[:2], own, first_seen, keep_leaves)
+        is_valid = are_valid(sample.y, sample.weight, model.value.shape[1] * model.classifier)
+        return void_unless(is_valid, refit(*fixed[:2], own, first_seen, keep_leaves))
 
     return recount
 
@@ -104,10 +109,11 @@ def prune_reduced_error(
         raise ValueError(
             f"y has {sample.y.shape[1]} outputs, but the tree predicts {model.value.shape[1]}."
         )
+    is_valid = are_valid(sample.y, sample.weight, model.value.shape[1] * model.classifier)
     if not graft:
-        return differentiable(partial(_by_errors, graft=False))(model, sample)
+        return differentiable(_collapse_by_errors)(model, sample, is_valid)
     recount = _refitter(model, criterion, X_train, y_train, train_weight, tie_break)
-    return recount(_by_errors(model, sample, True), True)
+    return void_unless(is_valid, recount(_by_errors(model, sample, True), True))
 
 
 @x64

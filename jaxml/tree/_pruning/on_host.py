@@ -1,5 +1,6 @@
 """Pruning a compact tree, as the estimators do. It compiles nothing of its own."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -32,6 +33,24 @@ class Pruner(NamedTuple):
             return self._refit(critical_value.graft(tree, fraction), keep_leaves=False)
         return critical_value.collapse(tree, fraction)
 
+    def best_fraction(self, tree: Tree, rows: Sample) -> float:
+        """The fraction for `critical_value` that these rows speak for."""
+        halvings = np.ldexp(1.0, -np.arange(len(tree.left).bit_length()))
+        # Grafting takes splits from the top of the tree, so even a few matter.
+        others = 1 - halvings[1:] if self.graft else np.append(halvings, 0.75 * halvings)
+        fractions = np.union1d(others, 1.0)
+        errors = [reduced_error.errors_of(self.critical_value(tree, f), rows) for f in fractions]
+        best = int(np.argmin([_total(own) for own in errors]))
+
+        def is_worse(place: int, n_deviations: int) -> bool:
+            """Than the best, by this many standard errors of their difference."""
+            excess = (errors[place] - errors[best]) / (errors[-1].max() or 1.0)
+            return _total(excess) > n_deviations * math.sqrt(_total(excess * excess))
+
+        if self.graft:  # Its effect changes much with the rows, so it must clearly pay.
+            return float(fractions[best]) if is_worse(-1, 2) else 1.0
+        return float(next(f for place, f in enumerate(fractions) if not is_worse(place, 1)))
+
     def linear_leaves(self, tree: Tree, alpha: float) -> Tree:
         assert self.training
         return fit_linear_leaves(tree, self.training, alpha)
@@ -58,6 +77,10 @@ class Pruner(NamedTuple):
             fields[name] = np.zeros_like(getattr(tree, name))
             fields[name][nodes] = getattr(found, name)
         return tree.replace(**fields)
+
+
+def _total(values: NDArray) -> float:
+    return math.fsum(values.tolist())
 
 
 def _members(tree: Tree, X: NDArray, present: NDArray) -> list[NDArray]:

@@ -7,7 +7,7 @@ from typing import Any
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._nodes import Tree, advance_in
+from jaxml._nodes import Tree, advance_in, leaves_in
 from jaxml._numerics import (
     count,
     exponent,
@@ -37,6 +37,11 @@ def _errors(tree: Tree, sample: Sample) -> Callable[[Int[Array, " rows"]], Float
         return xp.where(weight > 0, flushed(product(weight, square)), 0.0)
 
     return error
+
+
+def errors_of(tree: Tree, sample: Sample) -> Float[Any, " rows"]:
+    """Each row's error in a compact tree, in a unit that depends on the rows alone."""
+    return _errors(tree, sample)(leaves_in(tree, sample.X))
 
 
 def _no_worse(a: Array, b: Array, node: Array, n_slots: int) -> Array:

@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 
 import jaxml
 
-SMOOTHINGS = 0, 10, 100, 10_000
+SMOOTHINGS = "auto", 0, 10, 100
 CROSSINGS = {
     "adult": ["occupation", "native_country", "workclass"],
     "bike_sharing": ["hr", "weekday", "mnth"],
@@ -35,7 +35,7 @@ def tables(folder: Path, flights: Path) -> Iterator[tuple[str, pd.DataFrame, pd.
         yield f"{name}: {' x '.join(crossed)}", X.drop(columns=crossed), X[crossed], y
 
 
-def score(X: pd.DataFrame, y: pd.Series, smoothing: float = 0) -> str:
+def score(X: pd.DataFrame, y: pd.Series, smoothing: float | str = "auto") -> str:
     X, X_test, y, y_test = train_test_split(X, y, random_state=0)
     rules = {"n_estimators": 50, "level_smoothing": smoothing, "random_state": 0}
     if y.nunique() == 2:
@@ -45,7 +45,7 @@ def score(X: pd.DataFrame, y: pd.Series, smoothing: float = 0) -> str:
 
 
 def main(folder: Path, flights: Path) -> None:
-    print("| table: column | levels | left out |", *(f"{size:,} |" for size in SMOOTHINGS))
+    print("| table: column | levels | left out |", *(f"{size} |" for size in SMOOTHINGS))
     print("| --- " * (3 + len(SMOOTHINGS)) + "|")
     for title, X, parts, y in tables(folder, flights):
         parts = pd.DataFrame(parts)

@@ -34,6 +34,8 @@ def test_examples(page, tmp_path, monkeypatch):
     names = {"__name__": __name__}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.S):
         if language == "python":
+            if "import shap" in block:
+                pytest.importorskip("shap")
             exec(block, names)
         for line in re.findall(r"^jaxml .*", block, re.M) if language == "sh" else ():
             pytest.importorskip("duckdb")

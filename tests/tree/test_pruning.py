@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import CRITERIA, assert_same, goes_left, impurity, messy_table, on_host, rows_by_node
 
+import jaxml
 from jaxml import tree
 
 NAMES = pytest.mark.parametrize("name", ["gini", "squared_error"])

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxml import _moved
+from jaxml import _forks, _moved
 
 if TYPE_CHECKING:
     from jaxml import criteria, display, explain, export, forest, selection, softmax, tree
@@ -45,6 +45,7 @@ __all__ = [
     "tree",
 ]
 
+_forks.watch_forks()
 _moved.install()
 
 _HOMES = {"evaluate": "selection", "load": "_storage", "save": "_storage"}

@@ -18,8 +18,7 @@ from jaxml._data.notation import Notation
 from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Categories
-from jaxml._numerics import x64
-from jaxml._runtime import form_for, local_device
+from jaxml._runtime import form_for, local_device, on_own_devices
 from jaxml._validation import unmasked
 
 Table = Any
@@ -146,7 +145,7 @@ class Columns:
                 table[:, j] = as_numbers(columns[j], *notations).array
         return table
 
-    @x64
+    @on_own_devices
     def _encode_on_device(self, X: jax.Array) -> jax.Array:
         """Only the categorical columns visit the host, where their levels are."""
         places = list(self.levels)

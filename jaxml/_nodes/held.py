@@ -21,8 +21,7 @@ from jaxml._nodes.sparse import compacted, dense, expanded
 from jaxml._nodes.table import Tree
 from jaxml._nodes.walk_device import DeviceWalk
 from jaxml._nodes.walk_host import walk_on_host
-from jaxml._numerics import x64
-from jaxml._runtime import form_for, memory_errors, on_host
+from jaxml._runtime import form_for, memory_errors, on_host, on_own_devices
 
 _LEAVES_AT_ONCE = 2**24
 
@@ -59,7 +58,7 @@ class HeldTrees:
 
     def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self.cache:
-            self.cache[key] = x64(make)()
+            self.cache[key] = on_own_devices(make)()
         return self.cache[key]
 
     def on(self, device: jax.Device) -> Tree:
@@ -102,7 +101,7 @@ class HeldTrees:
             )
         return (dense(tree.value) for tree in self.compact)
 
-    @x64
+    @on_own_devices
     def shap_values(self, X: Any, device: jax.Device, n_threads: int, votes: bool) -> NDArray:
         """Of `mean`. Shape (rows, features, outputs)."""
         if form_for(device) == "cpu":

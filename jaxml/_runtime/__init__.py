@@ -9,6 +9,7 @@ from jaxml._runtime.devices import (
     device_of,
     local_device,
     name_of,
+    on_own_devices,
     resolve_devices,
 )
 from jaxml._runtime.kernels import (
@@ -36,7 +37,7 @@ from jaxml._runtime.padding import (
     round_up,
     with_room,
 )
-from jaxml._runtime.pages import release_freed_memory, release_pages, returnable, returnable_empty
+from jaxml._runtime.pages import returnable, returnable_empty
 from jaxml._runtime.pools import first_rows, pool_of
 from jaxml._runtime.programs import Program, on_host
 from jaxml._runtime.sharding import AXIS, mesh_of, place, to_host
@@ -85,13 +86,12 @@ __all__ = [
     "name_of",
     "never_miscompiled",
     "on_host",
+    "on_own_devices",
     "one_by_one",
     "pad_rows",
     "place",
     "placed_block",
     "pool_of",
-    "release_freed_memory",
-    "release_pages",
     "repeat_while",
     "resolve_devices",
     "returnable",

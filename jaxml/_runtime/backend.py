@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxml._forks import refuse_after_fork
 from jaxml._numerics import is_traced
 
 R = TypeVar("R")
@@ -24,6 +25,7 @@ def form_for(device: jax.Device) -> Form:
 
 def form_of(*arrays: Any) -> Form:
     """The form for a computation on these arrays. Only a traced one needs both."""
+    refuse_after_fork()
     if is_traced(arrays):
         return "either"
     devices = [d for a in jax.tree.leaves(arrays) if isinstance(a, jax.Array) for d in a.devices()]

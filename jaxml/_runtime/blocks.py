@@ -15,7 +15,8 @@ from jax import Array
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import NDArray
 
-from jaxml._numerics import widen, x64
+from jaxml._numerics import widen
+from jaxml._runtime.devices import on_own_devices
 from jaxml._runtime.memory import memory_errors
 from jaxml._runtime.padding import pad_rows
 
@@ -44,7 +45,7 @@ def placed_block(X: Any, start: int, size: int, device: jax.Device) -> Float[Arr
     return jax.device_put(pad_rows(dense, size, np.float64), device)
 
 
-@x64
+@on_own_devices
 def by_blocks(
     function: Callable[[Array], Array], X: Any, out: NDArray, device: jax.Device
 ) -> NDArray:

@@ -1,18 +1,23 @@
 """The `device` parameter, and the choice that is made without it."""
 
-import os
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import scipy.sparse
 
+from jaxml._forks import refuse_after_fork
+from jaxml._numerics import x64
+
+P = ParamSpec("P")
+R = TypeVar("R")
 Devices = tuple[jax.Device, ...]
 
 GPU_FROM_ROWS = 100_000
 """With `device=None`, a table of fewer rows stays on the CPU. This is not yet a measured size."""
 
 _WITH_FLOAT64 = "cpu", "gpu", "cuda", "rocm"
-_first_process: dict[str, int] = {}
 
 
 def _named(name: str) -> jax.Device:
@@ -76,11 +81,7 @@ def _device_for(X: Any) -> jax.Device:
 
 def resolve_devices(device: Any, X: Any = None) -> Devices:
     """Those that the `device` parameter names, or without it the best for the table `X`."""
-    if _first_process.setdefault("pid", os.getpid()) != os.getpid():
-        raise RuntimeError(
-            "JAX cannot run in a process made by fork after it has started. Use multiprocessing's "
-            "'spawn' or 'forkserver' method, or joblib."
-        )
+    refuse_after_fork()
     if device is None:
         return (_device_for(X),)
     listed = device if isinstance(device, list | tuple) else [device]
@@ -106,3 +107,16 @@ def device_of(*arrays: Any) -> jax.Device:
 def as_result(arrays: Any, device: jax.Device) -> Any:
     """JAX arrays on the device. As with `jit`, they stay free to move if it is the default one."""
     return jax.device_put(arrays, None if device == _default_device() else device)
+
+
+def on_own_devices(function: Callable[P, R]) -> Callable[P, R]:
+    """`x64` for host code that places its arrays itself, whatever mesh its caller has set."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        if jax.sharding.get_abstract_mesh().empty:
+            return function(*args, **kwargs)
+        with jax.set_mesh(None):
+            return function(*args, **kwargs)
+
+    return x64(scoped)

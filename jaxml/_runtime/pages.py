@@ -1,38 +1,13 @@
-"""Giving memory back to the system, which the allocator would keep."""
+"""Arrays whose memory goes back to the system when they are freed."""
 
-import ctypes
-import functools
 import math
 import mmap
-import sys
-from typing import Any
 
 import numpy as np
-from jax import Array
 from numpy.typing import DTypeLike, NDArray
 
 _WORTH_RELEASING = 2**21
 _WORTH_FRESH_PAGES = 2**23
-
-
-@functools.cache
-def _from_libc(name: str) -> Any:
-    return getattr(ctypes.CDLL(None), name, None) if sys.platform == "linux" else None
-
-
-def release_freed_memory() -> None:
-    """XLA frees hundreds of megabytes when it has compiled a program, and tens on loading one."""
-    if trim := _from_libc("malloc_trim"):
-        trim(ctypes.c_size_t(0))
-
-
-def release_pages(array: Array) -> Array:
-    """For zeros or scratch: any of its pages may become zeros that cost no memory until written."""
-    start = array.block_until_ready().unsafe_buffer_pointer()
-    first, end = start + -start % mmap.PAGESIZE, (start + array.nbytes) & -mmap.PAGESIZE
-    if array.nbytes >= _WORTH_RELEASING and (advise := _from_libc("madvise")):
-        advise(ctypes.c_void_p(first), ctypes.c_size_t(end - first), mmap.MADV_DONTNEED)
-    return array
 
 
 def returnable_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:

@@ -1,7 +1,6 @@
 """Kernels' memory, kept between calls: fresh pages cost more than a small tree does."""
 
 import functools
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import DTypeLike, NDArray
 
-from jaxml._runtime.pages import mapped_zeros, release_pages
+from jaxml._runtime.pages import mapped_zeros
 from jaxml._runtime.programs import host_device
 
 M = TypeVar("M")
@@ -21,32 +20,24 @@ _SMALL = 2**26
 class Pool(Generic[M]):
     """Memory of one shape, for any number of threads. What is not given back is not used again."""
 
-    def __init__(self, like: M, lender: "Pool[M] | None" = None) -> None:
-        self.like, self._lender, self._idle = like, lender, list[M]()
+    def __init__(self, like: M) -> None:
+        self.like, self._idle = like, list[M]()
         self.bytes_each = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(like))
 
     def take(self) -> M:
         try:
             return self._idle.pop()
         except IndexError:
-            return self._lender.take() if self._lender else jax.tree.map(self._zeros, self.like)
-
-    def _zeros(self, like: jax.ShapeDtypeStruct) -> Array:
-        # JAX would share aligned zeros with NumPy, and a kernel would then copy them whole.
-        zeros = mapped_zeros(like.size + 1, like.dtype)[1:].reshape(like.shape)
-        return release_pages(jax.device_put(zeros, host_device()))
+            return jax.tree.map(_zeros, self.like)
 
     def give_back(self, memory: M) -> None:
         self._idle.append(memory)
 
-    def on_loan(self) -> "Pool[M]":
-        """A pool whose memory comes back to this one, without its pages, when it is dropped."""
-        borrower = Pool(self.like, self)
-        weakref.finalize(borrower, self._take_back, borrower._idle).atexit = False
-        return borrower
 
-    def _take_back(self, idle: list[M]) -> None:
-        self._idle.extend(jax.tree.map(release_pages, idle))
+def _zeros(like: jax.ShapeDtypeStruct) -> Array:
+    # JAX would share aligned zeros with NumPy, and a kernel would then copy them whole.
+    zeros = mapped_zeros(like.size + 1, like.dtype)[1:].reshape(like.shape)
+    return jax.device_put(zeros, host_device())
 
 
 def _shape_only(shape: int | tuple[int, ...], dtype: DTypeLike) -> jax.ShapeDtypeStruct:
@@ -59,9 +50,9 @@ def _shared_pool(make: Callable[..., M], *sizes: Hashable) -> Pool[M]:
 
 
 def pool_of(make: Callable[..., M], *sizes: Hashable) -> Pool[M]:
-    """Of `make(zeros, *sizes)`. Large memory has pages only while the caller holds the pool."""
+    """Of `make(zeros, *sizes)`. Large memory is dropped along with the pool."""
     pool = _shared_pool(make, *sizes)
-    return pool if pool.bytes_each <= _SMALL else pool.on_loan()
+    return pool if pool.bytes_each <= _SMALL else Pool(pool.like)
 
 
 def first_rows(buffer: Array, n: int) -> NDArray:

@@ -41,15 +41,23 @@ def _processor() -> str:
     return str(re.findall(r"(?m)^(?:model|cpu family|flags|Features|CPU \w+|isa)\b.*", first))
 
 
+def _source_digest() -> bytes:
+    with suppress(OSError):
+        sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+        return hashlib.sha256(b"\0".join(map(Path.read_bytes, sources))).digest()
+    return os.urandom(32)
+
+
+_SOURCE = _source_digest()
+"""As it was imported. An upgrade may replace the files while this process goes on."""
+
+
 @functools.cache
 def _environment() -> bytes:
     """Everything besides its own arguments that decides a program's machine code."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     versions = jax.__version__, jaxlib.__version__, np.__version__, sys.version
     about = versions, platform.machine(), _processor(), os.environ.get("XLA_FLAGS")
-    return hashlib.sha256(
-        b"\0".join([repr(about).encode(), *map(Path.read_bytes, sources)])
-    ).digest()
+    return _SOURCE + repr(about).encode()
 
 
 def _name(key: str) -> str:
@@ -83,7 +91,8 @@ def read_entry(key: str) -> bytes | None:
 def write_entry(key: str, payload: bytes) -> None:
     """An entry appears whole or not at all, so processes may write it at the same time."""
     folder = _folder()
-    if folder is None:
+    # After an upgrade, the modules that were imported late may be those of another version.
+    if folder is None or _source_digest() != _SOURCE:
         return
     with suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -4,17 +4,15 @@ This is the one module that uses jaxlib's client. Plain `jit` stands behind it.
 """
 
 import functools
-import gc
-import pickle
 import re
 import sys
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,38 +23,22 @@ from jax.extend import backend
 
 from jaxml._numerics import x64
 from jaxml._runtime import steering
-from jaxml._runtime.pages import release_freed_memory
-from jaxml._runtime.priority import give_way, watch_cores
+from jaxml._runtime.entries import pack_entry, unpack_entry
 from jaxml._runtime.program_store import read_entry, write_entry
+from jaxml._runtime.threads import settle, start_thread
 
 MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 _CLIENT_ERRORS = AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError
-
-_LARGE_CODE = 2**20
-_TINY_TEXT = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
-  %pair = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>
-  %zero = stablehlo.constant dense<0.0> : tensor<f32>
-  %sum = stablehlo.reduce(%pair init: %zero) applies stablehlo.add across dimensions = [0]
-    : (tensor<2xf32>, tensor<f32>) -> tensor<f32>
-  %result = stablehlo.add %x, %sum : tensor<f32>
-  return %result : tensor<f32>
-}"""
-"""It needs both of XLA's pools: the one that folds constants, and the one that compiles."""
 _OPTIMISED = {"xla_backend_optimization_level": 2, "xla_llvm_disable_expensive_passes": False}
 """Whatever JAX's settings say, since the program outlives them in the store. The highest level
 takes longer to compile and runs no faster."""
+_SHAPES_PROGRAMS = re.compile("precision|prng|threefry|random|constants|dtype|shardy|error_check")
+"""Finds the names of JAX's settings that may change what a function is traced to."""
 
-
-class _Loaded(NamedTuple):
-    results: Any
-    """Their shapes."""
-    ready: Callable[[], Callable[..., Any]]
-    """Waits for the program, if it is still being compiled."""
-
-
-_loaded: OrderedDict[Hashable, _Loaded] = OrderedDict()
-_lock = threading.RLock()
+_loaded: OrderedDict[Hashable, "_Loading"] = OrderedDict()
+_lock = threading.Lock()
+"""Guards `_loaded`, and is never held during a wait."""
 
 
 def host_device() -> jax.Device:
@@ -115,132 +97,113 @@ class Program(NamedTuple):
     """Whether it takes over its first argument, as a kernel does."""
 
     def __call__(self, *args: Any) -> Any:
-        return self._loaded_for(args).ready()(*args)
+        return self.prepare(*args).wait()(*args)
 
-    def prepare(self, *args: Any) -> Any:
-        """Start to compile for arguments of these shapes, and return those of the results."""
-        return self._loaded_for(args).results
-
-    def wait(self, *args: Any) -> None:
-        """Until the program for arguments of these shapes is ready."""
-        self._loaded_for(args).ready()
-
-    def _loaded_for(self, args: Any) -> _Loaded:
+    def prepare(self, *args: Any) -> "_Loading":
+        """Start to load or compile it for arguments of these shapes."""
         leaves, structure = jax.tree.flatten(args)
-        signature = structure, tuple((a.shape, a.dtype) for a in leaves)
+        key = self, structure, tuple((a.shape, a.dtype) for a in leaves)
         with _lock:
-            loaded = _loaded.pop((self, signature), None) or _load(self, *signature)
-            _loaded[self, signature] = loaded
+            found = _loaded.pop(key, None)
+            loading = _loaded[key] = found if found and not found.has_failed else _Loading(*key)
             if len(_loaded) > MAX_LOADED:
                 _loaded.popitem(last=False)
-        return loaded
+        if loading is not found:
+            start_thread(partial(Context().run, loading.run))
+        return loading
 
 
-def _like(structure: Any, shapes: Iterable[Any]) -> Any:
-    return structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
+class _Loading:
+    """A program on its way, on a thread of its own.
 
+    XLA leaves cores idle much of the time, so programs get ready side by side. The new thread also
+    has none of the caller's JAX contexts, such as a mesh, which would otherwise shape the program.
+    """
 
-@x64
-def _load(program: Program, structure: Any, shapes: tuple[Any, ...]) -> _Loaded:
-    device = host_device()
-    name = f"{program.function.__module__}.{program.function.__qualname__}"
-    key = re.sub(" at 0x\\w+", "", repr((name, program.static, structure, shapes, device.id)))
-    build = partial(_build, program, key, _like(structure, shapes), device)
-    if program.storable and (entry := read_entry(key)):
-        with suppress(Exception):
-            code, results = pickle.loads(entry)
-            return _restore(program, code, results, device, build)
-    return build()
+    def __init__(self, program: Program, structure: Any, shapes: tuple[Any, ...]) -> None:
+        self.program, self.device = program, host_device()
+        self.like = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
+        self.signature = structure, shapes
+        self._results, self._call = Future[Any](), Future[Callable[..., Any]]()
+        self._compiles, self._is_fast = Future[bool](), True
 
+    @property
+    def has_failed(self) -> bool:
+        return self._call.done() and self._call.exception() is not None
 
-def _on_another_thread(function: Callable[..., Any], *args: Any) -> Future:
-    """XLA leaves cores idle much of the time, both in compiling a program and in loading one."""
-    worker = ThreadPoolExecutor(1)
-    future = worker.submit(function, *args)
-    worker.shutdown(wait=False)
-    return future
+    def results(self) -> Any:
+        """Their shapes, which are known before the program is ready."""
+        return self._await(self._results)
 
+    def wait(self) -> Callable[..., Any]:
+        call = self._await(self._call)
+        if not self._is_fast:
+            _warn_once()
+        return call
 
-def _restore(
-    program: Program, code: bytes, results: Any, device: jax.Device, build: Callable[[], _Loaded]
-) -> _Loaded:
-    """Whatever is wrong with an entry, it is rebuilt."""
-    if b"lapack" in code:
-        _link_lapack()
+    def _await(self, future: Future) -> Any:
+        if future.done():
+            return future.result()
+        with _announced(self.program.about * self._compiles.result()):
+            return future.result()
 
-    def restored(code: bytes) -> Callable[..., Any]:
-        executable = device.client.deserialize_executable(code, *_target(program, device))
-        if len(code) > _LARGE_CODE:
-            release_freed_memory()
-        return _caller(executable, results[0], device)
+    def run(self) -> None:
+        settle(self._call, x64(self._load))
+        for future in self._compiles, self._results:
+            if not future.done():
+                settle(future, self._call.result)
 
-    future = _on_another_thread(restored, code)
+    def _load(self) -> Callable[..., Any]:
+        program, function = self.program, self.program.function
+        settings = sorted(
+            item for item in jax.config.values.items() if _SHAPES_PROGRAMS.search(item[0])
+        )
+        about = function.__module__, function.__qualname__, program.static, self.signature
+        key = re.sub(" at 0x\\w+", "", repr((about, settings, self.device.id)))
+        if program.storable and (entry := read_entry(key)):
+            with suppress(Exception):  # Whatever is wrong with an entry, it is rebuilt.
+                return self._restore(*unpack_entry(entry))
+        return self._build(key)
 
-    @functools.cache
-    def ready() -> Callable[..., Any]:
-        with _lock:
-            return x64(build)().ready() if future.exception() else future.result()
+    def _restore(self, results: Any, code: bytes) -> Callable[..., Any]:
+        _offer(self._compiles, False)
+        _offer(self._results, results)
+        if b"lapack" in code:
+            _link_lapack()
+        target = _target(self.program, self.device)
+        return _caller(
+            self.device.client.deserialize_executable(code, *target), results, self.device
+        )
 
-    return _Loaded(_like(*results), ready)
-
-
-def _lower(program: Program, function: Any, like: Any) -> Any:
-    steering.is_own_program.set(program.is_kernel)
-    return function.lower(*like)
-
-
-def _build(program: Program, key: str, like: Any, device: jax.Device) -> _Loaded:
-    """Trace now, and compile on another thread."""
-    donated = (0,) * (program.is_kernel or program.consumes)
-    jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
-    has_a_core_to_spare = watch_cores()
-    with (
-        _announced(program.about),
-        _uncollected(),
-        jax.default_device(device),
-        jax.disable_jit(False),
-    ):
-        lowered = copy_context().run(_lower, program, jit(keep_unused=True), like)
-    results = lowered.out_tree, [(a.shape, a.dtype) for a in jax.tree.leaves(lowered.out_info)]
-
-    # JAX may turn a large array that the function closes over into an argument before the others.
-    constants = on_host([np.asarray(a) for a in getattr(lowered._lowering, "const_args", ())])
-
-    def compiled(text: str) -> tuple[Callable[..., Any], bool]:
-        """The program, and whether it is the fast one."""
-        with suppress(*_CLIENT_ERRORS):
-            if has_a_core_to_spare():
-                _start_workers(device)
-                give_way()
+    def _build(self, key: str) -> Callable[..., Any]:
+        program, device = self.program, self.device
+        _offer(self._compiles, True)
+        donated = (0,) * (program.is_kernel or program.consumes)
+        jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
+        steering.is_own_program.set(program.is_kernel)
+        with jax.default_device(device), jax.disable_jit(False):
+            lowered: Any = jit(keep_unused=True).lower(*self.like)
+        results = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), lowered.out_info)
+        _offer(self._results, results)
+        # JAX may turn a large array that the function closes over into a first argument.
+        constants = on_host([np.asarray(a) for a in getattr(lowered._lowering, "const_args", ())])
+        text, lowered = lowered.as_text(), None
         try:
             executable = _compile(text, *_target(program, device))
             code = device.client.serialize_executable(executable)
         except _CLIENT_ERRORS:
-            plain = jit()
-            return lambda *args: plain(*on_host(args)), False
-        is_fast = not program.is_kernel or steering.is_native(code)
-        if is_fast and program.storable and not constants:
-            write_entry(key, pickle.dumps((code, results)))
-        release_freed_memory()
-        return partial(_caller(executable, results[0], device), *constants), is_fast
-
-    future = _on_another_thread(compiled, lowered.as_text())
-
-    @functools.cache
-    def ready() -> Callable[..., Any]:
-        with _lock, _announced(program.about * (not future.done())):
-            call, is_fast = future.result()
-            if not is_fast:
-                _warn_once()
-        return call
-
-    return _Loaded(_like(*results), ready)
+            plain, self._is_fast = jit(), False
+            return lambda *args: plain(*on_host(args))
+        self._is_fast = not program.is_kernel or steering.is_native(code)
+        if self._is_fast and program.storable and not constants:
+            write_entry(key, pack_entry(results, code))
+        return partial(_caller(executable, results, device), *constants)
 
 
-@functools.cache
-def _start_workers(device: jax.Device) -> None:
-    """XLA starts its pools when it first compiles, at the priority of the thread that does so."""
-    device.client.compile_and_load(_TINY_TEXT, *_target(Program(_start_workers), device))
+def _offer(future: Future, value: Any) -> None:
+    """An entry that then failed to load may have answered already."""
+    if not future.done():
+        future.set_result(value)
 
 
 @functools.cache
@@ -267,9 +230,11 @@ def _compile(text: str, devices: Any, options: Any) -> Any:
 
 
 def _caller(executable: Any, results: Any, device: jax.Device) -> Callable[..., Any]:
+    structure: Any = jax.tree.structure(results)
+
     def call(*args: Any) -> Any:
         leaves = [_put(a, device) if isinstance(a, _NUMPY) else a for a in jax.tree.leaves(args)]
-        return results.unflatten(executable.execute(leaves))
+        return structure.unflatten(executable.execute(leaves))
 
     return call
 
@@ -283,18 +248,6 @@ def _warn_once() -> None:
         RuntimeWarning,
         stacklevel=2,
     )
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Tracing makes so many objects that the collector's scans would add a third to its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @contextmanager

@@ -1,18 +1,37 @@
-"""Work on several threads."""
+"""Work on other threads. They are plain ones, since an executor ends with the main thread."""
 
 import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 
 from jaxml._numerics import x64
 
+R = TypeVar("R")
+
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+def settle(future: Future[R], function: Callable[..., R], *args: Any) -> None:
+    """Give the future the function's result, or its error."""
+    try:
+        future.set_result(function(*args))
+    except Exception as error:
+        future.set_exception(error)
+
+
+def start_thread(work: Callable[[], None]) -> None:
+    """Or do the work now: some Pythons start no thread once the main one has ended."""
+    try:
+        threading.Thread(target=work, name="jaxml", daemon=False).start()
+    except RuntimeError:
+        work()
 
 
 def stop_if_abandoned() -> None:
@@ -22,28 +41,34 @@ def stop_if_abandoned() -> None:
 
 
 def in_threads(
-    n_threads: int, function: Callable[[Any], Any], items: Iterable[Any]
-) -> Iterator[Any]:
-    """`map`, in the 64-bit scope. An interrupt waits for the items already started, unless they
-    call `stop_if_abandoned`."""
-    function, items = x64(function), list(items)
-    if min(n_threads, len(items)) <= 1:
-        yield from map(function, items)
+    n_threads: int, function: Callable[[Any], R], items: Iterable[Any], is_long: bool = False
+) -> Iterator[R]:
+    """`map`, in the 64-bit scope.
+
+    Python hears no interrupt during native code. So work that `is_long` never runs on the caller's
+    thread, and an interrupt does not wait for the items that have started.
+    """
+    function, tasks = x64(function), deque((Future[R](), item) for item in items)
+    if min(n_threads, len(tasks)) <= 1 and not is_long:
+        yield from (function(item) for _, item in tasks)
         return
-    abandoned = threading.Event()
-    pool = ThreadPoolExecutor(n_threads, initializer=_abandoned.set, initargs=(abandoned,))
+    results, abandoned = deque(future for future, _ in tasks), threading.Event()
+
+    def work() -> None:
+        token = _abandoned.set(abandoned)
+        with suppress(IndexError):
+            while not abandoned.is_set():
+                future, item = tasks.popleft()
+                settle(future, function, item)
+        _abandoned.reset(token)
+
     try:
-        # Only a few wait at a time, so an abandoned loop leaves no long queue behind.
-        waiting: deque[Future] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 4 * n_threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        for _ in range(min(n_threads, len(results))):
+            start_thread(work)
+        while results:
+            yield results.popleft().result()
     finally:
         abandoned.set()
-        pool.shutdown(cancel_futures=True)
 
 
 @functools.cache

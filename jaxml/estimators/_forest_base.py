@@ -15,8 +15,7 @@ from sklearn.base import is_classifier
 
 from jaxml._grower import count_features
 from jaxml._nodes import Tree, decision_path, dense, with_categories
-from jaxml._numerics import x64
-from jaxml._runtime import local_device
+from jaxml._runtime import local_device, on_own_devices
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators import _out_of_bag
 from jaxml.estimators._base import check_verbose
@@ -80,7 +79,7 @@ class BaseForest(TreeBased):
 
     splitter: ClassVar[str] = "best"
 
-    @x64
+    @on_own_devices
     def fit(self, X: Any, y: Any, sample_weight: Any = None, indices: Any = None) -> Self:
         """Grow the forest.
 

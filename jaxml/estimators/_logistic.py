@@ -29,8 +29,7 @@ from jaxml._data import (
     refuse_values,
     with_flags,
 )
-from jaxml._numerics import x64
-from jaxml._runtime import local_device, memory_errors, resolve_devices, round_up
+from jaxml._runtime import local_device, memory_errors, on_own_devices, resolve_devices, round_up
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._base import Estimator, check_verbose
 from jaxml.softmax import (
@@ -221,7 +220,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
         )
         return Softmax(coef, start.intercept)
 
-    @x64
+    @on_own_devices
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the weighted log loss plus the penalty."""
         penalty = self._penalty()
@@ -323,7 +322,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
     @property
     def model_(self) -> Softmax:
         """The model for the functions of `jaxml.softmax`."""
-        return x64(jax.device_put)(self._softmax(), local_device(self.device))
+        return on_own_devices(jax.device_put)(self._softmax(), local_device(self.device))
 
     @property
     def coef_names_(self) -> NDArray:
@@ -357,7 +356,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
     def _scores(self, X: Any) -> tuple[NDArray, Any]:
         """Each class's score in float64, and the type to return results in."""
         model, X = self._softmax(), self._encode(X)
-        scores = x64(scores_on)(local_device(self.device, X), model, X)
+        scores = on_own_devices(scores_on)(local_device(self.device, X), model, X)
         return scores, np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
 
     def decision_function(self, X: Any) -> NDArray:

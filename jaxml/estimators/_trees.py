@@ -14,8 +14,7 @@ from sklearn.utils import Bunch
 from jaxml._data import hold_out, likeliest, place_labels, read_labels, read_targets, read_weights
 from jaxml._grower import count_features, densify
 from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, stack, unstack
-from jaxml._numerics import x64
-from jaxml._runtime import local_device
+from jaxml._runtime import local_device, on_own_devices
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
 from jaxml.estimators._tools import check_drawable
@@ -40,7 +39,7 @@ class DecisionTree(TreeBased):
 
     __metadata_request__fit = {"check_input": "$UNUSED$"}  # noqa: RUF012
 
-    @x64
+    @on_own_devices
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree, then prune it as the parameters say. The input is always checked."""
         return self._fit(self._read(X, y), sample_weight)
@@ -116,7 +115,7 @@ class DecisionTree(TreeBased):
         weight = weight * (place >= 0) * (1.0 if by_class is None else by_class[place])
         return Sample(X, np.maximum(place, 0), weight)
 
-    @x64
+    @on_own_devices
     def prune(
         self,
         X: Any,
@@ -163,7 +162,7 @@ class DecisionTree(TreeBased):
     def model_(self) -> Tree:
         """The tree for the functions of `jaxml.tree`."""
         self._require_fitted()
-        return x64(jax.device_put)(
+        return on_own_devices(jax.device_put)(
             unstack(stack(self._model.compact), 0), local_device(self.device)
         )
 

@@ -65,5 +65,6 @@ def _on_threads(job: Job) -> Iterator[Tree]:
     for_balance = min(n_threads, 4, worthwhile // (_SHORT_BATCH * n_threads))
     n_batches = n_threads * max(-(-n_trees // (grower.kernel.batch_size * n_threads)), for_balance)
     places, size = range(n_trees), -(-n_trees // n_batches)
-    for trees in in_threads(n_threads, grow, (places[i : i + size] for i in places[::size])):
+    batches = (places[i : i + size] for i in places[::size])
+    for trees in in_threads(n_threads, grow, batches, is_long=worthwhile > 1):
         yield from trees

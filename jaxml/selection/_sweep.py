@@ -15,7 +15,7 @@ from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing, indexable
 
 from jaxml._data import Frame, learn_columns, read_weights
-from jaxml._numerics import x64
+from jaxml._runtime import on_own_devices
 from jaxml.estimators import Data, TreeBased
 from jaxml.selection._nested import enclosing, read_off, readable_parameters
 
@@ -70,11 +70,13 @@ def _fit_folds(
     data = None
     if isinstance(model, TreeBased):
         key = repr((model.categorical_features, model.device, model.monotonic_cst))
-        data = ranked[key] = ranked.get(key) or x64(model._read)(X, y)
+        data = ranked[key] = ranked.get(key) or on_own_devices(model._read)(X, y)
     for train, _ in folds:
         if data is not None and _weights_make_the_fold(model, data, X, train):
             counts = np.bincount(train, minlength=len(data.y))
-            yield x64(clone(model)._fit)(data, counts if weight is None else counts * weight)
+            yield on_own_devices(clone(model)._fit)(
+                data, counts if weight is None else counts * weight
+            )
         else:
             yield clone(model).fit(rows_of(X, train), rows_of(y, train), **_weighted(weight, train))
 

@@ -106,7 +106,7 @@ class Rehearsal(Runner):
     def __call__(
         self, function: Callable[..., Any], *static: Hashable, consumes: bool = False
     ) -> Callable[..., Any]:
-        return _stored(function, static, consumes).prepare
+        return lambda *args: _stored(function, static, consumes).prepare(*args).results()
 
     def loop(self, condition: Callable[[Progress], Any], body: Callable[[S], S], state: S) -> S:
         """A fit may well end before a second loop."""

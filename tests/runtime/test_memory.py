@@ -1,12 +1,11 @@
 import sys
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import jaxml
-from jaxml._runtime import memory, pages, pools, programs
+from jaxml._runtime import memory, pools, programs
 
 
 @pytest.mark.parametrize(
@@ -30,19 +29,6 @@ def test_a_containers_limit_is_respected(groups, files, tmp_path, monkeypatch):
         jaxml.DecisionTreeClassifier(device="cpu").fit([[0], [1]], [0, 1])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked")
-def test_released_zeros_take_no_memory():
-    def resident_pages():
-        return int(Path("/proc/self/statm").read_text().split()[1])
-
-    zeros = jax.device_put(np.zeros(2**24, np.int32), programs.host_device(), may_alias=False)
-    zeros.block_until_ready()
-    before = resident_pages()
-    pages.release_pages(zeros)
-    assert (before - resident_pages()) * pages.mmap.PAGESIZE > zeros.nbytes / 2
-    assert not np.asarray(zeros).any()
-
-
 def test_a_kernel_works_in_the_very_memory_that_a_pool_gives():
     """Memory shared with NumPy would be copied, which touches all its pages."""
     pool = pools.Pool([jax.ShapeDtypeStruct((2**20 + i,), np.int32) for i in range(3)])
@@ -54,15 +40,13 @@ def test_a_kernel_works_in_the_very_memory_that_a_pool_gives():
     assert [a.unsafe_buffer_pointer() for a in bump(memory)] == addresses
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked")
-def test_large_memory_is_used_again_without_its_pages():
+@pytest.mark.parametrize(("size", "is_kept"), [(2**10, True), (2**25, False)])
+def test_only_small_memory_outlives_its_pool(size, is_kept):
     def make(zeros):
-        return zeros(2**25, np.int32)
+        return zeros(size, np.int32)
 
-    fill = programs.Program(lambda memory: memory + 1, storable=False, consumes=True)
     pool = pools.pool_of(make)
-    pool.give_back(memory := fill(pool.take()))
-    assert np.asarray(memory).all()
-    del pool
-    assert pools.pool_of(make).take() is memory
-    assert not np.asarray(memory)[2**14 : -(2**14)].any()
+    pool.give_back(buffer := pool.take())
+    assert pool.take() is buffer
+    pool.give_back(buffer)
+    assert (pools.pool_of(make).take() is buffer) == is_kept

@@ -1,18 +1,16 @@
 import os
-import pickle
-import subprocess
 import sys
 import threading
 import warnings
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
-from jaxml._runtime import Program, kernel, loop, priority, program_store, programs, steering
+from jaxml._runtime import Program, entries, kernel, loop, program_store, programs, steering
+from jaxml.softmax import Info, Softmax
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sets POSIX permissions")
 
@@ -66,7 +64,7 @@ def test_a_damaged_entry_heals(store, compiles, damage):
 
 def test_a_whole_entry_that_does_not_load_heals(store, compiles, monkeypatch):
     def without_code(key, payload):
-        program_store.write_entry(key, pickle.dumps((b"no code", pickle.loads(payload)[1])))
+        program_store.write_entry(key, payload.partition(b"\n")[0] + b"\nno code")
 
     with monkeypatch.context() as patch:
         patch.setattr(programs, "write_entry", without_code)
@@ -81,12 +79,15 @@ def test_what_others_can_write_is_not_loaded(store, compiles, which):
     assert compiles()
 
 
-@pytest.mark.parametrize("change", ["source", "jax", "processor", "flags"])
+@pytest.mark.parametrize("change", ["source", "jax", "processor", "flags", "settings"])
 def test_the_key_covers_what_decides_the_code(compiles, monkeypatch, change):
     compiles()
     with monkeypatch.context() as patch:
         if change == "source":
-            patch.setattr(program_store, "__file__", __file__)
+            patch.setattr(program_store, "_SOURCE", b"other")
+        elif change == "settings":
+            values = jax.config.values | {"jax_default_matmul_precision": "bfloat16"}
+            patch.setattr(type(jax.config), "values", values)
         elif change == "jax":
             patch.setattr(program_store.jaxlib, "__version__", "other")
         elif change == "processor":
@@ -166,47 +167,41 @@ def test_a_prepared_program_compiles_while_its_caller_goes_on(store, monkeypatch
     allowed, compile_text = threading.Event(), programs._compile
     monkeypatch.setattr(programs, "_compile", lambda *a: allowed.wait(60) and compile_text(*a))
     program, rows = Program(jax.numpy.transpose), np.ones((2, 3), np.int32)
-    assert program.prepare(rows).shape == (3, 2) and not store.exists()
+    assert program.prepare(rows).results().shape == (3, 2) and not store.exists()
     allowed.set()
     assert program(rows).shape == (3, 2) and len(list(store.iterdir())) == 1
 
 
-PRIORITIES = """
-import os, jax, numpy as np
-from jaxml._runtime import Program, programs
-
-def table(x):
-    return x + jax.numpy.sum(np.arange(6.0).reshape(2, 3), 0)
-
-seen, compile_text, own = [], programs._compile, os.nice(0)
-programs._compile = lambda *a: seen.append(os.nice(0) > own) or compile_text(*a)
-for size, spare in enumerate([True, False], 1):
-    programs.watch_cores = lambda: lambda: spare
-    Program(table, storable=False)(np.ones((size, 3), np.float32))
-names = {t: open(f"/proc/self/task/{t}/comm").read() for t in os.listdir("/proc/self/task")}
-pools = [int(t) for t, name in names.items() if name.startswith(("tf_", "llvm"))]
-print(seen, {os.getpriority(os.PRIO_PROCESS, t) - own for t in [os.getpid(), *pools]})
-"""
+def test_a_program_that_is_being_compiled_holds_up_no_other(store, monkeypatch):
+    ready, rows, allowed = Program(jax.numpy.flip), np.arange(3, dtype=np.int32), threading.Event()
+    ready(rows)
+    monkeypatch.setattr(programs, "_compile", lambda *a: allowed.wait(60) and 1 / 0)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(Program(jax.numpy.cumsum), rows)
+        assert Program(jax.numpy.cumsum).prepare(rows).results().shape == (3,)
+        assert ready(rows)[0] == 2 and not waiting.done()
+        allowed.set()
+        assert isinstance(waiting.exception(), ZeroDivisionError)
+    monkeypatch.undo()
+    assert Program(jax.numpy.cumsum)(rows)[-1] == 3  # A failure is not remembered.
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the priorities of threads")
-def test_only_the_compiling_thread_gives_way_and_only_with_a_core_to_spare():
-    done = subprocess.run([sys.executable, "-c", PRIORITIES], capture_output=True, text=True)
-    assert done.stdout.strip() == "[True, False] {0}", done.stderr
+def test_the_callers_jax_contexts_do_not_reach_a_program(compiles):
+    mesh = jax.make_mesh((2,), ("rows",), devices=jax.devices("cpu")[:2])
+    with jax.set_mesh(mesh), jax.default_matmul_precision("bfloat16"):
+        assert compiles()
+    assert not compiles()
 
 
-def test_a_core_is_spare_if_one_was_mostly_idle_just_now(monkeypatch):
-    machine = SimpleNamespace(now=0.0, idle=0.0)
-    monkeypatch.setattr(priority, "_last_idle", -np.inf)
-    monkeypatch.setattr(priority, "_idle_seconds", lambda: machine.idle)
-    monkeypatch.setattr(priority, "time", SimpleNamespace(monotonic=lambda: machine.now))
+def test_nothing_is_stored_once_the_source_has_changed(store, compiles, monkeypatch):
+    monkeypatch.setattr(program_store, "_source_digest", lambda: b"upgraded")
+    assert compiles() and not store.exists()
 
-    def two_seconds(idle):
-        has_one_to_spare = priority.watch_cores()
-        machine.now, machine.idle = machine.now + 2, machine.idle + idle
-        return has_one_to_spare()
 
-    assert [*map(two_seconds, [0, 0.8, 1.9, 0, 0])] == [False, False, True, True, False]
+def test_an_entry_describes_any_results_without_a_pickle():
+    like = jax.ShapeDtypeStruct((2, 3), np.float32)
+    results = {"a": [like, None], "b": (Softmax(like, like), Info(*[like] * 5))}
+    assert entries.unpack_entry(entries.pack_entry(results, b"\ncode")) == (results, b"\ncode")
 
 
 @pytest.mark.parametrize("named", [None, "~/store"])

@@ -33,8 +33,6 @@ from jaxml._runtime import (
     on_host,
     pad_rows,
     pool_of,
-    release_freed_memory,
-    release_pages,
     round_up,
     stop_if_abandoned,
 )
@@ -45,7 +43,6 @@ _LEAST_CLASSES = 2**12
 _LEAST_LEVELS = 2**15
 _MOST_TREES = 64
 _ROWS_AT_ONCE = 2**17
-_MANY_ROWS = 2**18
 _CELLS_AT_ONCE = 2**24
 
 Sample = tuple[NDArray, NDArray]
@@ -72,6 +69,10 @@ class Grower:
         fit = min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), room.nodes // (self.most_nodes + 1)
         self.batch_size = max(min(*fit, _MOST_TREES), 1)
         """A call costs as much as a small tree does, so it takes as many as the memory holds."""
+
+        cheap = layout.terms and not layout.terms.score_terms_use_weight
+        self.cost_of_a_cell = 1 if cheap else 1 + layout.n_statistics // 4
+        """Most criteria score a cut from every statistic. Gini changes one class's term."""
 
         # Whatever is static is replaced by a value that other tables share.
         levels: Any = {"max_levels": room.levels, "total_levels": room.total_levels}
@@ -104,10 +105,10 @@ class Grower:
             *self._inputs(self._input([], np.zeros(0, np.uint64)), 0.0),
             np.False_,
         )
-        self.program.prepare(*like)
+        loading = self.program.prepare(*like)
         yield
         self.pool.give_back(self.pool.take())
-        self.program.wait(*like)
+        loading.wait()
 
     def _inputs(self, trees: Input, least_gain: float) -> tuple[Any, ...]:
         y, table, params, slots = self.shared
@@ -134,7 +135,7 @@ class Grower:
             starts,
             pad_rows(seeds, _MOST_TREES),
             np.int32(len(seeds)),
-            np.int64(_CELLS_AT_ONCE * (8 if self.room.sparse else 1)),
+            np.int64(_CELLS_AT_ONCE * (8 if self.room.sparse else 1) // self.cost_of_a_cell),
         )
         return Input(places, weights, *about)
 
@@ -161,8 +162,6 @@ class Grower:
         trees, memory = self._input(samples, seeds), self.pool.take()
         parts: list[Output] = []
         inputs = self._inputs(trees, least_gain)
-        if is_large := trees.starts[len(seeds)] > _MANY_ROWS:
-            release_freed_memory()
         while True:
             stop_if_abandoned()
             memory = self.program(memory, *inputs, np.bool_(bool(parts)))
@@ -170,8 +169,6 @@ class Grower:
             if is_finished(status, trees):
                 break
             parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))
-        if is_large:  # Assembling the tree takes about as much.
-            jax.tree.map(release_pages, memory.scratch)
         output = _used_part(memory.output, status)
         if parts:
             output = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts, output)

@@ -189,11 +189,6 @@ class Memory(NamedTuple):
     medians: MedianMemory | None
     output: Output
 
-    @property
-    def scratch(self) -> tuple[Any, ...]:
-        """The large buffers that hold nothing of use between trees."""
-        return self.order, self.rows, self.amounts, self.groups, self.gains, self.ranks, self.cells
-
 
 def count_planes(layout: Layout) -> int:
     """A row's statistics, then 1 to count it, then its own gain if bounds need that."""

@@ -10,7 +10,6 @@ from jaxml._runtime import (
     aligned_zeros,
     capacity,
     in_threads,
-    release_freed_memory,
     returnable_empty,
     with_room,
 )
@@ -62,8 +61,6 @@ def rank_on_host(
     parts = _rank_columns(X, n_levels, n_threads, with_values)
     rank_type = np.result_type(*{part.ranks.dtype for part in parts})
     has_columns = not lean or X.size * rank_type.itemsize <= _MOST_BYTES_TWICE
-    if not has_columns:
-        release_freed_memory()
     value_type = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
     n_values, first_value = (aligned_zeros(len(n_levels), kind) for kind in ("int32", "int64"))
     n_held = sum(len(part.values) for part in parts)

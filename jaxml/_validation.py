@@ -55,6 +55,8 @@ def check_share(name: str, value: Any) -> Any:
 
 def unmasked(value: Any) -> Any:
     """With NaN, NaT or None in the masked cells of a NumPy masked array. Anything else as it is."""
+    if isinstance(value, list | tuple) and any(np.ma.isMaskedArray(item) for item in value):
+        value = np.ma.stack(value)
     if not isinstance(value, np.ma.MaskedArray):
         return value
     if not np.ma.is_masked(value):

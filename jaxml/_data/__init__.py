@@ -1,6 +1,6 @@
 """From frames to arrays: what a column is, levels, dates, targets and weights."""
 
-from jaxml._data.columns import Columns, Table, is_frame, learn_columns, refuse_values
+from jaxml._data.columns import Columns, Table, goes_by_keys, is_frame, learn_columns, refuse_values
 from jaxml._data.flags import flag_names, flag_owners, medians_of, redundant_sums, with_flags
 from jaxml._data.kinds import Words, as_numbers, decide, looks_like_an_id, looks_like_free_text
 from jaxml._data.levels import find, levels_of
@@ -36,6 +36,7 @@ __all__ = [
     "flag_names",
     "flag_owners",
     "from_array",
+    "goes_by_keys",
     "hold_out",
     "is_frame",
     "learn_columns",

@@ -17,7 +17,7 @@ from jaxml._data.levels import codes_of, levels_of, with_new_levels
 from jaxml._data.notation import Notation
 from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml._grower import MAX_LEVELS
-from jaxml._nodes import Categories
+from jaxml._nodes import Categories, Rounding
 from jaxml._runtime import form_for, local_device, on_own_devices
 from jaxml._validation import unmasked
 
@@ -44,12 +44,12 @@ class Columns:
     notation: Notation = Notation()  # noqa: RUF009
     unused: tuple[str, ...] = ()
     """Columns that the command left out, or took as the target. A table may still hold them."""
-    date_sizes: tuple[tuple[int, float, float], ...] = ()
-    """For each date column, the least and the greatest size of its seconds."""
+    date_sizes: tuple[tuple[int, float], ...] = ()
+    """For each date column, the greatest size of its seconds."""
     single: bool = False
     """Whether the table was float32."""
-    too_fine: tuple[int, ...] | None = None
-    """The columns with splits whose sides float32 cannot tell apart. None if that is not known."""
+    rounding: Rounding | None = field(default=None, compare=False)
+    """None if it is not known."""
 
     @property
     def categories(self) -> Categories:
@@ -66,7 +66,7 @@ class Columns:
 
     def by_place(self, parameter: str, given: Any) -> dict[int, Any] | None:
         """A dict or a Series whose keys are columns, by their numbers. None for anything else."""
-        if not hasattr(given, "keys"):
+        if not goes_by_keys(given):
             return None
         places = {j: j for j in range(self.n_features)}
         places |= {name: j for j, name in enumerate(self.names or ())}  # type: ignore[misc]
@@ -92,7 +92,14 @@ class Columns:
             levels[j] = _checked_levels(values, with_new_levels(values, known))
         columns = replace(self, levels=levels)
         table = columns._encode(source, notation)
-        return replace(columns, single=self.single and table.dtype == np.float32), table
+        return columns._noting(table), table
+
+    def _noting(self, table: Table, is_first: bool = False) -> "Columns":
+        """With the sizes and the precision of one more training table."""
+        earlier = dict(self.date_sizes)
+        sizes = tuple((j, max(earlier.get(j, 0.0), _size_of(table[:, j]))) for j in self.dates)
+        single = table.dtype == np.float32 and (is_first or self.single)
+        return replace(self, date_sizes=sizes, single=single)
 
     def _source(self, X: Any, owner: str, warn: bool) -> tuple[Any, Notation]:
         names, source = _open(X)
@@ -174,9 +181,11 @@ class Columns:
 
     def _check_seconds(self, column: int, values: Values) -> None:
         """Numbers may stand for dates, but in any other unit they would all lie at one end."""
-        sizes = (rest for j, *rest in self.date_sizes if j == column)
-        (least, most), size = next(sizes, (0.0, _RECENT_SECONDS)), _sizes_of(values.array)[1]
-        if size > _OTHER_UNIT * max(most, 1) or (least > _RECENT_SECONDS / 20 > size > 0):
+        known, size = dict(self.date_sizes).get(column), _size_of(values.array)
+        most = known or _RECENT_SECONDS
+        # Dates all have much the same size, but a duration may well be a short one.
+        least = most / (20 if most > _RECENT_SECONDS / 20 else 10_000) * bool(known)
+        if size > _OTHER_UNIT * most or 0 < size < least:
             raise ValueError(
                 f"Column {self.label(column)} held dates or times when the model was fitted, but "
                 f"now holds numbers such as {size:.0f}, which do not look like their seconds. "
@@ -184,9 +193,14 @@ class Columns:
             )
 
 
-def _sizes_of(array: NDArray) -> tuple[float, float]:
-    sizes = np.abs(array[np.isfinite(array)].astype(np.float64))
-    return (float(sizes.min()), float(sizes.max())) if len(sizes) else (0.0, 0.0)
+def goes_by_keys(given: Any) -> bool:
+    """A dict, or a Series that is indexed by names. Any other Series is a list."""
+    keys = given.keys() if hasattr(given, "keys") else [0]
+    return isinstance(given, Mapping) or all(isinstance(key, str) for key in keys)
+
+
+def _size_of(array: NDArray) -> float:
+    return float(np.abs(array[np.isfinite(array)].astype(np.float64)).max(initial=0))
 
 
 def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
@@ -281,8 +295,7 @@ def _checked_levels(values: Values, levels: tuple[Any, ...]) -> tuple[Any, ...]:
 def learn_columns(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     """Decide how to read each column, and read them."""
     columns, table = _learn(X, categorical_features)
-    sizes = tuple((j, *_sizes_of(table[:, j])) for j in columns.dates)
-    return replace(columns, date_sizes=sizes, single=table.dtype == np.float32), table
+    return columns._noting(table, is_first=True), table
 
 
 def _learn(X: Any, categorical_features: Any) -> tuple[Columns, Table]:

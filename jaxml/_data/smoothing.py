@@ -17,6 +17,7 @@ from jaxtyping import Float, Int, Shaped
 from numpy.typing import NDArray
 
 from jaxml._data.columns import Columns, Table
+from jaxml._numerics import derive
 
 Targets = Float[NDArray, "outputs rows"]
 Weights = Float[NDArray, " rows"]
@@ -29,11 +30,14 @@ _LEAST = 0.75
 """In a bootstrap sample, a level of one row that was drawn once is lighter than this."""
 _LEAST_IF_REPLACEABLE = 1.6
 """Where other columns say much the same, they serve rare and unseen levels better."""
+_REPLACEABLE = 0.4
+"""The share of the variance of the levels' means that they must explain for that."""
 _ENOUGH_FOR_NOISE = 5.0
 """More gains nothing on noise, and hides a column that acts only together with others."""
 _RATIO_PER_ROW = 15
 
-_MOST_FLAGS = 8
+_MOST_FLAGS = 16
+_ROWS_PER_OUTLIER = 100
 _N_BINS, _MOST_STEPS, _SAMPLE = 8, 6, 2048
 
 
@@ -52,13 +56,26 @@ def _about_means(y: Targets, weight: Weights, group: Groups | None = None) -> Ta
     return np.stack([own - (np.bincount(group, weight * own) / sizes)[group] for own in y])
 
 
+def _as_flags(labels: Int[NDArray, " rows"]) -> Targets:
+    """Many classes share flags, in a scrambled order that hides no pattern in their numbers."""
+    labels = _groups(labels)
+    scrambled = np.argsort(derive(np.uint64(0), np.arange(labels.max() + 1)))
+    return 1.0 * (
+        scrambled[labels] % _MOST_FLAGS == np.arange(min(len(scrambled), _MOST_FLAGS))[:, None]
+    )
+
+
+def _without_outliers(y: Targets) -> Targets:
+    """A few wild targets would make every column look like noise."""
+    ends = [y.shape[1] // _ROWS_PER_OUTLIER, -1 - y.shape[1] // _ROWS_PER_OUTLIER]
+    low, high = np.sort(y)[:, ends].T[:, :, None]
+    return np.where(low < high, y.clip(low, high), y)
+
+
 def _as_targets(y: Shaped[NDArray, "rows ..."], weight: Weights) -> Targets:
-    """Centred and of moderate size. Labels become flags, which many classes share."""
-    if y.ndim == 1:
-        labels = _groups(y)
-        n_flags = min(labels.max() + 1, _MOST_FLAGS)
-        y = labels[:, None] * n_flags // (labels.max() + 1) == np.arange(n_flags)
-    centred = _about_means(1.0 * y.T - y[weight.argmax(), :, None], weight)
+    """Centred, and of moderate size."""
+    targets = _as_flags(y) if y.ndim == 1 else _without_outliers(y.T)
+    centred = _about_means(targets - targets[:, weight.argmax(), None], weight)
     return centred / (np.abs(centred).max() or 1.0)
 
 
@@ -123,23 +140,19 @@ def choose_smoothing(
     # Each further class adds noise to the flags, but a cut goes by one class.
     n_rivals = max(len(targets) - 1, 1) if y.ndim == 1 else 1
 
-    @functools.cache
-    def share_of_others() -> float:
-        some, others = (
-            slice(None, None, 1 + len(rows) // _SAMPLE),
-            np.setdiff1d(columns.usable, [*levels]),
-        )
-        return _share_explained(
-            targets[:, some], weight[some], np.asarray(X[rows[some]])[:, others]
-        )
+    some, others = (
+        slice(None, None, 1 + len(rows) // _SAMPLE),
+        np.setdiff1d(columns.usable, [*levels]),
+    )
+
+    def is_replaceable(level: Groups) -> bool:
+        means, table = targets - _about_means(targets, weight, level), np.asarray(X[rows[some]])
+        return _share_explained(means[:, some], weight[some], table[:, others]) > _REPLACEABLE
 
     for j, level in levels.items():
-        ratio = _variance_ratio(targets, weight, level)
-        wanted = max(
-            _LEAST, math.sqrt(math.sqrt(ratio / n_rivals)), ratio / n_rivals / _RATIO_PER_ROW
-        )
-        # The column itself explains 1 / (1 + ratio) of the variance.
-        if wanted < _LEAST_IF_REPLACEABLE and 2 * share_of_others() > 1 / (1 + ratio):
+        ratio = _variance_ratio(targets, weight, level) / n_rivals
+        wanted = max(_LEAST, math.sqrt(math.sqrt(ratio)), ratio / _RATIO_PER_ROW)
+        if wanted < _LEAST_IF_REPLACEABLE and is_replaceable(level):
             wanted = _LEAST_IF_REPLACEABLE
         smoothing[j] = min(wanted, most)
     return smoothing

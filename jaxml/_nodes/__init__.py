@@ -14,7 +14,7 @@ from jaxml._nodes.compact import (
 from jaxml._nodes.held import HeldTrees
 from jaxml._nodes.importances import SLACK, costs, gains, importances_of, normalised, split_costs
 from jaxml._nodes.packed import pack_trees, unpack_trees
-from jaxml._nodes.single import float32_thresholds, too_fine_for_float32
+from jaxml._nodes.single import Rounding, rounding_of
 from jaxml._nodes.sparse import (
     SparseTable,
     compacted,
@@ -46,6 +46,7 @@ __all__ = [
     "SPLIT_FIELDS",
     "Categories",
     "HeldTrees",
+    "Rounding",
     "SparseTable",
     "Tree",
     "advance_in",
@@ -59,7 +60,6 @@ __all__ = [
     "dense",
     "divide_trees",
     "expanded",
-    "float32_thresholds",
     "gains",
     "importances_of",
     "join_slices",
@@ -76,10 +76,10 @@ __all__ = [
     "pack_trees",
     "prepare_walk",
     "resized",
+    "rounding_of",
     "split_costs",
     "stack",
     "sum_in_order",
-    "too_fine_for_float32",
     "trim",
     "unpack_trees",
     "unstack",

@@ -5,18 +5,48 @@ one as a threshold must then go one way, although some may lie on each side of i
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
 from jaxml._nodes.table import Tree
 
-_MOST_CELLS = 2**22
+_CELLS_PER_TREE, _MOST_CELLS = 2**19, 2**22
 _BY_CHANCE = 1e-4
 """Even among smooth random numbers some neighbours round alike, for fewer splits than this."""
+
+
+class Rounding(NamedTuple):
+    """What the training rows tell about reading a model's splits in float32."""
+
+    too_fine: tuple[int, ...] = ()
+    """The columns with splits whose sides round alike."""
+    features: Int[NDArray, " values"] = np.zeros(0, np.int64)
+    values: Float[NDArray, " values"] = np.zeros(0)
+    """With their `features`, the training values that round to the same as some threshold."""
+
+    def joined(self, other: "Rounding") -> "Rounding":
+        arrays = map(np.concatenate, zip(self[1:], other[1:], strict=True))
+        return Rounding(tuple(sorted({*self.too_fine, *other.too_fine})), *arrays)
+
+    def threshold(self, tree: Tree) -> Float[NDArray, " nodes"]:
+        """For rounded input, so that the likeliest value near each goes the way that it did.
+
+        That is a training value, or else a decimal of up to seven digits: halfway between 0.30
+        and 0.32 lies 0.31.
+        """
+        threshold = np.asarray(tree.threshold)
+        distinct, place = np.unique(threshold, return_inverse=True)
+        decimal = np.array([float(f"{t:.6e}") for t in distinct.tolist()])[place]
+        rounded = _rounded(threshold).astype(np.float64)
+        likeliest = np.where(_rounded(decimal) == rounded, decimal, rounded)
+        known, nodes = _matches(_keys(self.features, self.values), _keys(tree.feature, threshold))
+        likeliest[nodes] = self.values[known]
+        left, right = np.maximum(threshold, rounded), np.nextafter(rounded, -np.inf)
+        return np.where(likeliest <= threshold, left, np.minimum(threshold, right))
 
 
 @np.errstate(over="ignore")
@@ -24,40 +54,51 @@ def _rounded(x: NDArray) -> NDArray:
     return x.astype(np.float32)
 
 
-def float32_thresholds(threshold: Float[NDArray, " nodes"]) -> Float[NDArray, " nodes"]:
-    """For rounded input, so that every decimal of up to seven digits goes the way that it did.
-
-    A threshold halfway between 0.30 and 0.32 is itself such a decimal, and so a likely value.
-    """
-    distinct, place = np.unique(threshold, return_inverse=True)
-    decimal, rounded = np.array([float(f"{t:.6e}") for t in distinct.tolist()]), _rounded(distinct)
-    goes_left = np.where(_rounded(decimal) == rounded, decimal, rounded) <= distinct
-    below = np.nextafter(rounded.astype(np.float64), -np.inf)
-    return np.where(goes_left, np.maximum(distinct, rounded), np.minimum(distinct, below))[place]
+def _keys(feature: Any, x: NDArray) -> Int[NDArray, "..."]:
+    """They order by feature and then by value, and are equal for values that round alike."""
+    bits = (_rounded(x) + np.float32(0)).view(np.int32)
+    return (feature.astype(np.int64) << 32) + (bits ^ (bits >> 31 & 2**31 - 1))
 
 
-def too_fine_for_float32(trees: Sequence[Tree], X: Any) -> list[int]:
-    """The columns with splits between values that round alike, in evenly spaced rows of `X`."""
+def _matches(keys: NDArray, wanted: NDArray) -> tuple[NDArray, NDArray]:
+    """The places in `keys` and in `wanted` of those that are found."""
+    order = np.argsort(keys)
+    first, end = (keys[order].searchsorted(wanted, side) for side in ("left", "right"))
+    return order[first[first < end]], np.flatnonzero(first < end)
+
+
+def rounding_of(trees: Sequence[Tree], X: Any) -> Rounding:
+    """From evenly spaced rows of the training table, at a small share of the trees' cost."""
     if np.can_cast(X.dtype, np.float32):
-        return []
-    splits = [(tree.left > 0) & np.isfinite(tree.threshold) for tree in trees]
-    feature = np.concatenate([tree.feature[own] for tree, own in zip(trees, splits, strict=True)])
-    used = np.flatnonzero(np.bincount(feature))
-    rows = X[:: 1 + X.shape[0] * len(used) // _MOST_CELLS][:, used]
-    values = np.array(
-        (rows.toarray() if scipy.sparse.issparse(X) else rows).T, np.float64, order="C"
+        return Rounding()
+    splits = [np.flatnonzero((tree.left > 0) & np.isfinite(tree.threshold)) for tree in trees]
+    feature, threshold = (
+        np.concatenate([getattr(tree, name)[own] for tree, own in zip(trees, splits, strict=True)])
+        for name in ("feature", "threshold")
     )
+    n_splits = np.bincount(feature)
+    used = np.flatnonzero(n_splits)
+    rows = X[:: 1 + X.shape[0] * len(used) // min(_CELLS_PER_TREE * len(trees), _MOST_CELLS)][
+        :, used
+    ]
+    values = np.array((rows.toarray() if scipy.sparse.issparse(X) else rows).T, float, order="C")
     values.sort()
-    rounded = _rounded(values)
-    merged = (rounded[:, 1:] == rounded[:, :-1]) & (values[:, 1:] > values[:, :-1])
-    if not merged.any():
-        return []
-    pairs = zip(trees, splits, strict=True)
-    threshold, found = np.concatenate([tree.threshold[own] for tree, own in pairs]), []
-    for i in np.flatnonzero(merged.any(1)):
-        own, gaps = np.sort(threshold[feature == used[i]]), np.flatnonzero(merged[i])
-        n_between = (
-            own.searchsorted(values[i, gaps + 1]) - own.searchsorted(values[i, gaps])
-        ).sum()
-        found += [int(used[i])] * bool(n_between > _BY_CHANCE * len(own))
-    return found
+    is_new = values == values
+    is_new[:, 1:] &= values[:, 1:] != values[:, :-1]
+    features, values = used.repeat(is_new.sum(1)), values[is_new]
+    keys, own = _keys(features, values), _keys(feature, threshold)
+    if not len(keys):
+        return Rounding()
+
+    # Searching in order is several times faster, and leaves only a few splits to look at.
+    ordered = np.sort(own)
+    near = np.unique(ordered[keys.take(keys.searchsorted(ordered), mode="clip") == ordered])
+    first, end = keys.searchsorted(near), keys.searchsorted(near, "right")
+    if not len(shared := np.flatnonzero(end - first > 1)):
+        return Rounding((), features[first], values[first])
+    cell, split = _matches(near[shared], own)
+    low, high = values[first[shared[cell]]], values[end[shared[cell]] - 1]
+    merged = feature[split[(low <= threshold[split]) & (threshold[split] < high)]]
+    is_too_fine = np.bincount(merged, minlength=len(n_splits)) > _BY_CHANCE * n_splits
+    first = first[~is_too_fine[features[first]]]
+    return Rounding(tuple(np.flatnonzero(is_too_fine).tolist()), features[first], values[first])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxml import criteria, estimators
 from jaxml._data import Columns, Notation, flag_owners
-from jaxml._nodes import HeldTrees, Tree, pack_trees, trim, unpack_trees, unstack
+from jaxml._nodes import HeldTrees, Rounding, Tree, pack_trees, trim, unpack_trees, unstack
 from jaxml._numerics import x64
 from jaxml._storage import trees, values
 from jaxml._storage.trees import require
@@ -25,6 +25,7 @@ _RECORDS: dict[str, Any] = {
     "Softmax": Softmax,
     "Columns": Columns,
     "Notation": Notation,
+    "Rounding": Rounding,
     "Bags": Samples,
     "StoredLeaves": StoredLeaves,
     **{

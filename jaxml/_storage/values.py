@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxml._data import goes_by_keys
+
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _PANDAS = {"Interval": ("left", "right", "closed"), "Period": ("start_time", "freqstr")}
 """Labels that pandas makes, and the arguments that make them again."""
@@ -61,7 +63,7 @@ class Writer:
             items = value.astype(np.int64) if value.dtype.kind in "mM" else value
             dtype = value.dtype.kind if value.dtype.kind in "OSUT" else value.dtype.name
             return {"array": [dtype, self.write(items.tolist())]}
-        if hasattr(value, "keys"):  # A Series goes by its keys too.
+        if goes_by_keys(value):
             return {"dict": [[self.write(key), self.write(item)] for key, item in value.items()]}
         if isinstance(value, tuple):
             return {"tuple": self.write(list(value))}

@@ -17,6 +17,7 @@ from jaxml.criteria._fields import Blank, static_and_fields, with_fields
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
 from jaxml.criteria._regression import (
     AbsoluteError,
+    MeanCriterion,
     Poisson,
     SquaredError,
     deviance_explained,
@@ -64,7 +65,7 @@ class Layout(NamedTuple):
     medians: bool = False
     """Whether nodes and cuts are judged by their medians, and not by the criterion's methods."""
     centred: bool = False
-    """Whether it is a built-in `MeanCriterion`, for which each node chooses a centre."""
+    """Whether it has the statistics of a `MeanCriterion`, for which each node chooses a centre."""
 
     @property
     def totals(self) -> tuple[int, int]:
@@ -196,4 +197,5 @@ def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> La
     native = can_be_native(jaxprs[0], 1 if one_hot else VECTOR) and all(
         map(can_be_native, jaxprs[1:])
     )
-    return Layout(n_statistics, n_values, one_hot, native, n_statistics, symmetric=False)
+    centred = kind.statistics is MeanCriterion.statistics
+    return Layout(n_statistics, n_values, one_hot, native, n_statistics, False, centred=centred)

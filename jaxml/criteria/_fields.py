@@ -1,13 +1,17 @@
 """Criteria as pytrees, whose leaves are the fields that hold arrays."""
 
 import dataclasses
+import inspect
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Number
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+from jaxml._numerics import is_traced
 
 _LEAVES = "_array_fields"
 """JAX fills a pytree with placeholders, so a rebuilt criterion remembers its leaves."""
@@ -61,6 +65,27 @@ class Blank(NamedTuple):
 
     structure: Any
     shapes: tuple[jax.ShapeDtypeStruct, ...]
+    state: Any
+    """What else it can read that may change while it stays equal to itself."""
+
+
+def _state_of(thing: Any, depth: int = 4) -> Any:
+    """A hashable copy of an object's attributes and of its class's, but not of code."""
+    if isinstance(thing, np.ndarray | jax.Array):
+        return None if is_traced(thing) else (thing.shape, np.asarray(thing).tobytes())
+    if isinstance(thing, Mapping) and depth:
+        items = (item for item in thing.items() if not str(item[0]).startswith(("__", "_abc")))
+        return tuple((name, _state_of(value, depth - 1)) for name, value in items)
+    if isinstance(thing, list | tuple) and depth:
+        return tuple(_state_of(item, depth - 1) for item in thing)
+    if hasattr(thing, "__dict__") and depth and not (callable(thing) or inspect.ismodule(thing)):
+        return _state_of(vars(thing), depth), _class_state(type(thing), depth)
+    return thing if isinstance(thing, Number | str) else None
+
+
+def _class_state(kind: type, depth: int = 4) -> Any:
+    own = (base for base in kind.__mro__[:-1] if not base.__module__.startswith("jaxml."))
+    return tuple(_state_of(vars(base), depth) for base in own)
 
 
 def _is_hashable(thing: Any) -> bool:
@@ -79,13 +104,15 @@ def static_and_fields(criterion: Any) -> tuple[Any, tuple[Any, ...]]:
     if type(criterion).__module__.startswith("jaxml.criteria") and _is_hashable(criterion):
         return criterion, ()
     leaves, structure = jax.tree.flatten(criterion)
-    if not _is_hashable(_flatten(criterion)[1]):
+    kind, _, static = _flatten(criterion)[1]
+    if not _is_hashable(static):
         raise ValueError(
             f"criterion {type(criterion).__name__} must be hashable but for its arrays: make it a "
             "frozen dataclass, and keep its settings in numbers, tuples or arrays."
         )
     fields = tuple(leaf if isinstance(leaf, jax.Array) else np.asarray(leaf) for leaf in leaves)
-    return Blank(structure, tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in fields)), fields
+    shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in fields)
+    return Blank(structure, shapes, (_state_of(dict(static)), _class_state(kind))), fields
 
 
 def with_fields(static: Any, fields: tuple[Any, ...]) -> Any:

@@ -23,7 +23,7 @@ class Summary(NamedTuple):
         low: The node's least target, for each output.
         high: The node's greatest target, for each output.
         unit: Multiplies `weight` and `sums` into the caller's own weights.
-        centre: For the built-in criteria alone: what their statistics are measured from.
+        centre: For the built-in statistics of real targets alone: what they are measured from.
     """
 
     weight: Float[Array, ""]

@@ -157,11 +157,10 @@ class LogisticRegression(ClassifierMixin, Estimator):
         """(alpha, l1_ratio)."""
         C = None if isinstance(self.C, str) and self.C == "deprecated" else self.C
         alpha = check_number("alpha", 1.0 if self.alpha is None else self.alpha, 0, 1e300)
-        C = check_number("C", 1.0 if C is None else C, 1e-300)
-        # scikit-learn passes its default of 1 for the one that the user has not set.
-        if C != 1 and alpha != 1:
+        # From scikit-learn 1.10 on, its parameters hold the default of alpha beside any C.
+        if C is not None and alpha != 1:
             raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
-        alpha /= C
+        alpha = alpha if C is None else 1 / check_number("C", C, 1e-300)
         ratio = check_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
         penalty = check_choice(
             "penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None

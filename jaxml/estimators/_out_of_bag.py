@@ -102,7 +102,7 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
             curve.append(np.nan)
     if n_unscored := np.count_nonzero(weight) - len(scored):
         result = f"hold {lack}, so oob_score_ is NaN" if lack else "are left out of oob_score_"
-        advice = "Grow more trees." if coverage.by_chance or not lack else _ADVICE
+        advice = "Grow more trees." if coverage.by_chance else _ADVICE
         message = f"{n_unscored} rows were never out of bag, and {result}. {advice}"
         warnings.warn(message, UserWarning, stacklevel=2)
     name = "oob_decision_function_" if classifier else "oob_prediction_"

@@ -24,7 +24,7 @@ from jaxml._data import (
     refuse_values,
 )
 from jaxml._grower import Settings, TrainingTable, constrained, resolve
-from jaxml._nodes import HeldTrees, Tree, too_fine_for_float32
+from jaxml._nodes import HeldTrees, Rounding, Tree, rounding_of
 from jaxml._runtime import form_for, local_device, resolve_devices
 from jaxml._validation import check_number
 from jaxml.criteria import AbsoluteError, check_criterion, layout_of, static_and_fields
@@ -186,7 +186,10 @@ class TreeBased(_Fitted):
         if getattr(self, "splitter", "") == "random":  # Its levels are lined up at random.
             return 0.0
         chosen = choose_smoothing(data.X, data.columns, data.y, weight)
-        return [named.get(j, own) for j, own in enumerate(chosen)] if named else chosen
+        for j, value in (named or {}).items():
+            if value != "auto":
+                chosen[j] = check_number("level_smoothing", value, 0)
+        return chosen
 
     def _grow(
         self, data: Data, samples: Samples, settings: Settings, balance: int = 0
@@ -213,9 +216,9 @@ class TreeBased(_Fitted):
         if data.outputs:
             n_outputs = len(data.outputs)
             attributes |= {"classes_": data.outputs, "n_classes_": list(map(len, data.outputs))}
-        earlier = data.columns.too_fine or ()  # of a warm start's trees
-        too_fine = tuple(sorted({*earlier, *too_fine_for_float32(trees, data.X)}))
-        columns, model = replace(data.columns, too_fine=too_fine), HeldTrees(trees)
+        # After a warm start, the columns already say something of the earlier trees.
+        rounding = rounding_of(trees, data.X).joined(data.columns.rounding or Rounding())
+        columns, model = replace(data.columns, rounding=rounding), HeldTrees(trees)
         return self._set_fitted(columns, _model=model, n_outputs_=n_outputs, **attributes)
 
     def _encode(self, X: Any) -> Table:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.special
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
 from jaxml._data import (
@@ -21,6 +21,16 @@ from jaxml.estimators import LogisticRegression
 from jaxml.softmax import Softmax
 
 _MOST_COEFFICIENTS = 2**13
+_ROWS_PER_GAP = 10
+
+
+def _has_a_rare_gap(X: Float[NDArray, "rows flags"], columns: Columns) -> Bool[NDArray, " rows"]:
+    """Measured from a few such rows, all of a column's levels would have the same large error."""
+    owners, found = flag_owners(columns), np.zeros(len(X), bool)
+    for j, levels in columns.levels.items():
+        gaps = ~X[:, owners == j].any(1)
+        found |= gaps & (_ROWS_PER_GAP * gaps.sum() * len(levels) < len(X))
+    return found
 
 
 def _free_directions(
@@ -36,8 +46,9 @@ def _free_directions(
 def standard_errors(model: Any, X: Any, y: Any) -> Softmax:
     """Those of `coef_` and `intercept_`, in their shapes, from the Hessian on the training rows.
 
-    Only the differences between a column's levels are determined. A level's coefficient is its
-    distance from the mean of its column's levels or, if the column has gaps, from those rows.
+    Only the differences between a column's levels are determined. A level's error is that of its
+    distance from the mean of its column's levels. If the column's gaps number a tenth of an
+    average level or more, it is that of the distance from those rows.
     A coefficient that is zero whatever the data, as for a column that is left out, gets NaN.
     """
     if not isinstance(model, LogisticRegression):
@@ -57,6 +68,8 @@ def standard_errors(model: Any, X: Any, y: Any) -> Softmax:
     if (y < 0).any():
         raise ValueError("y has labels that the model never saw. Pass its training rows.")
     weight = class_weights(model.class_weight, model.classes_, y, np.ones(len(y)))[y]
+    kept = ~_has_a_rare_gap(X, model._columns)
+    X, weight = X[kept], weight[kept]
     shares = scipy.special.softmax(X @ fitted.coef.T + fitted.intercept, axis=1)
 
     # Only differences between classes matter. Columns are standardised to keep precision.

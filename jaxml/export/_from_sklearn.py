@@ -83,7 +83,8 @@ def from_sklearn(model: Any) -> Any:
         for k, v in given.items()
         if k in own and not (isinstance(v, str) and v == "deprecated")
     }
-    twin.set_params(**given)
+    # A strength of 1 is left unset, so that either C or alpha can be set later.
+    twin.set_params(**given | {name: None for name in ("C", "alpha") if given.get(name) == 1})
     attributes = {name: copy.copy(vars(model)[name]) for name in _ATTRIBUTES if name in vars(model)}
     if name != "LogisticRegression":
         trees = [

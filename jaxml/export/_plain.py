@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml._nodes import Tree, float32_thresholds
+from jaxml._nodes import Rounding, Tree
 from jaxml.estimators import Estimator
 
 
@@ -53,15 +53,13 @@ def trees_for_float32(model: Any, trees: Iterable[Tree], refusal: str) -> Iterab
     columns = model._columns
     if columns.single:
         return trees
-    too_fine = columns.too_fine
-    if too_fine is None:  # A file of format version 1 or 2 does not say.
-        large = (
-            (tree, np.isfinite(tree.threshold) & (abs(tree.threshold) > 2**24))
-            for tree in model._model.compact
-        )
-        too_fine = sorted({j for tree, nodes in large for j in tree.feature[nodes].tolist()})
-    if too_fine:
-        raise ValueError(refusal.format(", ".join(map(columns.label, too_fine))))
-    return (
-        tree.replace(threshold=float32_thresholds(np.asarray(tree.threshold))) for tree in trees
-    )
+    rounding = columns.rounding or _guessed_rounding(model._model.compact)
+    if rounding.too_fine:
+        raise ValueError(refusal.format(", ".join(map(columns.label, rounding.too_fine))))
+    return (tree.replace(threshold=rounding.threshold(tree)) for tree in trees)
+
+
+def _guessed_rounding(trees: list[Tree]) -> Rounding:
+    """For a file of format version 1 or 2. Above 2 ** 24, float32 merges whole numbers."""
+    large = [t.feature[np.isfinite(t.threshold) & (abs(t.threshold) > 2**24)] for t in trees]
+    return Rounding(tuple(np.unique(np.concatenate(large)).tolist()))

@@ -119,3 +119,25 @@ def test_a_criterion_may_close_over_a_large_array():
     ordinal = criteria.from_impurity(lambda p: (p[:, None] * cost * p).sum(), 12)
     model = jaxml.DecisionTreeClassifier(criterion=ordinal).fit(y[:, None], y)
     assert model.score(y[:, None], y) == 1 and model.tree_.impurity[0] == pytest.approx(cost.mean())
+
+
+def test_a_changed_class_or_a_changed_part_is_another_criterion(monkeypatch):
+    class Part:
+        q = 2
+
+    criterion, keys = Tsallis(inner=Part()), []
+    for owner in None, criterion.inner, Part, Tsallis, None:
+        if owner:
+            monkeypatch.setattr(owner, "q", 3, raising=False)
+        keys.append(criteria.static_and_fields(criterion)[0])
+    assert len(set(keys)) == 4
+
+
+@pytest.mark.slow
+def test_a_subclass_of_squared_error_is_centred_too():
+    class Same(criteria.SquaredError):
+        pass
+
+    X, y, w = np.arange(40.0)[:, None], np.arange(40.0) // 30, np.ones(40)
+    y[3], w[3] = 1e9, 1e-30
+    assert jaxml.DecisionTreeRegressor(criterion=Same()).fit(X, y, w).tree_.threshold[0] == 29.5

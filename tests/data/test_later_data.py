@@ -61,6 +61,7 @@ def test_a_batch_whose_levels_are_all_new_is_named():
 def test_masked_cells_are_gaps(dtype):
     X = np.ma.array(np.array([[1], [2], [1], [2]]).astype(dtype), mask=[[0], [0], [1], [1]])
     assert Tree().fit(X, [0, 0, 1, 1]).predict(X).tolist() == [0, 0, 1, 1]
+    assert Tree().fit(X, [0, 0, 1, 1]).predict(list(X)).tolist() == [0, 0, 1, 1]
 
 
 def test_masks_in_the_core_in_targets_and_in_weights():
@@ -77,3 +78,15 @@ def test_a_series_of_flags_goes_by_name():
     X, flags = pd.DataFrame({"a": [1, 2], "b": [3, 4]}), {"b": True, "a": False}
     for given in flags, pd.Series(flags):
         assert Tree(categorical_features=given).fit(X, [0, 1]).is_categorical_.tolist() == [0, 1]
+    numbered = X.set_axis([2, 1], axis=1).astype({2: float})
+    model = Tree(categorical_features=numbered.dtypes.ne(float)).fit(numbered, [0, 1])
+    assert model.is_categorical_.tolist() == [0, 1]
+
+
+def test_days_are_not_taken_for_seconds_when_the_dates_span_1970():
+    frame = pd.DataFrame({"born": pd.date_range("1950-01-01", periods=80, freq="250D")})
+    for column in frame.born, frame.born - frame.born[0]:
+        with pytest.raises(ValueError, match="'born' held dates"):
+            Tree().fit(frame.assign(born=column), LATE).predict(
+                frame.assign(born=frame.index * 250)
+            )

@@ -28,6 +28,15 @@ def cars():
     return X, X.power * np.exp(r.normal(0, 0.1, 1001)[name] - year / 8 + r.normal(0, 0.15, 4000))
 
 
+def with_an_outlier(X, y):
+    return X, y.mask(y.index == 0, 30.0)
+
+
+def one_bit_of_the_class():
+    X = table(3000, 400, 0)[0]
+    return X, 2 * (8 * X.a).astype(int) + X.level.astype(int) * 7 % 5 % 2
+
+
 def classes(n_classes, X, y):
     return X, pd.qcut(y, n_classes, labels=False)
 
@@ -37,6 +46,8 @@ CASES = {
     "weak": table(3000, 300, 0.3),
     "strong": table(3000, 300, 1),
     "replaceable": cars(),
+    "an outlier": with_an_outlier(*table(3000, 300, 1)),
+    "one bit of 16 classes": one_bit_of_the_class(),
     "noise, 3 classes": classes(3, *table(3000, 300, 0)),
     "strong, 12 classes": classes(12, *table(3000, 150, 1)),
 }
@@ -102,3 +113,9 @@ def test_one_number_for_each_column_in_the_core_and_by_name():
     for bad in "automatic", [1, 2], [0, 0, 0, -1, 0], {"town": 1}, [0, 0, 0, np.nan, 0]:
         with pytest.raises(ValueError, match="level_smoothing"):
             jaxml.DecisionTreeRegressor(level_smoothing=bad).fit(X, y)
+
+
+def test_a_wild_target_changes_little():
+    X, y = table(3000, 300, 1)
+    wild = y.mask(y.index == 0, 1e6).to_numpy()[:, None]
+    assert chosen(X, wild) == pytest.approx(chosen(X, y.to_numpy()[:, None]), rel=0.05)

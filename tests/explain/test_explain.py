@@ -155,6 +155,9 @@ def test_standard_errors_of_levels_are_those_of_contrasts(C, fit_intercept):
     assert_allclose(errors, expected[:6], rtol=0.02 if C == 1 else 1e-5)
     assert_allclose(model.coef_[0], (basis @ plain.coef_[0])[:6], atol=0.02 if C == 1 else 1e-5)
 
+    X.loc[:3, "sex"] = None
+    assert_allclose(jaxml.explain.standard_errors(model.fit(X, y), X, y).coef[0], errors, rtol=0.05)
+
 
 def test_a_column_that_is_left_out_has_no_standard_error():
     X = pd.DataFrame({"name": [f"n{i}" for i in range(60)], "x": np.arange(60) % 7})

@@ -189,3 +189,16 @@ def test_scikit_learns_parameters_are_taken():
             assert_allclose(ours.fit(X, y).coef_, theirs.coef_, atol=1e-3)
     for kind in ensemble.RandomForestClassifier, tree.DecisionTreeClassifier:
         assert getattr(jaxml, kind.__name__)(**kind().get_params()).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("form", ["standardised", "float32 beside integers"])
+def test_training_values_on_thresholds_go_the_same_way(form, tmp_path):
+    """Values on a grid lie halfway between others, but are no short decimals."""
+    r = np.random.default_rng(0)
+    grid, y = r.integers(60, size=(800, 2)), r.normal(size=800)
+    X = pd.DataFrame((grid - 29.3) / 17.1 if form == "standardised" else np.float32(grid / 100))
+    X[2] = grid.sum(1)
+    jaxml.save(jaxml.RandomForestRegressor(5, random_state=0).fit(X[:600], y[:600]), tmp_path / "m")
+    model, X = jaxml.load(tmp_path / "m"), X.to_numpy()
+    assert_allclose(to_sklearn(model).predict(X), model.predict(X), atol=1e-12)
+    assert_allclose(through_onnx(model, X, "float32"), model.predict(X), atol=1e-6)

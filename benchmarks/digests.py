@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 
 import jaxml
 
@@ -20,6 +21,10 @@ EXPECTED = {
     "pruning": "b1ef5bdbfe9f494e",
     "forest": "cf8b7e103d77e8db",
     "extra-trees": "ab7a8953b2343e48",
+    "absolute error": "21931f2190aeb7f9",
+    "constraints": "1931bb852e7faa84",
+    "several outputs": "d1b564afa21d59f3",
+    "sparse": "f6eede5e73897074",
     "large classes": "73a53d6f7c48ccdc",
     "large regression": "bb4daed47d8c3784",
 }
@@ -33,6 +38,14 @@ def _table(n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     X = np.column_stack([draws[:, :3] / 997, draws[:, 3] % 9, draws[:, 4] % 40])
     signal = draws[:, 0] + draws[:, 1] // 2 + draws[:, 3] % 9 % 4 * 200_000 + draws[:, 5] // 2
     return X, signal / 9973, (1 + draws[:, 6]) / 331
+
+
+def _spread_out(X: np.ndarray) -> scipy.sparse.csr_array:
+    """Each cell in a column that its value chooses, in a table wide enough to stay sparse."""
+    cells = scipy.sparse.coo_array(X[:1500])
+    rows, columns = cells.coords
+    places = rows, 300 * columns + (cells.data // 4).astype(int)
+    return scipy.sparse.csr_array((cells.data, places), (1500, 1500))
 
 
 def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
@@ -57,6 +70,10 @@ def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
         "critical value": (regressor(pruning="critical_value"), X, y, weight),
         "forest": (jaxml.RandomForestClassifier(8, min_samples_leaf=2), X, labels, weight),
         "extra-trees": (jaxml.ExtraTreesRegressor(4, max_features=2), X, y),
+        "absolute error": (regressor(criterion="absolute_error"), holes, y, weight),
+        "constraints": (regressor(monotonic_cst=[1, 1, 0, 0, -1]), holes, y),
+        "several outputs": (tree(), X, np.column_stack([labels, weight > 1500])),
+        "sparse": (jaxml.RandomForestClassifier(2, max_depth=12), _spread_out(X), labels),
         "large classes": (
             jaxml.RandomForestClassifier(2),
             X.astype(np.float32),
@@ -75,7 +92,11 @@ def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
 def digest(name: str, device: Any = None) -> str:
     """Of every node in use, the importances and the predictions."""
     model, X = fitted(name, device)
-    arrays = [model.feature_importances_, getattr(model, "predict_proba", model.predict)(X)]
+    predicted = getattr(model, "predict_proba", model.predict)(X)
+    arrays = [
+        model.feature_importances_,
+        *(predicted if isinstance(predicted, list) else [predicted]),
+    ]
     for one in getattr(model, "estimators_", [model]):
         nodes = [np.asarray(array) for array in jax.tree.leaves(one.model_) if array.ndim]
         arrays += [array[: one.tree_.node_count] for array in nodes]

@@ -7,9 +7,20 @@ import tempfile
 import jax
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from jaxml._runtime import backend, programs
+
+# The same examples on every run. The first of them may have to compile.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
@@ -30,13 +41,13 @@ def _share_compiled_programs(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(folder.name, "jax")
         os.environ["JAXML_CACHE_DIR"] = os.path.join(folder.name, "jaxml")
-    settings = {
+    options = {
         "jax_compilation_cache_dir": os.environ["JAX_COMPILATION_CACHE_DIR"],
         "jax_compilation_cache_max_size": 2**32,  # JAX locks the cache only if it has a limit
         "jax_persistent_cache_min_compile_time_secs": 0.15,
         "jax_include_full_tracebacks_in_locations": False,  # faster to lower
     }
-    for name, value in settings.items():
+    for name, value in options.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
 

@@ -59,7 +59,7 @@ def column_at(seed: UInt[Any, ""], params: Params, place: Int[Any, "*shape"]) ->
 
 def lowest_tie(top: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The lowest score that counts as equal to `top`."""
-    return top - exact.flushed(jnp.abs(top) * TIE)
+    return top - exact.flushed(jnp.abs(top) * TIE, may_fuse=True)
 
 
 def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -> Array:

@@ -67,9 +67,22 @@ def divide(a: Array, b: Array) -> Array:
     return xp.where(keep, a, a / xp.where(keep, 1.0, b))
 
 
-def flushed(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """With zero for a subnormal number. XLA:CPU does that by itself, but a GPU and NumPy do not."""
-    return x if only_for_cpu.get() else namespace(x).where(abs(x) < SMALLEST_NORMAL, x * 0.0, x)
+def _flush(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return namespace(x).where(abs(x) < SMALLEST_NORMAL, x * 0.0, x)
+
+
+_flush_traced = jax.custom_jvp(_flush)
+_flush_traced.defjvps(lambda tangent, result, x: tangent)
+
+
+def flushed(x: Float[Array, "*shape"], may_fuse: bool = False) -> Float[Array, "*shape"]:
+    """With zero for a subnormal number, as on a CPU. A GPU and NumPy would keep it.
+
+    Even a CPU keeps a plain product that it fuses with the next addition, as one that `may_fuse`.
+    """
+    if only_for_cpu.get() and not may_fuse:
+        return x
+    return (_flush if namespace(x) is np else _flush_traced)(x)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -248,7 +261,7 @@ def between(low: Array, high: Array, fraction: Array | float) -> Array:
 
 
 def midpoint(low: Array, high: Array) -> Array:
-    return flushed(low + flushed(0.5 * (high - low)))
+    return flushed(low + flushed(0.5 * (high - low), may_fuse=True))
 
 
 def range_power(low: Float[Array, " n"], high: Float[Array, " n"]) -> Int[Array, ""]:

@@ -13,9 +13,9 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from jaxml._format import VERSION
+from jaxml._public import publish
 from jaxml._storage.models import from_description, to_description
-
-VERSION = 3
 
 
 def _digest(text: str, tensors: dict[str, NDArray]) -> str:
@@ -92,3 +92,6 @@ def load(path: str | os.PathLike[str]) -> Any:
         MemoryError,
     ) as error:
         raise ValueError(f"{damaged} ({error})") from None
+
+
+publish("jaxml", save, load)

@@ -1,7 +1,5 @@
-"""Which parts of each kind of model are stored, and under which names."""
+"""An estimator as a record of the model file."""
 
-import dataclasses
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,84 +7,38 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml import criteria, estimators
-from jaxml._data import Columns, Notation, flag_owners
-from jaxml._nodes import HeldTrees, Rounding, Tree, pack_trees, trim, unpack_trees, unstack
+from jaxml import estimators
+from jaxml._data import Columns, flag_owners
+from jaxml._format import ESTIMATOR_PARTS, describe, is_record, rebuild, require
+from jaxml._nodes import Tree
 from jaxml._numerics import x64
-from jaxml._storage import trees, values
-from jaxml._storage.trees import require
-from jaxml.estimators import CODE_PARAMETERS, Estimator, StoredLeaves, TreeBased
-from jaxml.forest import Forest, Samples
+from jaxml.estimators import CODE_PARAMETERS, Estimator, TreeBased
+from jaxml.forest import Forest
 from jaxml.softmax import Softmax
 
-# The tags and field names below are the file format: renaming a field needs a migration.
-_RECORDS: dict[str, Any] = {
-    "Forest": Forest,
-    "Softmax": Softmax,
-    "Columns": Columns,
-    "Notation": Notation,
-    "Rounding": Rounding,
-    "Bags": Samples,
-    "StoredLeaves": StoredLeaves,
-    **{
-        kind.__name__: kind
-        for kind in (criteria.Gini, criteria.Entropy, criteria.SquaredError, criteria.Poisson)
-    },
-}
-_TAGS = {kind: tag for tag, kind in _RECORDS.items()}
-_STATE = (
-    "columns",
-    "model",
-    "bags",
-    "stored",
-    "class_weights",
-    "recipe",
-    "medians",
-    "means",
-    "in_forest",
-)
 _ESTIMATORS = {name: getattr(estimators, name) for name in estimators.__all__}
 
 
 def _parameters(model: Estimator) -> dict[str, Any]:
     parameters = model.get_params(deep=False) | {"device": None}
     for name in set(CODE_PARAMETERS) & set(parameters):
-        if not isinstance(parameters[name], str | bool) and type(parameters[name]) not in _TAGS:
+        if not isinstance(parameters[name], str | bool) and not is_record(parameters[name]):
             parameters[name] = "custom"  # which a later fit refuses by name
     if isinstance(parameters["random_state"], np.random.RandomState):
         parameters["random_state"] = None
     return parameters
 
 
-def _to_record(value: Any) -> tuple[str, dict[str, Any]] | None:
-    name = type(value).__name__
-    if isinstance(value, Tree):
-        return "Tree", trees.pack(value)
-    if isinstance(value, HeldTrees):
-        return "PackedTrees", pack_trees(value.compact)
-    if tag := _TAGS.get(type(value)):
-        names = getattr(value, "_fields", None) or [
-            field.name for field in dataclasses.fields(value)
-        ]
-        return tag, {field: getattr(value, field) for field in names}
-    if _ESTIMATORS.get(name) is type(value):
-        value._require_fitted()
-        fitted = {k: v for k, v in vars(value).items() if k.endswith("_") and not k.startswith("_")}
-        if "coef_" in fitted:
-            fitted["coef_"] = np.asarray(value._dense_coef())
-        state = {part: vars(value)[f"_{part}"] for part in _STATE if f"_{part}" in vars(value)}
-        return name, {"parameters": _parameters(value), "attributes": fitted, **state}
-    return None
-
-
-def _packed_trees(**fields: Any) -> HeldTrees:
-    return HeldTrees([trees.checked(tree) for tree in unpack_trees(**fields)])
-
-
-def _version_1_trees(**fields: Any) -> HeldTrees:
-    stacked = trees.unpack(**fields)
-    require(stacked.n_nodes.ndim == 1, "bad trees")
-    return HeldTrees([trim(unstack(stacked, number)) for number in range(len(stacked.n_nodes))])
+def _as_record(model: Any) -> tuple[str, dict[str, Any]] | None:
+    name, own = type(model).__name__, getattr(model, "__dict__", {})
+    if _ESTIMATORS.get(name) is not type(model):
+        return None
+    model._require_fitted()
+    fitted = {k: v for k, v in own.items() if k.endswith("_") and not k.startswith("_")}
+    if "coef_" in fitted:
+        fitted["coef_"] = np.asarray(model._dense_coef())
+    parts = {part: own[f"_{part}"] for part in ESTIMATOR_PARTS if f"_{part}" in own}
+    return name, {"parameters": _parameters(model), "attributes": fitted, **parts}
 
 
 def _adopt_flags(model: Any) -> None:
@@ -108,7 +60,7 @@ def _adopt_flags(model: Any) -> None:
 def _estimator(
     kind: type[Estimator], parameters: dict[str, Any], attributes: dict[str, Any], **state: Any
 ) -> Estimator:
-    require(set(state) <= set(_STATE), "unknown parts")
+    require(set(state) <= set(ESTIMATOR_PARTS), "unknown parts")
     require(
         [name.endswith("_") and not name.startswith("_") for name in attributes],
         "unknown attributes",
@@ -138,18 +90,11 @@ def to_description(model: Any) -> tuple[Any, dict[str, NDArray]]:
             "Only jaxml's own estimators, Tree, Forest and Softmax can be saved, not "
             f"{type(model).__name__}."
         )
-    writer = values.Writer(_to_record)
-    return writer.write(model), writer.tensors
+    return describe(model, _as_record)
 
 
 def from_description(description: Any, tensors: dict[str, NDArray]) -> Any:
-    builders: dict[str, Callable[..., Any]] = {
-        **_RECORDS,
-        **{name: partial(_estimator, kind) for name, kind in _ESTIMATORS.items()},
-        "Tree": trees.unpack,
-        "Trees": _version_1_trees,
-        "PackedTrees": _packed_trees,
-    }
-    model = values.read(description, tensors, builders)
+    builders = {name: partial(_estimator, kind) for name, kind in _ESTIMATORS.items()}
+    model = rebuild(description, tensors, builders)
     require(isinstance(model, Estimator | Tree | Forest | Softmax), "no model")
     return model if isinstance(model, Estimator) else x64(jax.device_put)(model)

@@ -1,5 +1,6 @@
 """What makes a split good: the `Criterion` interface and the built-in criteria."""
 
+from jaxml._public import publish
 from jaxml.criteria._classification import Entropy, Gini, from_impurity, gini
 from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
 from jaxml.criteria._regression import Poisson, SquaredError
@@ -29,3 +30,5 @@ from jaxml.criteria._regression import AbsoluteError as AbsoluteError
 from jaxml.criteria._regression import MeanCriterion as MeanCriterion
 from jaxml.criteria._terms import EntropyTerms as EntropyTerms
 from jaxml.criteria._terms import GiniTerms as GiniTerms
+
+publish(__name__, *map(globals().get, __all__))

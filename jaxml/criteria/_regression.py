@@ -55,7 +55,7 @@ def _in_range_units(distance: ByOutput, low: ByOutput, high: ByOutput) -> ByOutp
 def _mean_distance(side: Summary) -> ByOutput:
     """The mean of the first statistics, in the targets' own units."""
     unit = exact.power_of_two(range_power(side.low, side.high))
-    return flushed(flushed(side.means[: side.low.size]) * unit)
+    return flushed(flushed(side.means[: side.low.size]) * unit, may_fuse=True)
 
 
 def variance_explained(side: Summary) -> Float[Array, ""]:

@@ -1,5 +1,6 @@
 """Models as text and as plots. The plots need matplotlib; each draws on `ax` and returns it."""
 
+from jaxml._public import publish
 from jaxml.display._curves import (
     plot_accuracy_by_depth,
     plot_accuracy_by_forest_size,
@@ -26,3 +27,5 @@ __all__ = [
 from jaxml.display._wording import coefficient_names as coefficient_names
 from jaxml.display._wording import names_of as names_of
 from jaxml.display._wording import printable as printable
+
+publish(__name__, *map(globals().get, __all__))

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from jaxml._data import Columns
+from jaxml._format import packed_parts, unpacked_parts
 from jaxml._runtime import Devices, count_cores, name_of
 from jaxml._validation import check_number
 
@@ -73,7 +74,10 @@ class Estimator(BaseEstimator):
         for name in CODE_PARAMETERS:
             if not isinstance(state.get(name, ""), str | bool):
                 state[name] = _ByValue(state[name])
-        return state
+        return packed_parts(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(unpacked_parts(state))
 
 
 class _ByValue:

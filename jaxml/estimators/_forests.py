@@ -1,7 +1,7 @@
 """The forest estimators."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,8 @@ from jaxml._validation import check_choice, check_number
 from jaxml.estimators._combinations import check_unconstrained
 from jaxml.estimators._forest_base import BaseForest
 from jaxml.estimators._tree_based import Data, as_predicted, log_of
-from jaxml.forest import first_seen_winner
+from jaxml.forest import StoredLeaves, first_seen_winner
 from jaxml.forest import quantiles as leaf_quantiles
-
-
-class StoredLeaves(NamedTuple):
-    """The training rows of positive weight, as a quantile forest needs them."""
-
-    leaves: NDArray
-    y: NDArray
-    weight: NDArray
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

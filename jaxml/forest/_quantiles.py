@@ -1,10 +1,20 @@
 """Quantiles of the training targets that share a row's leaves."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
 _WEIGHTS_AT_ONCE = 2**23
+
+
+class StoredLeaves(NamedTuple):
+    """The training rows of positive weight, as a quantile forest needs them."""
+
+    leaves: NDArray
+    y: NDArray
+    weight: NDArray
 
 
 def quantiles(

@@ -1,5 +1,6 @@
 """Softmax regression as pure functions on arrays. They compose under `jit`, `vmap` and `grad`."""
 
+from jaxml._public import publish
 from jaxml.softmax._fit import fit
 from jaxml.softmax._model import Info, Softmax, predict, scores
 
@@ -14,3 +15,5 @@ from jaxml.softmax._padded import fit_padded as fit_padded
 from jaxml.softmax._padded import scores_on as scores_on
 from jaxml.softmax._solve import Inputs as Inputs
 from jaxml.softmax._solve import Plan as Plan
+
+publish(__name__, *map(globals().get, __all__))

@@ -1,6 +1,7 @@
 """Decision trees as pure functions on arrays. They compose under `jit` and `vmap`."""
 
 from jaxml._nodes import Tree
+from jaxml._public import publish
 from jaxml.tree._fit import Split, best_split, fit, rank
 from jaxml.tree._gains import feature_importances
 from jaxml.tree._prediction import apply, predict
@@ -35,3 +36,5 @@ from jaxml.tree._pruning.by_gain import cut_back as cut_back
 from jaxml.tree._pruning.by_gain import path_of as path_of
 from jaxml.tree._pruning.on_host import Pruner as Pruner
 from jaxml.tree._pruning.refit import Sample as Sample
+
+publish(__name__, *map(globals().get, __all__))

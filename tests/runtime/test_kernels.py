@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from jaxml._runtime import (
@@ -70,3 +74,57 @@ def test_sizes_round_up_to_few_values():
         sizes = np.array([round_up(n, 8, steps) for n in range(1, 4097)])
         assert (np.arange(1, 4097) <= sizes).all() and len(set(sizes)) == 1 + 9 * steps
     assert [capacity(n, 16) for n in (1, 16, 17, 128, 129)] == [16, 16, 128, 128, 256]
+
+
+PLACES = st.tuples(st.integers(0, 1), st.integers(0, 7))
+STATEMENTS = st.recursive(
+    st.tuples(st.sampled_from(["set", "add", "swap", "total"]), PLACES, PLACES),
+    lambda inner: st.tuples(
+        st.sampled_from(["loop", "when"]), PLACES, st.lists(inner, min_size=1, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+def interpret(statements, buffers, total, loop, when):
+    """The same code runs as a kernel and as plain Python. Values choose places and counts."""
+    for kind, (number, offset), other in statements:
+        own, at = buffers[number], (total.value + offset) & 7
+
+        def body(*_, other=other):
+            interpret(other, buffers, total, loop, when)
+
+        if kind == "loop":
+            loop(own[at] & 3)(body)
+        elif kind == "when":
+            when(own[at] & 1 == 1)(body)
+        else:
+            source, place = buffers[other[0]], (own[at] + other[1]) & 7
+            mine, theirs = own[at], source[place]
+            if kind == "total":
+                total.value = (total.value + theirs) & 255
+            else:
+                own[at] = (mine + theirs) & 255 if kind == "add" else theirs
+            if kind == "swap":
+                source[place] = mine
+
+
+@settings(max_examples=20)
+@given(st.lists(STATEMENTS, min_size=2, max_size=4), st.integers(0, 99))
+def test_random_kernels_agree_with_plain_python(statements, seed):
+    @kernel
+    def run(buffers, first):
+        total = Variable(first)
+        interpret(statements, buffers, total, loop, when)
+        loop(8)(lambda i: [own.add(i, total.value) for own in buffers])
+
+    start = np.random.default_rng(seed).integers(256, size=(2, 8), dtype=np.int32)
+    expected, total = start.tolist(), SimpleNamespace(value=seed)
+    interpret(
+        statements,
+        expected,
+        total,
+        lambda n: lambda body: [body(i) for i in range(n)],
+        lambda condition: lambda body: condition and body(),
+    )
+    assert_array_equal(jax.jit(run)(list(start), np.int32(seed)), np.add(expected, total.value))

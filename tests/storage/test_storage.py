@@ -1,5 +1,8 @@
+import copy
 import json
 import pickle
+import pickletools
+import warnings
 from pathlib import Path
 
 import jax
@@ -9,7 +12,10 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import sklearn.ensemble
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 import jaxml
 from jaxml import _storage, criteria, estimators
@@ -196,3 +202,56 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
 def test_big_endian_labels_come_back(dtype, tmp_path):
     jaxml.save(jaxml.DecisionTreeClassifier().fit(X, Y.astype(dtype)), tmp_path / "model")
     assert_array_equal(jaxml.load(tmp_path / "model").predict(X), Y.astype(dtype))
+
+
+def modules_named_by(model):
+    words = (argument for _, argument, _ in pickletools.genops(pickle.dumps(model)))
+    return {word for word in words if isinstance(word, str) and word.startswith("jaxml")}
+
+
+@pytest.mark.filterwarnings("ignore:.*never out of bag")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_pickle_names_only_public_modules(name):
+    model = build(name)
+    assert modules_named_by(model) <= {"jaxml", "jaxml.tree", "jaxml.forest", "jaxml.softmax"}
+    assert_array_equal(outputs(pickle.loads(pickle.dumps(model))), outputs(model))
+
+
+class Mine(jaxml.DecisionTreeClassifier):
+    pass
+
+
+def test_a_pickle_keeps_what_a_file_cannot():
+    table = pd.DataFrame({"pair": pd.Categorical([(1, frozenset([k])) for k in Y.tolist()])})
+    model = Mine(random_state=np.random.RandomState(0)).fit(table, Y)
+    model.note = {"by": range(2)}
+    twin = copy.deepcopy(model)
+    assert type(twin) is Mine and twin.note == model.note and twin.score(table, Y) == 1
+    assert twin.random_state.rand() == model.random_state.rand()
+
+
+LABELS = [st.integers(-(2**62), 2**62), st.text(), st.dates(), st.booleans(), st.binary()]
+
+
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from([name for name in estimators.__all__ if "Extra" not in name]))
+def test_any_fitted_model_survives_a_file_and_a_pickle(tmp_path, data, name):
+    def column(values):
+        distinct = data.draw(st.lists(values, min_size=1, max_size=4, unique=True))
+        return pd.Series(
+            data.draw(st.lists(st.sampled_from(distinct), min_size=9, max_size=9)), dtype=object
+        )
+
+    levels = column(data.draw(st.sampled_from(LABELS)) | st.none()).astype("category")
+    x = column(st.floats(-1e9, 1e9) | st.none()).astype(float)
+    table = pd.DataFrame({data.draw(st.text(min_size=2)): levels, "x": x})
+    y = column(
+        st.floats(-1e99, 1e99) if "Regressor" in name else data.draw(st.sampled_from(LABELS))
+    )
+    model = getattr(jaxml, name)(**{"n_estimators": 3} if "Forest" in name else {})
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        jaxml.save(model.fit(table, y), tmp_path / "model")
+    for twin in jaxml.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert twin.predict(table).tolist() == model.predict(table).tolist()
+        assert twin._columns == model._columns and twin.get_params() == model.get_params()
+        jax.tree.map(assert_array_equal, twin.model_, model.model_)

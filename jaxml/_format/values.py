@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 
 from jaxml._data import goes_by_keys
 
+Record = tuple[str, dict[str, Any]]
+"""A tag, and fields by name."""
+
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _PANDAS = {"Interval": ("left", "right", "closed"), "Period": ("start_time", "freqstr")}
 """Labels that pandas makes, and the arguments that make them again."""
@@ -33,10 +36,13 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 
 
 class Writer:
-    """`records` turns an object of the package into a tag and its fields, or returns None."""
+    """`records` turns an object of the package into a tag and its fields, or returns None.
 
-    def __init__(self, records: Callable[[Any], tuple[str, dict[str, Any]] | None]) -> None:
-        self.records = records
+    Unless the result must serve `as_json`, an object of any other class is left as it is.
+    """
+
+    def __init__(self, records: Callable[[Any], Record | None], as_json: bool) -> None:
+        self.records, self.as_json = records, as_json
         self.tensors: dict[str, NDArray] = {}
         self._seen: dict[int, tuple[Any, str]] = {}
 
@@ -67,6 +73,8 @@ class Writer:
             return {"dict": [[self.write(key), self.write(item)] for key, item in value.items()]}
         if isinstance(value, tuple):
             return {"tuple": self.write(list(value))}
+        if not self.as_json and not isinstance(value, list):
+            return {"object": value}
         for tag, (kind, to_text, _) in _AS_TEXT.items():
             if isinstance(value, kind):
                 return {tag: to_text(value)}
@@ -90,6 +98,8 @@ def read(value: Any, tensors: dict[str, NDArray], records: Mapping[str, Callable
         return records[tag](**{name: read(field, tensors, records) for name, field in body.items()})
     if tag in _AS_TEXT:
         return _AS_TEXT[tag][2](body)
+    if tag == "object":
+        return body
     if tag == "tensor":
         return tensors[body]
     body = read(body, tensors, records)

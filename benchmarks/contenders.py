@@ -82,9 +82,9 @@ def python_gini(shares: Any) -> Any:
 
 def take_the_gpu_form() -> None:
     """From now on this process's CPU runs the code that is meant for a GPU."""
-    from jaxml._runtime import backend
+    from jaxml._runtime import devices
 
-    backend.FORM_BY_PLATFORM["cpu"] = "gpu"
+    devices.FORM_BY_PLATFORM["cpu"] = "gpu"
 
 
 def start(library: str, name: str, parameters: dict[str, Any], table: Table) -> None:

@@ -17,10 +17,8 @@ from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxml import criteria, forest, softmax
-from jaxml._grower import padded_rows, rank, resolve
-from jaxml.forest._batches import advance_batch, begin_batch, bytes_needed
-from jaxml.forest._samples import Samples
-from jaxml.forest._sampling import most_rows_drawn
+from jaxml._grower import advance_batch, begin_batch, most_rows_drawn, rank_table, resolve
+from jaxml._host import Samples, bytes_needed, padded_rows
 
 N_ROWS, N_FEATURES, N_TREES = padded_rows(1_000_000), 28, 16
 like = jax.ShapeDtypeStruct
@@ -64,12 +62,14 @@ def grower(title: str, criterion: Any, whole: bool = True, gaps: bool = False) -
         whole_weights=whole,
         most_rows=padded_rows(most_rows_drawn(N_ROWS, N_ROWS, True)),
     )
-    bootstrap = Samples(0, 0, N_TREES, N_ROWS, N_ROWS).bootstrap()
+    samples = Samples(0, 0, N_TREES, N_ROWS, N_ROWS)
     first = jax.eval_shape(
-        partial(begin_batch, static), np.arange(N_TREES, dtype=np.int32), None, y, bootstrap
+        partial(begin_batch, static), samples.seeds, None, y, samples.bootstrap()
     )
-    table = jax.eval_shape(lambda X: rank(X, (), gaps), TABLE)
-    return _report(title, partial(advance_batch, static), *first, table, params, n_trees=N_TREES)
+    table = jax.eval_shape(lambda X: rank_table(X, (), gaps), TABLE)
+    return _report(
+        title, partial(advance_batch, static), first, samples.seeds, table, params, n_trees=N_TREES
+    )
 
 
 def main() -> None:
@@ -79,7 +79,7 @@ def main() -> None:
         grower("Gini, 26 classes", criteria.Gini(26))
         grower("entropy, 26 classes, real weights and gaps", criteria.Entropy(26), False, True)
         grower("squared error, all features", criteria.SquaredError())
-        _report("ranking", lambda X: rank(X, (), False), TABLE)
+        _report("ranking", lambda X: rank_table(X, (), False), TABLE)
         fit = partial(
             forest.fit, criterion=criteria.Gini(2), key=jax.random.key(0), max_nodes=2**18
         )

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxml import _forks, _moved
+from jaxml import _forks, _migrations
 
 if TYPE_CHECKING:
     from jaxml import criteria, display, explain, export, forest, selection, softmax, tree
@@ -46,7 +46,7 @@ __all__ = [
 ]
 
 _forks.watch_forks()
-_moved.install()
+_migrations.answer_for_gone_modules()
 
 _HOMES = {"evaluate": "selection", "load": "_storage", "save": "_storage"}
 

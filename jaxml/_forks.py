@@ -4,17 +4,18 @@ import os
 import sys
 from contextlib import suppress
 
-_lost_its_backend = False
+_has_run = _lost_its_backend = False
 
 
 def _note_fork() -> None:
     global _lost_its_backend
+    _lost_its_backend |= _has_run
     if "jax" in sys.modules:
         with suppress(ImportError, AttributeError):
             from jax.extend.backend import get_backend
 
-            # Any other question about the backends would start them.
-            _lost_its_backend |= get_backend.cache_info().currsize > 0
+            # For the user's own work. Any other question about the backends would start them.
+            _lost_its_backend |= get_backend.cache_info().misses > 0
 
 
 def watch_forks() -> None:
@@ -23,6 +24,9 @@ def watch_forks() -> None:
 
 
 def refuse_after_fork() -> None:
+    """Call it before any use of a device."""
+    global _has_run
+    _has_run = True
     if _lost_its_backend:
         raise RuntimeError(
             "JAX cannot run in a process made by fork after it has started. Use multiprocessing's "

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from jaxml._runtime import backend, programs
+from jaxml._runtime import devices, programs
 
 # The same examples on every run. The first of them may have to compile.
 settings.register_profile(
@@ -85,7 +85,7 @@ def gpu_form(monkeypatch):
     @contextlib.contextmanager
     def forced(optimised=False):
         with monkeypatch.context() as patch:
-            patch.setitem(backend.FORM_BY_PLATFORM, "cpu", "gpu")
+            patch.setitem(devices.FORM_BY_PLATFORM, "cpu", "gpu")
             if not optimised and jax.default_backend() == "cpu":
                 patch.setattr(jax.stages.Lowered, "compile", compile_quickly)
             yield
@@ -104,8 +104,10 @@ def unoptimised():
 @pytest.fixture
 def compilations(monkeypatch):
     """The names of the programs compiled or loaded since the list was last cleared."""
-    names, load = [], programs._load
-    monkeypatch.setattr(programs, "_load", lambda p, *a: names.append(p.about) or load(p, *a))
+    names, load = [], programs.Loading._load
+    monkeypatch.setattr(
+        programs.Loading, "_load", lambda self: names.append(self.program.about) or load(self)
+    )
 
     def listen(event, duration, **details):
         if event.endswith("backend_compile_duration"):

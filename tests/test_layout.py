@@ -1,5 +1,9 @@
 import ast
+import inspect
 from pathlib import Path
+
+import jaxml
+from jaxml._grower import KEYWORDS
 
 SOURCE = Path(__file__).parent.parent / "jaxml"
 
@@ -32,3 +36,13 @@ def test_packages_import_each_other_only_through_their_front_doors():
     ]
     assert len(crossings) > 100
     assert [crossing for crossing in crossings if reaches_inside(*crossing[1:])] == []
+
+
+def test_every_rule_of_growth_reaches_the_core_and_the_estimators():
+    own = {"categorical_features", "monotonic_cst", "class_weight", "criterion", "device"}
+    own |= {"random_state", "pruning", "graft", "critical_fraction", "validation_fraction"}
+    assert set(jaxml.DecisionTreeClassifier().get_params()) - KEYWORDS == own
+    assert KEYWORDS - set(inspect.signature(jaxml.tree.fit).parameters) == {
+        "n_features",
+        "directions",
+    }

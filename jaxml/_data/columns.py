@@ -12,12 +12,13 @@ import scipy.sparse
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from jaxml._compact import Rounding
 from jaxml._data.kinds import as_dates, as_numbers, decide
 from jaxml._data.levels import codes_of, levels_of, with_new_levels
 from jaxml._data.notation import Notation
 from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
 from jaxml._grower import MAX_LEVELS
-from jaxml._nodes import Categories, Rounding
+from jaxml._nodes import Categories
 from jaxml._runtime import form_for, local_device, on_own_devices
 from jaxml._validation import unmasked
 

@@ -1,9 +1,11 @@
 """The one tree grower, with a form for CPUs and a form for GPUs. Start at `grow.py`."""
 
-from jaxml._grower.gpu.groups import describe_groups
-from jaxml._grower.grow import begin_tree, cpu_grower, describe_on_host, grow_slice, grow_tree
-from jaxml._grower.monotony import constrained
+from jaxml._grower.cpu.depth_first import grow_nodes, is_finished
+from jaxml._grower.cpu.memory import Capacity, Input, class_slots, new_memory
+from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Output, Status, assemble
+from jaxml._grower.gpu.breadth_first import describe_groups
 from jaxml._grower.params import (
+    KEYWORDS,
     Params,
     PruneParams,
     Settings,
@@ -11,51 +13,28 @@ from jaxml._grower.params import (
     count_features,
     resolve,
 )
-from jaxml._grower.problem import (
-    Given,
-    Problem,
-    as_ranked,
-    described,
-    pose,
-    void_unless,
+from jaxml._grower.ranks import (
+    MAX_CELLS,
+    MAX_LEVELS,
+    MAX_ROWS,
+    Ranks,
+    SparseColumns,
+    TableFacts,
+    log_bits_of,
+    rank_table,
+    ranked_values,
 )
-from jaxml._grower.ranked import MAX_LEVELS, Ranked
-from jaxml._grower.ranks import Ranks, rank
-from jaxml._grower.rules import Stream, column_at, is_present, with_thresholds
-from jaxml._grower.statistics import Rows
-from jaxml._grower.training_table import MEMORY_ADVICE, TrainingTable, densify, padded_rows
-
-__all__ = [
-    "MAX_LEVELS",
-    "MEMORY_ADVICE",
-    "Given",
-    "Params",
-    "Problem",
-    "PruneParams",
-    "Ranked",
-    "Ranks",
-    "Rows",
-    "Settings",
-    "StaticParams",
-    "Stream",
-    "TrainingTable",
-    "as_ranked",
-    "begin_tree",
-    "column_at",
-    "constrained",
-    "count_features",
-    "cpu_grower",
-    "densify",
-    "describe_groups",
-    "describe_on_host",
-    "described",
-    "grow_slice",
-    "grow_tree",
-    "is_present",
-    "padded_rows",
-    "pose",
-    "rank",
-    "resolve",
-    "void_unless",
-    "with_thresholds",
-]
+from jaxml._grower.rules import column_at, is_present
+from jaxml._grower.sampling import (
+    MAX_DRAWS,
+    MAX_TREES,
+    Bootstrap,
+    Population,
+    as_indices,
+    count_draws,
+    most_rows_drawn,
+    tree_seed,
+    tree_seeds,
+)
+from jaxml._grower.statistics import Description, Rows
+from jaxml._grower.traced import advance_batch, begin_batch, grow_tree

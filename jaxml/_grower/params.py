@@ -1,16 +1,17 @@
 """A tree's settings, divided into those that are traced and those that shape the program."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
+from numpy.typing import NDArray
 
-from jaxml._numerics import held_fixed, is_traced, namespace
-from jaxml._runtime import Form
+from jaxml._kernel import Form
+from jaxml._numerics import AnyArray, held_fixed, is_traced, namespace
 from jaxml._validation import as_array, check_choice, check_number, check_share, is_count, plain
 from jaxml.criteria import Blank, Criterion, Layout, layout_of, static_and_fields
 
@@ -62,29 +63,35 @@ class Tiling(NamedTuple):
 TILING = Tiling()
 
 
-@dataclass(frozen=True)
-class StaticParams:
-    """Settings that shape the program."""
+class Method(NamedTuple):
+    """The settings that choose among the rules of growth, and so shape every program."""
 
     criterion: Criterion | Blank
-    form: Form
-    max_drawn: int
-    """An upper bound on `Params.n_drawn`, for the GPU form."""
     random_cuts: bool = False
     first_seen: bool = False
     monotone: bool = False
+
+    def layout(self, target_shape: tuple[int, ...]) -> Layout:
+        layout = layout_of(self.criterion, target_shape)
+        # A constraint may rule out any cut, so no cut is known to be as good as another.
+        return replace(layout, terms=None, gain=None, symmetric=False) if self.monotone else layout
+
+
+@dataclass(frozen=True)
+class StaticParams:
+    """Besides the method, what shapes a program that is traced for one table."""
+
+    method: Method
+    form: Form
+    max_drawn: int
+    """An upper bound on `Params.n_drawn`, for the GPU form."""
     whole_weights: bool = False
     """Whether the weights are whole numbers whose total fits 31 bits."""
     most_rows: int = UNLIMITED
     """A bound on the rows of positive weight."""
     tiling: Tiling = TILING
     grown_slots: int | None = None
-    """Under a trace, a bound on the nodes that are grown, besides that which the rows set."""
-
-    def layout(self, target_shape: tuple[int, ...]) -> Layout:
-        layout = layout_of(self.criterion, target_shape)
-        # A constraint may rule out any cut, so no cut is known to be as good as another.
-        return layout._replace(terms=None, gain=None, symmetric=False) if self.monotone else layout
+    """A bound on the nodes that are grown, besides that which the rows set."""
 
     def slots(self, n_rows: int) -> int:
         return min(2 * min(n_rows, self.most_rows) - 1, self.grown_slots or UNLIMITED)
@@ -93,10 +100,10 @@ class StaticParams:
 class PruneParams(NamedTuple):
     """Rules that are met by cutting back a grown tree. None is a rule not in force."""
 
-    min_impurity_decrease: Float[Any, ""] | None
-    max_leaf_nodes: Int[Any, ""] | None
-    ccp_alpha: Float[Any, ""] | None
-    max_nodes: Int[Any, ""] | None = None
+    min_impurity_decrease: Float[AnyArray, ""] | None
+    max_leaf_nodes: Int[AnyArray, ""] | None
+    ccp_alpha: Float[AnyArray, ""] | None
+    max_nodes: Int[AnyArray, ""] | None = None
 
 
 class Settings(NamedTuple):
@@ -123,7 +130,7 @@ def _real(name: str, value: Any, high: float = math.inf) -> Any:
     return value.astype(jnp.float64) if is_traced(value) else np.float64(value)
 
 
-def _smoothing(value: Any, n_features: int) -> Float[Any, " features"]:
+def _smoothing(value: Any, n_features: int) -> Float[AnyArray, " features"]:
     if isinstance(value, str) or np.ndim(value) == 0:
         value = _real("level_smoothing", value, MOST_SMOOTHING)
         return namespace(value).full(n_features, value)
@@ -178,10 +185,12 @@ def resolve(
     level_smoothing: Any = 0.0,
     max_nodes: int | None = None,
     n_features: int | None = None,
+    directions: Int[NDArray, " features"] | None = None,
 ) -> Settings:
     """Check the user's keywords, for `n_rows` rows of positive weight and the usable `columns`.
 
-    `n_features` is needed only if the table has other columns too.
+    `n_features` is needed only if the table has other columns too. `directions` holds 1 for a
+    feature in which predictions may only rise, -1 for one in which they may only fall, or 0.
     """
 
     def in_force(value: Any) -> Any:
@@ -220,16 +229,20 @@ def resolve(
         "shuffle": np.bool_(shuffle),
         "max_nodes": np.int32(budget),
         "fields": held_fixed(fields),
+        "directions": directions,
     }
     first_seen = check_choice("tie_break", tie_break, "class_order", "first_seen") == "first_seen"
+    random_cuts = check_choice("splitter", splitter, "best", "random") == "random"
     static = StaticParams(
-        blank,
+        Method(blank, random_cuts, first_seen, monotone=directions is not None),
         # Whole-array operations serve a criterion that cannot run inside a CPU kernel.
         form if layout_of(blank, target_shape).native else "gpu",
         max_drawn=len(columns) if is_traced(n_drawn) else int(n_drawn),
-        random_cuts=check_choice("splitter", splitter, "best", "random") == "random",
-        first_seen=first_seen,
         tiling=TILING,
         grown_slots=grown_slots,
     )
     return Settings(Params(**traced), pruning, static)
+
+
+KEYWORDS = frozenset(resolve.__kwdefaults__ or ())
+"""An estimator passes on each of its parameters that has one of these names."""

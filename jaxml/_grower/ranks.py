@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, Shaped, UInt
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
 from jaxml._nodes import Categories, level_counts, with_unseen_as_missing
-from jaxml._numerics import order_key, sort, take, widen
-from jaxml._runtime import round_up
+from jaxml._numerics import AnyArray, order_key, round_up, sort, take, widen
 
+MAX_ROWS = 2**27
+MAX_LEVELS = 2**14
 MAX_CELLS = 2**31
 """Both copies of the ranks are addressed with 32 bits."""
 
@@ -32,46 +33,90 @@ class SparseColumns(NamedTuple):
     zero_rank: Int[Array, " features"]
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Ranks:
-    """A column's missing values have rank `n_values`, above the rest. A level is its own rank.
+class TableFacts(NamedTuple):
+    """What a program that is traced for one table may rely on."""
 
-    Widths are run-time values, and any array may be padded, so that tables share programs.
-    """
+    shape: tuple[int, int]
+    categories: Categories
+    may_miss: bool
 
-    words: UInt[Any, " words"]
-    """The ranks, of `2 ** log_bits` bits each: row by row, and mostly again column by column."""
-    values: UInt[Any, " values"]
-    """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
-    first_value: Int[Any, " features"]
-    n_values: Int[Any, " features"]
-    categorical: Bool[Any, " features"]
-    n_rows: Int[Any, ""]
-    n_features: Int[Any, ""]
-    log_bits: UInt[Any, ""]
-    is_float64: Bool[Any, ""]
-    by_column_above: Int[Any, ""]
-    """A node of more rows uses most of a column's cache lines; a smaller one, those of its rows."""
-    has_values: Bool[Any, ""]
-    """If not, a cut names the rows beside it, and the host finds its threshold."""
-    max_rank: int = field(metadata={"static": True})
-    max_levels: int = field(metadata={"static": True})
-    """The most levels that a column has; zero if none is categorical."""
-    total_levels: int = field(metadata={"static": True})
-    """Of all columns together, with each one's missing values as a level."""
-    may_miss: bool = field(metadata={"static": True})
-    sparse: SparseColumns | None = None
-    """Only the CPU form takes a sparse table."""
+    @property
+    def max_levels(self) -> int:
+        return max((n_levels for _, n_levels in self.categories), default=0)
+
+    @property
+    def total_levels(self) -> int:
+        """Of all columns together, with each one's missing values as a level."""
+        return sum(n_levels + 1 for _, n_levels in self.categories)
 
     @property
     def level_words(self) -> int:
         return -(-self.max_levels // 32)
 
+    @property
+    def max_rank(self) -> int:
+        return max(round_up(self.shape[0], 512), self.max_levels)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    """A column's missing values have rank `n_values`, above the rest. A level is its own rank.
+
+    Widths are run-time values, and any array may be padded, so that tables share programs.
+    `tree.rank` returns this. Its fields are private, and hold 32 bits to pass any `jit`.
+    """
+
+    words: UInt[AnyArray, " words"]
+    """The ranks, of `2 ** log_bits` bits each: row by row, and mostly again column by column."""
+    values: UInt[AnyArray, " values"]
+    """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
+    first_value: UInt[AnyArray, " features"]
+    n_values: Int[AnyArray, " features"]
+    categorical: Bool[AnyArray, " features"]
+    n_rows: Int[AnyArray, ""]
+    n_features: Int[AnyArray, ""]
+    log_bits: UInt[AnyArray, ""]
+    is_float64: Bool[AnyArray, ""]
+    by_column_above: Int[AnyArray, ""]
+    """A node of more rows uses most of a column's cache lines; a smaller one, those of its rows."""
+    has_levels: bool = field(metadata={"static": True})
+    facts: TableFacts = field(metadata={"static": True})
+    """None for the program that serves all tables."""
+    sparse: SparseColumns | None = None
+    """Only the CPU form takes a sparse table."""
+
+    @classmethod
+    def of(
+        cls,
+        facts: TableFacts,
+        *arrays: AnyArray,
+        log_bits: Any,
+        is_float64: bool,
+        twice: bool = True,
+    ) -> "Ranks":
+        """From the first four fields. Unless they are held `twice`, the ranks lie by row alone."""
+        (words, values, first_value, n_values), (n_rows, n_features) = arrays, facts.shape
+        return cls(
+            *(words, values, first_value, n_values),
+            categorical=level_counts(facts.categories, len(n_values)) > 0,
+            n_rows=np.int32(n_rows),
+            n_features=np.int32(n_features),
+            log_bits=log_bits,
+            is_float64=np.bool_(is_float64),
+            by_column_above=np.int32(n_rows >> 4 if twice else 2**31 - 1),
+            has_levels=bool(facts.categories),
+            facts=facts,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.facts.shape
+
     def places(self, feature: Array, node_size: Array) -> Callable[[Array], Array]:
         """A function from row numbers to where their ranks in this feature are."""
         by_column = node_size > self.by_column_above
-        column = (self.n_features + feature) * self.n_rows
+        column = (self.n_features + feature) * self.n_rows  # It may wrap, but not as unsigned.
         first = jnp.where(by_column, column, feature).astype(jnp.uint32)
         stride = jnp.where(by_column, 1, self.n_features).astype(jnp.uint32)
         return lambda rows: first + rows.astype(jnp.uint32) * stride
@@ -89,31 +134,28 @@ class Ranks:
         return self.rank_in(self.words[self.word_of(place)], place)
 
     def value(self, feature: Array, rank: Array) -> Float[Array, ""]:
-        at = (self.first_value[feature] + rank) << self.is_float64.astype(jnp.int64)
+        at = (self.first_value[feature].astype(jnp.int64) + rank) << self.is_float64.astype(
+            jnp.int64
+        )
         low, high = self.values[at], self.values[at + 1]
         wide = lax.bitcast_convert_type(high.astype(jnp.uint64) << 32 | low, jnp.float64)
         return jnp.where(self.is_float64, wide, widen(lax.bitcast_convert_type(low, jnp.float32)))
 
 
-def described_ranks(
-    words: Any, values: Any, first_value: Any, n_values: Any, n_levels: NDArray, **about: Any
-) -> Ranks:
-    """`about` holds the sizes and widths, as Python numbers."""
-    scalars: Any = {name: np.int64(about[name]) for name in ("n_rows", "n_features")}
-    return Ranks(
-        *(words, values, first_value, n_values, n_levels > 0),
-        **scalars,
-        log_bits=np.uint32(about["bits"].bit_length() - 1),
-        is_float64=np.bool_(about["is_float64"]),
-        by_column_above=np.int32(
-            about["n_rows"] >> 4 if about.get("has_columns", True) else 2**31 - 1
-        ),
-        has_values=np.bool_(about.get("has_values", True)),
-        max_rank=max(round_up(about["n_rows"], 512), int(n_levels.max())),
-        max_levels=int(n_levels.max()),
-        total_levels=int(n_levels.sum() + np.count_nonzero(n_levels)),
-        may_miss=about["may_miss"],
-    )
+def log_bits_of(rank_type: DTypeLike) -> np.uint32:
+    return np.uint32(np.dtype(rank_type).itemsize.bit_length() + 2)
+
+
+def ranked_values(table: Ranks) -> Float[Array, "rows features"]:
+    """The table that was ranked."""
+    table, (n_rows, n_features) = jax.tree.map(jnp.asarray, table), table.shape
+
+    def column(feature: Array) -> Float[Array, " rows"]:
+        rank = table.rank(feature, jnp.arange(n_rows), table.n_rows)
+        value = jnp.where(table.categorical[feature], rank, table.value(feature, rank))
+        return jnp.where(rank == table.n_values[feature], jnp.nan, value)
+
+    return jax.vmap(column, out_axes=1)(jnp.arange(n_features))
 
 
 def _as_words(array: Array) -> UInt[Array, " words"]:
@@ -141,7 +183,7 @@ def _in_order(column: Float[Array, " rows"]) -> tuple[Int[Array, " rows"], Int[A
 
 
 @partial(jax.jit, static_argnums=(1, 2))
-def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bool) -> Ranks:
+def rank_table(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bool) -> Ranks:
     """Rank on the device, or under a trace."""
     X = with_unseen_as_missing(X if X.dtype == jnp.float32 else X.astype(jnp.float64), categories)
     n_rows, n_levels = len(X), level_counts(categories, X.shape[1])
@@ -166,15 +208,12 @@ def rank(X: Shaped[Array, "rows features"], categories: Categories, may_miss: bo
         ranks = jnp.where(n_levels[:, None] > 0, level, ranks)
         n_values = jnp.where(n_levels > 0, n_levels, n_values)
     narrow = ranks.astype(np.min_scalar_type(max(n_rows, n_levels.max())))  # type: ignore[arg-type]
-    return described_ranks(
+    return Ranks.of(
+        TableFacts(X.shape, categories, may_miss),  # type: ignore[arg-type]
         _as_words(jnp.concatenate([narrow.T.ravel(), narrow.ravel()])),
         _as_words(values.ravel()),
-        n_rows * np.arange(X.shape[1], dtype=np.int64),
+        n_rows * np.arange(X.shape[1], dtype=np.uint32),
         n_values,
-        n_levels,
-        n_rows=n_rows,
-        n_features=X.shape[1],
-        bits=8 * narrow.dtype.itemsize,
+        log_bits=log_bits_of(narrow.dtype),
         is_float64=X.dtype == jnp.float64,
-        may_miss=may_miss,
     )

@@ -4,19 +4,24 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
-from numpy.typing import NDArray
 
-from jaxml._grower import monotony
-from jaxml._grower.frontier import Cut, Limits, Node, SummedNode
-from jaxml._grower.params import Params, StaticParams
+from jaxml._grower.params import Method, Params
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.statistics import Description, Sums
-from jaxml._nodes import Tree
-from jaxml._numerics import SMALLEST_NORMAL, Shuffle, derive, exact, level_bit, namespace, uniform
-from jaxml._runtime import while_loop
+from jaxml._kernel import while_loop
+from jaxml._numerics import (
+    SMALLEST_NORMAL,
+    AnyArray,
+    Shuffle,
+    derive,
+    exact,
+    level_bit,
+    midpoint,
+    namespace,
+    uniform,
+)
 from jaxml.criteria import Criterion, Layout, Summary, with_fields
 
 ROUNDING = 2.0**-40
@@ -24,10 +29,6 @@ ROUNDING = 2.0**-40
 
 TIE = 2.0**-48
 """Scores within this ratio of the best count as equal to it."""
-
-
-_PAIR, _ROW_BITS = 1 << 62, 28
-"""Two row numbers pass for a threshold, as the lower bits of an ordinary float."""
 
 
 class Stream(IntEnum):
@@ -41,17 +42,97 @@ class Stream(IntEnum):
     ROWS = 7
 
 
+class Limits(NamedTuple):
+    """Between which a node's level must lie, under monotonic constraints.
+
+    Its level is its one target, or its share of the second class. A cut on a constrained feature
+    must order its sides' levels, and the point between those then limits all the nodes below.
+    """
+
+    low: Float[Array, "*nodes"]
+    high: Float[Array, "*nodes"]
+
+    def within(self, described: Description) -> Description:
+        """One node, with its level moved into these."""
+        level = jnp.clip(described.value[-1], self.low, self.high)
+        if len(described.value) == 1:
+            return described._replace(value=level[None])
+        moved = level != described.value[-1]
+        return described._replace(
+            value=jnp.where(moved, jnp.stack([1 - level, level]), described.value),
+            label=jnp.where(moved, level > 0.5, described.label),
+        )
+
+    def judge(
+        self, direction: Array, score: Array, left: Array, right: Array
+    ) -> tuple[Float[Array, "*cuts"], Float[Array, "*cuts"]]:
+        """A cut's score, or -inf if its sides' levels are not allowed, and the point between."""
+        lower, higher = jnp.where(direction > 0, left, right), jnp.where(direction > 0, right, left)
+        in_order = (self.low <= lower) & (lower <= higher) & (higher <= self.high)
+        return jnp.where(in_order | (direction == 0), score, -jnp.inf), midpoint(left, right)
+
+    def divided(self, direction: Array, middle: Array) -> tuple["Limits", "Limits"]:
+        """Those of a node's children."""
+        left, right = (
+            Limits(jnp.where(rise < 0, middle, self.low), jnp.where(rise > 0, middle, self.high))
+            for rise in (direction, -direction)
+        )
+        return left, right
+
+
+class Node(NamedTuple):
+    start: Int[Array, "*nodes"]
+    size: Int[Array, "*nodes"]
+    depth: Int[Array, "*nodes"]
+    seed: UInt[Array, "*nodes"]
+    limits: Limits | None
+
+
+class SummedNode(NamedTuple):
+    """What the search for a cut needs to know about a node."""
+
+    sums: Sums
+    size: Int[Array, "*nodes"]
+    seed: UInt[Array, "*nodes"]
+    min_weight: Int[Array, "*nodes"]
+    """The least weight of a side, in the node's fixed point."""
+    min_gain: Float[Array, "*nodes"]
+    """A cut that removes less than this share of the impurity is sure to be cut back."""
+    limits: Limits | None
+
+
+class Cut(NamedTuple):
+    """The first cut whose score ties with the best: by draw, then rank, then missing right."""
+
+    found: Bool[Array, "*nodes"]
+    feature: Int[Array, "*nodes"]
+    above: Int[Array, "*nodes"]
+    """The lowest rank that goes right."""
+    low: Int[Array, "*nodes"]
+    """The threshold lies from this rank to the next field's. They are the ranks beside the cut,
+    or for a random cut the lowest and the highest in the node."""
+    high: Int[Array, "*nodes"]
+    n_left: Int[Array, "*nodes"]
+    missing_left: Bool[Array, "*nodes"]
+    levels: UInt[Array, "*nodes words"]
+    """At a categorical cut, the levels that go left, as bits."""
+    middle: Float[Array, "*nodes"] | None = None
+    """Under monotonic constraints, the point between the two sides' predictions."""
+    rows: tuple[Int[Array, ""], Int[Array, ""]] | None = None
+    """From the CPU form, rows of the ranks beside the cut. The host may read their values."""
+
+
 def is_present(weight: Any) -> Any:
     """A row of weight zero is absent. So is a subnormal one, which only some devices flush."""
     return weight >= SMALLEST_NORMAL
 
 
-def root_of(seed: UInt[Array, ""], size: Int[Array, ""], static: StaticParams) -> Node:
-    limits = Limits(jnp.float64(-jnp.inf), jnp.float64(jnp.inf)) if static.monotone else None
+def root_of(seed: UInt[Array, ""], size: Int[Array, ""], method: Method) -> Node:
+    limits = Limits(jnp.float64(-jnp.inf), jnp.float64(jnp.inf)) if method.monotone else None
     return Node(jnp.int32(0), size, jnp.int32(0), derive(seed, Stream.ROOT), limits)
 
 
-def column_at(seed: UInt[Any, ""], params: Params, place: Int[Any, "*shape"]) -> Any:
+def column_at(seed: UInt[AnyArray, ""], params: Params, place: Int[AnyArray, "*shape"]) -> Any:
     """The column at this place of the order in which a tree draws them. It uses `n_pool`."""
     drawn = Shuffle.of(derive(seed, Stream.COLUMNS), params.n_columns).at(place)
     return params.columns[namespace(drawn).where(params.shuffle, drawn, place)]
@@ -67,16 +148,6 @@ def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -
     return jnp.where(seen, went_left, 2 * n_left > size)
 
 
-def with_thresholds(tree: Tree, X: NDArray) -> Tree:
-    """Of a compact tree, grown on ranks of `X` that have no values."""
-    threshold: Any = np.array(tree.threshold)
-    nodes = np.flatnonzero((tree.left > 0) & np.isfinite(threshold))
-    pair, feature = exact.signed_key(threshold[nodes]) ^ _PAIR, tree.feature[nodes]
-    low, high = (X[rows, feature].astype(np.float64) for rows in divmod(pair, 2**_ROW_BITS))
-    threshold[nodes] = exact.between(low, high, 0.5)
-    return tree.replace(threshold=threshold)
-
-
 class Rules(NamedTuple):
     """The rules for one tree. Inside a CPU kernel, its arrays are the kernel's buffers."""
 
@@ -84,12 +155,12 @@ class Rules(NamedTuple):
     columns: Int[Array, " features"]
     """`column_at` each place."""
     params: Params
-    static: StaticParams
+    method: Method
     layout: Layout
 
     @property
     def criterion(self) -> Criterion:
-        return with_fields(self.static.criterion, self.params.fields)
+        return with_fields(self.method.criterion, self.params.fields)
 
     def admit(
         self, root_weight: Array, node: Node, sums: Sums, described: Description
@@ -162,7 +233,7 @@ class Rules(NamedTuple):
 
         `totals` are the level's, and `whole`, if given, the node's in the same channels.
         """
-        if self.static.random_cuts:
+        if self.method.random_cuts:
             return derive(self._cut_seed(node, feature), level).astype(jnp.uint32)
         sums = node.sums
         whole = sums.totals if whole is None else whole
@@ -204,7 +275,7 @@ class Rules(NamedTuple):
 
     def goes_left(self, cut: Cut, rank: Int[Array, "*rows"]) -> Bool[Array, "*rows"]:
         left = rank < cut.above
-        if self.table.max_levels:
+        if self.table.has_levels:
             listed = cut.levels[rank >> 5] & level_bit(rank) != 0
             left = jnp.where(self.table.categorical[cut.feature], listed, left)
         return jnp.where(rank == self.table.n_values[cut.feature], cut.missing_left, left)
@@ -212,21 +283,18 @@ class Rules(NamedTuple):
     def threshold(self, node: SummedNode, cut: Cut) -> Float[Array, ""]:
         """Halfway between the values beside the cut, or for a random cut the point drawn."""
         table, feature = self.table, cut.feature
-        if self.static.random_cuts:
+        if self.method.random_cuts:
             point = self.random_point(node, feature, cut.low, cut.high)
         else:
-            point = exact.between(
-                table.value(feature, cut.low), table.value(feature, cut.high), 0.5
-            )
-            rows = _PAIR | cut.low.astype(jnp.int64) << _ROW_BITS | cut.high
-            point = jnp.where(table.has_values, point, exact.from_key(rows))
+            ends = table.value(feature, cut.low), table.value(feature, cut.high)
+            point = exact.between(*ends, 0.5)
         point = jnp.where(cut.above == table.n_values[feature], jnp.inf, point)
         return jnp.where(table.categorical[feature], -jnp.inf, point)
 
     def children(self, node: Node, cut: Cut) -> tuple[Node, Node]:
         depth, limits = node.depth + 1, (None, None)
         if node.limits:
-            limits = monotony.divided(node.limits, self.params.directions[cut.feature], cut.middle)  # type: ignore
+            limits = node.limits.divided(self.params.directions[cut.feature], cut.middle)  # type: ignore
         seeds = derive(node.seed, Stream.CHILD), derive(node.seed, Stream.CHILD + 1)
         return (
             Node(node.start, cut.n_left, depth, seeds[0], limits[0]),

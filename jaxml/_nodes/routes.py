@@ -9,16 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxml._nodes.sparse import left_levels
-from jaxml._nodes.table import Tree
-from jaxml._numerics import (
-    from_key,
-    level_bit,
-    namespace,
-    order_key,
-    signed_key,
-    widen,
-)
+from jaxml._nodes.table import Tree, left_levels
+from jaxml._numerics import AnyArray, from_key, level_bit, namespace, order_key, signed_key, widen
 
 LEAF = -1 << 51
 """A leaf's limit has these bits set, which puts it above the key of every number."""
@@ -32,24 +24,24 @@ _PARTS = 16
 class LevelTables(NamedTuple):
     """A hash table for each categorical split, of the levels that do not follow missing values."""
 
-    places: Int[Any, " nodes"]
+    places: Int[AnyArray, " nodes"]
     """`first << 32 | mask << 1 | 1`, or zero at any other node."""
-    entries: Int[Any, " entries"]
+    entries: Int[AnyArray, " entries"]
     """`word << 32 | bits`, at `first + (word & mask)`, for the 32 levels from `32 * word` on."""
 
 
 class Routes(NamedTuple):
     """Nodes are numbered through all the trees. A leaf is its own left child."""
 
-    records: Int[Any, " 2*nodes"]
+    records: Int[AnyArray, " 2*nodes"]
     """Each node's limit, and `left << 32 | test`. A test is `feature << 1 | missing_left`."""
     levels: LevelTables | None
-    roots: Int[Any, " trees"]
+    roots: Int[AnyArray, " trees"]
 
 
 def records_of(
     left: Any, feature: Any, threshold: Any, missing_left: Any, root: Any, first: Any
-) -> tuple[Int[Any, " nodes"], Int[Any, " nodes"]]:
+) -> tuple[Int[AnyArray, " nodes"], Int[AnyArray, " nodes"]]:
     """The two halves of each record, for nodes numbered from `first`. Takes NumPy arrays too."""
     xp, split = namespace(left), left > 0
     # A leaf sends every row left, whether its value is missing or not.
@@ -93,7 +85,7 @@ def _whole_tables(trees: Tree) -> LevelTables:
     return LevelTables((firsts << 32 | 2**31 - 1) * categorical, words.ravel())
 
 
-def is_leaf(limit: Int[Any, "*nodes"]) -> Any:
+def is_leaf(limit: Int[AnyArray, "*nodes"]) -> Any:
     return limit.astype("uint64") >= np.uint64(LEAF % 2**64)
 
 
@@ -109,17 +101,17 @@ def leaf_value(
     return routes.records[first], lax.bitcast_convert_type(routes.records[first + 1], jnp.float64)
 
 
-def keys_of(x: Any) -> Int[Any, "*shape"]:
+def keys_of(x: Any) -> Int[AnyArray, "*shape"]:
     """Bits that, read as unsigned, order as the numbers do. A missing value has all set."""
     return order_key(x) ^ _SIGN
 
 
-def sided(key: Int[Any, "*rows"], test: Any) -> Int[Any, "*rows"]:
+def sided(key: Int[AnyArray, "*rows"], test: Any) -> Int[AnyArray, "*rows"]:
     """The key, or zero for a missing value that the test sends left."""
     return key + ((key == -1) & (test & 1 == 1))
 
 
-def child(routes: Routes, key_for: Callable[[Any], Any], node: Int[Any, "*rows"]) -> Any:
+def child(routes: Routes, key_for: Callable[[Any], Any], node: Int[AnyArray, "*rows"]) -> Any:
     """Where rows go from their nodes, given the `sided` key for a test. At a leaf they stay."""
     at = node.astype("uint32") * 2
     limit, packed = routes.records[at], routes.records[at + 1]
@@ -135,6 +127,6 @@ def child(routes: Routes, key_for: Callable[[Any], Any], node: Int[Any, "*rows"]
     return (packed >> 32).astype("int32") + goes_right
 
 
-def child_by(routes: Routes, key_of: Callable[[Any], Any], node: Int[Any, "*rows"]) -> Any:
+def child_by(routes: Routes, key_of: Callable[[Any], Any], node: Int[AnyArray, "*rows"]) -> Any:
     """`child`, given the `keys_of` a feature."""
     return child(routes, lambda test: sided(key_of(test >> 1), test), node)

@@ -1,9 +1,8 @@
 """Arithmetic, hashing and array operations that give the same bits on every device."""
 
 from jaxml._numerics import exact
-from jaxml._numerics.derivatives import derived_from, differentiable, without_derivative
+from jaxml._numerics.arrays import count, level_bit, round_up, scattered, sort, take
 from jaxml._numerics.exact import (
-    MISSING_KEY,
     SMALLEST_NORMAL,
     bit_length,
     divide,
@@ -29,61 +28,15 @@ from jaxml._numerics.exact import (
     widen,
 )
 from jaxml._numerics.hashing import Shuffle, as_key, derive, folded_seeds, seed_of, uniform
-from jaxml._numerics.indexing import count, level_bit, scattered, take
 from jaxml._numerics.scope import (
+    AnyArray,
     KeepsPrecision,
     callers_float,
+    derived_from,
+    differentiable,
     held_fixed,
     is_traced,
     namespace,
+    without_derivative,
     x64,
 )
-from jaxml._numerics.sorting import sort
-
-__all__ = [
-    "MISSING_KEY",
-    "SMALLEST_NORMAL",
-    "KeepsPrecision",
-    "Shuffle",
-    "as_key",
-    "bit_length",
-    "callers_float",
-    "count",
-    "derive",
-    "derived_from",
-    "differentiable",
-    "divide",
-    "exact",
-    "exponent",
-    "first_largest",
-    "fixed_point_power",
-    "flushed",
-    "folded_seeds",
-    "from_key",
-    "held_fixed",
-    "is_traced",
-    "level_bit",
-    "log",
-    "midpoint",
-    "namespace",
-    "on_normal_grid",
-    "order_key",
-    "ordered_sum",
-    "power_of_two",
-    "product",
-    "range_power",
-    "running_sum",
-    "scattered",
-    "seed_of",
-    "segment_sum",
-    "signed_key",
-    "sort",
-    "sum_tree",
-    "take",
-    "to_float",
-    "to_integer",
-    "uniform",
-    "widen",
-    "without_derivative",
-    "x64",
-]

@@ -18,9 +18,8 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
-from jaxml._numerics.derivatives import derived_from
-from jaxml._numerics.indexing import take
-from jaxml._numerics.scope import namespace
+from jaxml._numerics.arrays import take
+from jaxml._numerics.scope import derived_from, namespace
 
 SMALLEST_NORMAL = 2.0**-1022
 MISSING_KEY = 2**63 - 1

@@ -9,13 +9,13 @@ from jax import Array
 from jaxtyping import Float, Int, UInt
 from numpy.typing import NDArray
 
-from jaxml._numerics.scope import namespace
+from jaxml._numerics.scope import AnyArray, namespace
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @np.errstate(over="ignore")
-def derive(seed: Any, counter: Any) -> UInt[Any, "*shape"]:
+def derive(seed: Any, counter: Any) -> UInt[AnyArray, "*shape"]:
     """Output number `counter` of the SplitMix64 stream from `seed`. Takes NumPy arrays too."""
     if isinstance(counter, int):
         h = seed + np.uint64((counter + 1) * int(_GOLDEN) % 2**64)

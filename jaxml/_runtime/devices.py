@@ -1,14 +1,17 @@
-"""The `device` parameter, and the choice that is made without it."""
+"""Choosing devices, the form of a computation that suits them, and placing arrays on them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 import scipy.sparse
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxml._forks import refuse_after_fork
-from jaxml._numerics import x64
+from jaxml._kernel import Form
+from jaxml._numerics import is_traced, x64
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,6 +21,9 @@ GPU_FROM_ROWS = 100_000
 """With `device=None`, a table of fewer rows stays on the CPU. This is not yet a measured size."""
 
 _WITH_FLOAT64 = "cpu", "gpu", "cuda", "rocm"
+FORM_BY_PLATFORM: dict[str, Form] = {"cpu": "cpu"}
+T = TypeVar("T")
+AXIS = "devices"
 
 
 def _named(name: str) -> jax.Device:
@@ -120,3 +126,60 @@ def on_own_devices(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return x64(scoped)
+
+
+def form_for(device: jax.Device) -> Form:
+    return FORM_BY_PLATFORM.get(device.platform, "gpu")
+
+
+def form_of(*arrays: Any) -> Form:
+    """The form for a computation on these arrays. Only a traced one needs both."""
+    refuse_after_fork()
+    if is_traced(arrays):
+        return "either"
+    devices = [d for a in jax.tree.leaves(arrays) if isinstance(a, jax.Array) for d in a.devices()]
+    # An array made inside a caller's `jit` is traced, even if `arrays` were made outside it.
+    if is_traced(probe := jax.device_put(np.int32(0))):
+        return "either"
+    forms = {form_for(device) for device in [*devices, *probe.devices()]}
+    return forms.pop() if len(forms) == 1 else "either"
+
+
+def runs_on_host(devices: tuple[jax.Device, ...]) -> bool:
+    """Whether these devices are served by the programs that the host calls."""
+    return len(devices) == 1 and form_for(devices[0]) == "cpu"
+
+
+def mesh_of(devices: Sequence[jax.Device]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def place(arrays: T, devices: Sequence[jax.Device], split: bool = False) -> T:
+    """Copy to every device, or with `split` divide the first axis among them."""
+    if len(devices) == 1:
+        return jax.device_put(arrays, devices[0])
+    sharding = NamedSharding(mesh_of(devices), PartitionSpec(AXIS) if split else PartitionSpec())
+
+    def one(array: Any) -> jax.Array:
+        if sharding.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+    return jax.tree.map(one, arrays)
+
+
+def to_host(arrays: T) -> T:
+    """NumPy arrays, the same in every process."""
+
+    def one(array: Any) -> Any:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            everywhere = NamedSharding(array.sharding.mesh, PartitionSpec())  # type: ignore[attr-defined]
+            array = jax.jit(_identity, out_shardings=everywhere)(array)
+        return np.asarray(array)
+
+    return jax.tree.map(one, arrays)
+
+
+def _identity(array: jax.Array) -> jax.Array:
+    return array

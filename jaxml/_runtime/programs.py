@@ -20,11 +20,12 @@ import jax
 import numpy as np
 from jax import Array
 from jax.extend import backend
+from numpy.typing import DTypeLike
 
+from jaxml._kernel import COMPILER_OPTIONS, is_native, is_own_program, without_unrolling
 from jaxml._numerics import x64
-from jaxml._runtime import steering
-from jaxml._runtime.entries import pack_entry, unpack_entry
-from jaxml._runtime.program_store import read_entry, write_entry
+from jaxml._runtime.memory import mapped_zeros
+from jaxml._runtime.store import pack_entry, read_entry, unpack_entry, write_entry
 from jaxml._runtime.threads import settle, start_thread
 
 MAX_LOADED = 32
@@ -36,9 +37,10 @@ takes longer to compile and runs no faster."""
 _SHAPES_PROGRAMS = re.compile("precision|prng|threefry|random|constants|dtype|shardy|error_check")
 """Finds the names of JAX's settings that may change what a function is traced to."""
 
-_loaded: OrderedDict[Hashable, "_Loading"] = OrderedDict()
+_loaded: OrderedDict[Hashable, "Loading"] = OrderedDict()
 _lock = threading.Lock()
 """Guards `_loaded`, and is never held during a wait."""
+_MOST_BYTES_KEPT = 2**26
 
 
 def host_device() -> jax.Device:
@@ -99,13 +101,13 @@ class Program(NamedTuple):
     def __call__(self, *args: Any) -> Any:
         return self.prepare(*args).wait()(*args)
 
-    def prepare(self, *args: Any) -> "_Loading":
+    def prepare(self, *args: Any) -> "Loading":
         """Start to load or compile it for arguments of these shapes."""
         leaves, structure = jax.tree.flatten(args)
         key = self, structure, tuple((a.shape, a.dtype) for a in leaves)
         with _lock:
             found = _loaded.pop(key, None)
-            loading = _loaded[key] = found if found and not found.has_failed else _Loading(*key)
+            loading = _loaded[key] = found if found and not found.has_failed else Loading(*key)
             if len(_loaded) > MAX_LOADED:
                 _loaded.popitem(last=False)
         if loading is not found:
@@ -113,7 +115,7 @@ class Program(NamedTuple):
         return loading
 
 
-class _Loading:
+class Loading:
     """A program on its way, on a thread of its own.
 
     XLA leaves cores idle much of the time, so programs get ready side by side. The new thread also
@@ -180,7 +182,7 @@ class _Loading:
         _offer(self._compiles, True)
         donated = (0,) * (program.is_kernel or program.consumes)
         jit = partial(jax.jit, partial(program.function, *program.static), donate_argnums=donated)
-        steering.is_own_program.set(program.is_kernel)
+        is_own_program.set(program.is_kernel)
         with jax.default_device(device), jax.disable_jit(False):
             lowered: Any = jit(keep_unused=True).lower(*self.like)
         results = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), lowered.out_info)
@@ -194,7 +196,7 @@ class _Loading:
         except _CLIENT_ERRORS:
             plain, self._is_fast = jit(), False
             return lambda *args: plain(*on_host(args))
-        self._is_fast = not program.is_kernel or steering.is_native(code)
+        self._is_fast = not program.is_kernel or is_native(code)
         if self._is_fast and program.storable and not constants:
             write_entry(key, pack_entry(results, code))
         return partial(_caller(executable, results, device), *constants)
@@ -217,11 +219,11 @@ def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:
     """The devices and the options to compile with."""
     from jaxlib.xla_client import DeviceList
 
-    overrides: Any = _OPTIMISED | (steering.COMPILER_OPTIONS if program.is_kernel else {})
+    overrides: Any = _OPTIMISED | (COMPILER_OPTIONS if program.is_kernel else {})
     options = backend.get_compile_options(
         1, 1, np.array([[device.id]]), env_options_overrides=overrides, backend=device.client
     )
-    options = steering.without_unrolling(options) if program.is_kernel else options
+    options = without_unrolling(options) if program.is_kernel else options
     return DeviceList((device,)), options
 
 
@@ -262,3 +264,56 @@ def _announced(about: str) -> Iterator[None]:
         yield
     finally:
         print("\r" + " " * len(line), end="\r", file=sys.stderr, flush=True)
+
+
+@functools.lru_cache(maxsize=8)
+def _shared_memory(new_memory: Callable[..., Any], *sizes: Hashable) -> tuple[Any, int, list[Any]]:
+    """The memory's shapes, its size in bytes, and the copies of it that are not in use."""
+
+    def shape_only(shape: int | tuple[int, ...], dtype: DTypeLike) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape if isinstance(shape, tuple) else (shape,), dtype)
+
+    like = new_memory(shape_only, *sizes)
+    return like, sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(like)), []
+
+
+def _zeros(like: jax.ShapeDtypeStruct) -> Array:
+    # JAX would share aligned zeros with NumPy, and a kernel would then copy them whole.
+    zeros = mapped_zeros(like.size + 1, like.dtype)[1:].reshape(like.shape)
+    return jax.device_put(zeros, host_device())
+
+
+class Kernel:
+    """A kernel's program with the memory that it works in, for any number of threads.
+
+    `new_memory(zeros, *sizes)` lays that memory out. It is kept between calls, since fresh pages
+    cost more than a small tree does. Large memory is dropped with this object.
+    """
+
+    def __init__(self, program: Program, new_memory: Callable[..., Any], *sizes: Hashable) -> None:
+        self.program = program
+        self.like, self.bytes_each, idle = _shared_memory(new_memory, *sizes)
+        self._idle = idle if self.bytes_each <= _MOST_BYTES_KEPT else []
+
+    def prepare(self, *inputs: Any) -> Loading:
+        """Start to load or compile it for inputs of these shapes."""
+        return self.program.prepare(self.like, *inputs)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Callable[..., Any]]:
+        """A function that calls the kernel on one thread's memory, and returns that memory.
+
+        Copy the results out of it. A view that lived on would make the next call copy it all.
+        """
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            memory = jax.tree.map(_zeros, self.like)
+
+        def call(*inputs: Any) -> Any:
+            nonlocal memory
+            memory = self.program(memory, *inputs)
+            return memory
+
+        yield call
+        self._idle.append(memory)  # After an error its content is unknown, so it is not kept.

@@ -13,7 +13,7 @@ from jaxml.cli._console import listing, note, print_table
 from jaxml.cli._dataset import rows_with_target
 from jaxml.cli._reading import Dialect, Table, is_parquet
 from jaxml.cli._writing import Column, check_output, write_columns
-from jaxml.estimators import Estimator
+from jaxml.estimators import Estimator, record_of
 
 
 def load_estimator(path: Path) -> Any:
@@ -27,7 +27,7 @@ def load_estimator(path: Path) -> Any:
 
 def recipe_of(model: Any) -> dict[str, Any]:
     """What `jaxml fit` noted about the file: its target, and whether it had a header."""
-    return {"target": None, "header": True} | vars(model).get("_recipe", {})
+    return {"target": None, "header": True} | (record_of(model).recipe or {})
 
 
 class Job(NamedTuple):
@@ -42,15 +42,17 @@ class Job(NamedTuple):
         model = load_estimator(path)
         if dialect.header is None and not recipe_of(model)["header"] and not is_parquet(file):
             dialect = replace(dialect, header=False)
-        return cls(model, dialect.read(file, model._columns.names or ()), notation, (path, file))
+        return cls(
+            model, dialect.read(file, record_of(model).columns.names or ()), notation, (path, file)
+        )
 
     @property
     def whole_notation(self) -> Notation:
-        return self.notation.over(self.model._columns.notation)
+        return self.notation.over(record_of(self.model).columns.notation)
 
     def features(self) -> Frame:
         """The model's columns, by name. Others are ignored."""
-        columns, table = self.model._columns, self.table
+        columns, table = record_of(self.model).columns, self.table
         if not columns.names and len(table.names) - columns.n_features not in (0, 1):
             raise ValueError(
                 f"The model has {columns.n_features} columns without names, so {table.path} "

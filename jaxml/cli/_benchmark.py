@@ -12,11 +12,11 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import train_test_split
 
 from jaxml._data import learn_columns
+from jaxml._grower import MAX_TREES
 from jaxml._runtime import count_cores
 from jaxml.cli._console import note, print_table
 from jaxml.cli._timing import LIBRARIES, Problem, Trial, time_apart
 from jaxml.display import printable
-from jaxml.forest import MAX_TREES
 
 if TYPE_CHECKING:  # Reading a file needs DuckDB, and a generated table does without it.
     from jaxml.cli._dataset import Dataset

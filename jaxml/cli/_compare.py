@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxml
 from jaxml import display
 from jaxml._data import flag_names, learn_columns, medians_of, with_flags
-from jaxml._grower import densify
+from jaxml._host import densify
 from jaxml.cli._console import note, print_table
 from jaxml.cli._dataset import Choices, Dataset, read_dataset
 from jaxml.cli._reading import Table

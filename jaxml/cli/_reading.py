@@ -20,9 +20,10 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._data import Notation, Values, as_objects, from_array
-from jaxml.cli._header import is_data
+from jaxml._data import Notation, Values, as_objects, date_formats, from_array, looks_like_a_number
 
+_MOST_COLUMNS = 200
+_YEARS = range(1700, 2200)
 MAX_COLUMNS = 2**16
 MAX_CELLS = 2**28
 _SPACE = " \t\r\n\xa0\ufeff"
@@ -31,6 +32,36 @@ HINT = (
     "If lines stand above the header, pass --skip-rows. To name the separator, pass --sep, or "
     "--sep whitespace for columns that are lined up with spaces."
 )
+
+
+def _is_value(word: str) -> bool:
+    return looks_like_a_number(word) or bool(date_formats([word]))
+
+
+def _is_data(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Whether some cell of the first line is like those below it, and none is plainly a name."""
+    gaps, numbers = Notation().gaps, list[str]()
+    alike = unseen = recurs = False
+    for j in {*range(min(len(first), _MOST_COLUMNS)), len(first) - 1} - {-1}:
+        below = Counter(word for row in rows if (word := row[j].strip()) not in gaps)
+        if first[j] in gaps or not below:
+            continue
+        recurs |= first[j] in below
+        if all(map(_is_value, list(below)[:5])):
+            if not _is_value(first[j]):
+                return False
+            alike, numbers = True, [*numbers, first[j]]
+        else:
+            alike |= below[first[j]] > 0
+            unseen |= first[j] not in below and 3 * len(below) <= below.total()
+    # Columns may be named by their numbers, or by years.
+    steps = [int(word) for word in numbers[:_MOST_COLUMNS] if word.isascii() and word.isdigit()]
+    counts = len(steps) == len(numbers) > 1 and steps[:-1] == [
+        *range(steps[0], steps[0] + len(steps) - 1)
+    ]
+    start = steps[0] if steps and steps[0] in _YEARS and not recurs else 0
+    numbered = list(first) == [*map(str, range(start, start + len(first)))] and len(first) > 2
+    return alike and not numbered and not (counts and unseen)
 
 
 @dataclass(frozen=True)
@@ -225,7 +256,7 @@ class Dialect:
         names = [name.strip(_SPACE) for name in rows[0]] if rows else []
         if self.header is False:
             names = [f"column{j + 1}" for j in range(len(names))]
-        elif not (self.header or (known and set(known) <= set(names))) and is_data(
+        elif not (self.header or (known and set(known) <= set(names))) and _is_data(
             names, rows[1:200]
         ):
             raise ValueError(

@@ -10,6 +10,7 @@ from jaxml.cli._applying import load_estimator, recipe_of
 from jaxml.cli._console import listing, note, print_table
 from jaxml.cli._writing import check_output
 from jaxml.display import coefficient_names, names_of, printable
+from jaxml.estimators import TreeModel, record_of
 
 
 def print_importances(model: Any) -> None:
@@ -38,7 +39,7 @@ def show(path: Path) -> None:
             ([name, *(f"{w:.4g}" for w in row)] for name, row in zip(names, weights, strict=True)),
         )
         return
-    trees = model._model.compact
+    trees = TreeModel(model).trees
     n_leaves, depth = sum(t.n_nodes // 2 + 1 for t in trees), max(t.depth.max() for t in trees)
     print(f"trees: {len(trees)}, leaves: {n_leaves:,}, depth: {depth}\n")
     print_importances(model)
@@ -51,10 +52,10 @@ def export(path: Path, output: Path) -> None:
     check_output(output, path)
     proto = jaxml.export.to_onnx(model)
     output.write_bytes(proto.SerializeToString())
-    names = names_of(None, model._columns.names, model._columns.n_features)
+    names = names_of(None, record_of(model).columns.names, record_of(model).columns.n_features)
     inputs = [one.name for one in proto.graph.input]
     if inputs == ["X"] != names:
-        dtype = "float32" if model._columns.single else "float64"
+        dtype = "float32" if record_of(model).columns.single else "float64"
         note(f"Saved {output}. Its input X holds {dtype} columns: {listing(names, 30)}.")
     else:
         note(f"Saved {output}. It has an input for each column: {listing(inputs, 30)}.")

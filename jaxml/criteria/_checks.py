@@ -1,48 +1,39 @@
-"""Trying a criterion's methods before they are buried in the grower."""
+"""A criterion's sizes, and trials of its methods before they are buried in the grower."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 
+from jaxml._kernel import VECTOR, can_be_native
 from jaxml._numerics import is_traced, x64
-from jaxml._runtime import VECTOR, can_be_native
-from jaxml.criteria._classification import Entropy, Gini, SeveralOutputs
+from jaxml.criteria._classification import GiniTerms, SeveralOutputs
 from jaxml.criteria._fields import Blank, static_and_fields, with_fields
-from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
-from jaxml.criteria._regression import (
-    AbsoluteError,
-    MeanCriterion,
-    Poisson,
-    SquaredError,
-    deviance_explained,
-    has_positive_mean,
-    variance_explained,
+from jaxml.criteria._interface import (
+    BUILT_IN,
+    ClassCriterion,
+    Criterion,
+    Summary,
+    Traits,
+    traits_of,
 )
-from jaxml.criteria._terms import ClassTerms, EntropyTerms, GiniTerms
-
-_TERMS: dict[type, ClassTerms] = {Gini: GiniTerms(), Entropy: EntropyTerms()}
-_GAINS: dict[type, dict[str, Any]] = {
-    SquaredError: {"gain": variance_explained, "quadratic": True},
-    Poisson: {"gain": deviance_explained, "permits": has_positive_mean},
-}
-
+from jaxml.criteria._regression import MeanCriterion
 
 _MOST_NATIVE_OUTPUTS = 256
 """With many more, XLA hands the kernel's reductions to threads and libraries."""
 
 
 def is_built_in(criterion: Criterion | Blank) -> bool:
-    return type(criterion) in (*_TERMS, *_GAINS, AbsoluteError, SeveralOutputs)
+    return type(criterion) in (*BUILT_IN, SeveralOutputs)
 
 
-class Layout(NamedTuple):
-    """The sizes that a criterion works with."""
+@dataclass(frozen=True)
+class Layout(Traits):
+    """The sizes that a criterion works with, beside its traits."""
 
     n_statistics: int
     n_values: int
@@ -54,16 +45,6 @@ class Layout(NamedTuple):
     """How many of the statistics, from the first, `score` and `order` read."""
     symmetric: bool
     """Whether `score` is known not to depend on which side is the left."""
-    terms: ClassTerms | None = None
-    """The criterion class by class, if it is a sum over the classes."""
-    gain: Callable[[Summary], Array] | None = None
-    """One side's part of the score, if that of two sets of rows together never exceeds theirs."""
-    permits: Callable[[Summary], Array] | None = None
-    """With `gain`, the test that each side of a cut must pass, if there is one."""
-    quadratic: bool = False
-    """Whether the loss is the sum of the rows' squared distances from their mean."""
-    medians: bool = False
-    """Whether nodes and cuts are judged by their medians, and not by the criterion's methods."""
     centred: bool = False
     """Whether it has the statistics of a `MeanCriterion`, for which each node chooses a centre."""
 
@@ -78,6 +59,11 @@ class Layout(NamedTuple):
         return self.totals if self.one_hot else (1, 1 + self.n_scored)
 
 
+def least_target(criterion: Criterion) -> float:
+    """This trait alone holds for subclasses too."""
+    return max(BUILT_IN.get(kind, Traits()).least_target for kind in type(criterion).__mro__)
+
+
 def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
     """Raise a ValueError if the criterion is faulty or does not suit these targets."""
     _require_criterion(criterion)
@@ -85,8 +71,12 @@ def check_criterion(criterion: Criterion, y: Any, weight: Any) -> None:
     if is_traced(y, weight, criterion):
         return
     y = np.asarray(y)[np.asarray(weight) > 0]
-    if isinstance(criterion, Poisson) and (y.min() < 0 or y.max() <= 0):
-        raise ValueError("The Poisson criterion needs y with no negative value and a positive sum.")
+    least = least_target(criterion)
+    if y.min() < least or y.max() <= least:
+        raise ValueError(
+            f"The {type(criterion).__name__} criterion needs y with no negative value and a "
+            "positive sum."
+        )
     if not is_built_in(criterion):
         _try_on_targets(criterion, y)
 
@@ -138,27 +128,26 @@ def _require_criterion(criterion: object) -> None:
 @functools.lru_cache(maxsize=256)
 @x64
 def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> Layout:
-    """Of a user's criterion, trace every method, raising an error that names the one at fault."""
-    if terms := _TERMS.get(type(criterion)):
+    traits = traits_of(criterion)
+    if traits.terms:
         n = int(criterion.n_classes)  # type: ignore[union-attr]
-        return Layout(
-            n, n, True, True, n, symmetric=True, terms=terms, quadratic=type(criterion) is Gini
-        )
-    if gain := _GAINS.get(type(criterion)):
-        (n,) = target_shape
-        return Layout(2 * n, n, False, n <= _MOST_NATIVE_OUTPUTS, n, True, centred=True, **gain)
-    if type(criterion) is AbsoluteError:
-        (n,) = target_shape
-        if n > _MOST_NATIVE_OUTPUTS:
-            raise ValueError(
-                f"criterion='absolute_error' takes up to {_MOST_NATIVE_OUTPUTS} targets, not {n}. "
-                "Fit them in groups."
-            )
-        return Layout(2 * n, n, False, True, n, symmetric=True, medians=True)
+        return Layout(n, n, one_hot=True, native=True, n_scored=n, symmetric=True, **vars(traits))
     if isinstance(criterion, SeveralOutputs):
-        (n,), quadratic = target_shape, isinstance(criterion.terms, GiniTerms)
-        native = n <= _MOST_NATIVE_OUTPUTS
-        return Layout(n, n, False, native, n, True, gain=criterion.gain, quadratic=quadratic)
+        traits = Traits(gain=criterion.gain, quadratic=isinstance(criterion.terms, GiniTerms))
+    elif not (isinstance(criterion, MeanCriterion) and is_built_in(criterion)):
+        return replace(_traced_layout(criterion, target_shape), **vars(traits))
+    (n,), is_mean = target_shape, isinstance(criterion, MeanCriterion)
+    if traits.medians and n > _MOST_NATIVE_OUTPUTS:
+        raise ValueError(
+            f"criterion={traits.names[0]!r} takes up to {_MOST_NATIVE_OUTPUTS} targets, not {n}. "
+            "Fit them in groups."
+        )
+    native, centred = n <= _MOST_NATIVE_OUTPUTS, is_mean and not traits.medians
+    return Layout(2 * n if is_mean else n, n, False, native, n, True, centred, **vars(traits))
+
+
+def _traced_layout(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> Layout:
+    """Trace every method, raising an error that names the one at fault."""
     jaxprs, shapes = [], criterion.shapes if isinstance(criterion, Blank) else ()
     kind = type(with_fields(criterion, shapes))
 
@@ -194,8 +183,7 @@ def layout_of(criterion: Criterion | Blank, target_shape: tuple[int, ...]) -> La
     shape_of("order", 0, node, node)
     one_hot = kind.statistics is ClassCriterion.statistics
     # A kernel finds the statistics of a vector of rows at once.
-    native = can_be_native(jaxprs[0], 1 if one_hot else VECTOR) and all(
-        map(can_be_native, jaxprs[1:])
-    )
+    native = can_be_native(jaxprs[0], 1 if one_hot else VECTOR)
+    native &= all(map(can_be_native, jaxprs[1:]))
     centred = kind.statistics is MeanCriterion.statistics
     return Layout(n_statistics, n_values, one_hot, native, n_statistics, False, centred=centred)

@@ -1,16 +1,78 @@
-"""Criteria for class labels."""
+"""Criteria for class labels.
 
+Gini impurity and entropy are stated as sums over the classes, to which an absent class adds
+nothing. A node can then be scored at the cost of the classes that it holds.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jaxml._numerics import exact, first_largest, ordered_sum, product
-from jaxml.criteria._interface import ClassCriterion, Criterion, Summary
-from jaxml.criteria._terms import ClassTerms, EntropyTerms, GiniTerms
+from jaxml._numerics import bit_length, divide, exact, first_largest, log, ordered_sum, product
+from jaxml.criteria._interface import (
+    ClassCriterion,
+    ClassTerms,
+    Criterion,
+    Summary,
+    TermSum,
+    built_in,
+)
+
+
+class GiniTerms(ClassTerms):
+    def impurity_term(self, own: Array, weight: Array) -> Array:
+        share = divide(own, weight)
+        return product(share, 1 - share)
+
+    def impurity(self, node: TermSum) -> Float[Array, ""]:
+        return node[0]
+
+    def score_term(self, own: Array, weight: Array) -> Array:
+        return product(own, own)
+
+    def score(self, left: TermSum, right: TermSum, n_classes: Int[Array, ""]) -> Float[Array, ""]:
+        return left[0] / left[1] + right[0] / right[1]
+
+    def gain_term(self, own: Array) -> Array:
+        return own * own
+
+    def gain(self, terms: Array, weight: Array) -> Array:
+        return terms / jnp.maximum(weight, 1)
+
+    def pure_gain(self, weight: Array) -> Array:
+        return weight
+
+
+class EntropyTerms(ClassTerms):
+    score_terms_use_weight = True
+
+    def impurity_term(self, own: Array, weight: Array) -> Array:
+        return product(own, log(divide(own, weight)))
+
+    def impurity(self, node: TermSum) -> Float[Array, ""]:
+        return jnp.abs(divide(node[0], product(math.log(2), node[1])))
+
+    score_term = impurity_term
+
+    def score(self, left: TermSum, right: TermSum, n_classes: Int[Array, ""]) -> Float[Array, ""]:
+        # Ties are judged relative to the score, so keep it as large as its rounding errors'
+        # source, the node's weight.
+        ceiling = product(bit_length(n_classes), left[1] + right[1])
+        return ceiling + (left[0] + right[0])
+
+    def gain_term(self, own: Array) -> Array:
+        return own * log(own)
+
+    def gain(self, terms: Array, weight: Array) -> Array:
+        return terms - self.gain_term(weight)
+
+    def pure_gain(self, weight: Array) -> Array:
+        return jnp.zeros_like(weight)
 
 
 def gini(counts: ArrayLike) -> Float[Array, "*batch"]:
@@ -21,6 +83,7 @@ def gini(counts: ArrayLike) -> Float[Array, "*batch"]:
     return (shares * (1 - shares)).sum(-1)
 
 
+@built_in("gini", terms=GiniTerms(), quadratic=True)
 @dataclass(frozen=True)
 class Gini(ClassCriterion):
     """Gini impurity."""
@@ -32,6 +95,7 @@ class Gini(ClassCriterion):
         return GiniTerms().score_of(left, right)
 
 
+@built_in("entropy", "log_loss", terms=EntropyTerms())
 @dataclass(frozen=True)
 class Entropy(ClassCriterion):
     """Shannon entropy, in bits."""

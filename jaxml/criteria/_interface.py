@@ -1,17 +1,23 @@
 """The interface that built-in and user-written criteria share."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._numerics import exact
+from jaxml._numerics import exact, ordered_sum
 from jaxml.criteria._fields import register
+
+TermSum = tuple[Float[Array, ""], Float[Array, ""]]
+"""The sum of a side's terms, and its weight."""
+C = TypeVar("C", bound=type)
 
 
 class Summary(NamedTuple):
@@ -94,3 +100,94 @@ class ClassCriterion(Criterion):
         """The share of the node's heaviest class: optimal for two classes, a heuristic for more."""
         heaviest = jnp.arange(node.sums.size) == exact.first_largest(node.sums)
         return exact.largest(jnp.where(heaviest, level.sums, 0.0)) / level.weight
+
+
+@dataclass(frozen=True)
+class ClassTerms(ABC):
+    """A criterion as a sum over the classes.
+
+    In each method, `own` is the weight of one class and `weight` that of all.
+    """
+
+    score_terms_use_weight = False
+
+    @abstractmethod
+    def impurity_term(self, own: Array, weight: Array) -> Array: ...
+
+    @abstractmethod
+    def impurity(self, node: TermSum) -> Float[Array, ""]: ...
+
+    @abstractmethod
+    def score_term(self, own: Array, weight: Array) -> Array: ...
+
+    @abstractmethod
+    def score(
+        self, left: TermSum, right: TermSum, n_classes: Int[Array, ""]
+    ) -> Float[Array, ""]: ...
+
+    # A gain is a side's part of the score, up to a constant and to rounding. It serves to bound
+    # scores, because the gain of two sets of rows together never exceeds the sum of theirs.
+
+    @abstractmethod
+    def gain_term(self, own: Array) -> Array: ...
+
+    @abstractmethod
+    def gain(self, terms: Array, weight: Array) -> Array: ...
+
+    @abstractmethod
+    def pure_gain(self, weight: Array) -> Array:
+        """The gain of rows of one class, which is the most that their weight can have."""
+
+    def impurity_of(self, node: Summary) -> Float[Array, ""]:
+        return self.impurity((ordered_sum(self.impurity_term(node.sums, node.weight)), node.weight))
+
+    def score_of(self, left: Summary, right: Summary) -> Float[Array, ""]:
+        def summed(side: Summary) -> TermSum:
+            return ordered_sum(self.score_term(side.sums, side.weight)), side.weight
+
+        return self.score(summed(left), summed(right), jnp.int32(left.sums.size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What jaxml knows of one of its own criteria. A subclass inherits none of it.
+
+    With `terms` or `gain`, the CPU's search bounds the scores, and skips most cuts.
+    """
+
+    names: tuple[str, ...] = ()
+    """By which the estimators take it."""
+    terms: ClassTerms | None = None
+    """For labels: the criterion class by class, if it is a sum over the classes."""
+    gain: Callable[[Summary], Array] | None = None
+    """For real targets: one side's part of the score, which joining two sides never raises."""
+    permits: Callable[[Summary], Array] | None = None
+    """With `gain`, the test that each side of a cut must pass, if there is one."""
+    quadratic: bool = False
+    """Whether the loss is the sum of the rows' squared distances from their mean."""
+    medians: bool = False
+    """Whether nodes and cuts are judged by their medians, and not by the criterion's methods."""
+    least_target: float = -math.inf
+    """No target may be lower, and some must be higher."""
+
+
+BUILT_IN: dict[type, Traits] = {}
+
+
+def built_in(*names: str, **traits: Any) -> Callable[[C], C]:
+    """Declare a criterion's `Traits`. The estimators and the model file then know it."""
+
+    def declare(kind: C) -> C:
+        BUILT_IN[kind] = Traits(names=names, **traits)
+        return kind
+
+    return declare
+
+
+def traits_of(criterion: object) -> Traits:
+    return BUILT_IN.get(type(criterion), Traits())
+
+
+def named_criteria(for_labels: bool) -> dict[str, type]:
+    kinds = (kind for kind in BUILT_IN if issubclass(kind, ClassCriterion) == for_labels)
+    return {name: kind for kind in kinds for name in BUILT_IN[kind].names}

@@ -8,7 +8,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxml._numerics import exact, flushed, midpoint, ordered_sum, product, range_power
-from jaxml.criteria._interface import Criterion, Summary
+from jaxml.criteria._interface import Criterion, Summary, built_in
 
 ByOutput = Float[Array, " outputs"]
 
@@ -63,6 +63,8 @@ def variance_explained(side: Summary) -> Float[Array, ""]:
     return flushed(ordered_sum(flushed(product(sums, sums))) / side.weight)
 
 
+# Friedman's improvement ranks the cuts of a node just as squared error does.
+@built_in("squared_error", "friedman_mse", gain=variance_explained, quadratic=True)
 @dataclass(frozen=True)
 class SquaredError(MeanCriterion):
     """Variance, averaged over the outputs."""
@@ -111,6 +113,7 @@ def has_positive_mean(side: Summary) -> Bool[Array, ""]:
     return jnp.all((side.low + _mean_distance(side) > 0) | (side.high == 0))
 
 
+@built_in("poisson", gain=deviance_explained, permits=has_positive_mean, least_target=0)
 @dataclass(frozen=True)
 class Poisson(MeanCriterion):
     """Half the Poisson deviance, averaged over the outputs. No cut may leave a mean of zero."""
@@ -143,6 +146,7 @@ class Poisson(MeanCriterion):
         return explained(left) + explained(right)
 
 
+@built_in("absolute_error", medians=True)
 @dataclass(frozen=True)
 class AbsoluteError(SquaredError):
     """Mean absolute deviation from the median. No sums give that, so the grower finds it itself.

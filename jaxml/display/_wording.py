@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxml._compact import CompactTree
 from jaxml._data import Columns, flag_names, likeliest
-from jaxml._nodes import Tree, trim
-from jaxml.estimators import DecisionTree
+from jaxml._nodes import Tree, expanded
+from jaxml.estimators import DecisionTree, TreeModel, record_of
 
 
 def printable(value: Any) -> str:
@@ -28,7 +29,7 @@ def names_of(model: Any, feature_names: Sequence[Any] | None, n_features: int) -
 
 def coefficient_names(model: Any, feature_names: Sequence[Any] | None = None) -> list[str]:
     """Of a logistic model, which has a coefficient for each level of a categorical column."""
-    names = flag_names(model._columns)
+    names = flag_names(record_of(model).columns)
     return names_of(None, names if feature_names is None else feature_names, len(names))
 
 
@@ -51,8 +52,10 @@ class Wording:
                 f"model must be one tree, not {type(model).__name__}. For a forest, pass "
                 "estimators_[0]."
             )
-        self.tree: Any = model._tree if isinstance(model, DecisionTree) else trim(model)
-        self.columns = getattr(model, "_columns", Columns(self.tree.n_features))
+        if isinstance(model, Tree):
+            self.tree, self.columns = expanded(CompactTree.of(model)), Columns(model.n_features)
+        else:
+            self.tree, self.columns = expanded(TreeModel(model).trees[0]), TreeModel(model).columns
         self.classes = getattr(model, "classes_", np.arange(self.tree.value.shape[1]))
         self.names = names_of(model, feature_names, self.tree.n_features)
         self.left, self.label = self.tree.left.copy(), self.tree.label.copy()
@@ -69,7 +72,7 @@ class Wording:
         if isinstance(self.classes, list):
             return ", ".join(map(printable, likeliest(tree.value[node][None], self.classes)[0]))
         outputs = [_short(value) for value in tree.value[node]]
-        if tree.slope is not None:
+        if tree.slope is not None and tree.centre is not None:
             for j, output in zip(*np.nonzero(tree.slope[node]), strict=True):
                 slope, centre = tree.slope[node, j, output], tree.centre[node, j]
                 outputs[output] += (

@@ -1,14 +1,29 @@
 """The scikit-learn estimators. Import them from `jaxml`."""
 
-from jaxml._public import publish
-from jaxml.estimators._forests import (
+from jaxml._migrations import publish
+from jaxml.estimators._base import CODE_PARAMETERS, Estimator, parts_of, record_from
+from jaxml.estimators._fitted import (
+    FittedLinear,
+    FittedTrees,
+    LinearModel,
+    TreeModel,
+    learnt_attributes,
+    record_of,
+    set_fitted,
+    with_record,
+)
+from jaxml.estimators._forest_base import BaseForest
+from jaxml.estimators._forest_kinds import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from jaxml.estimators._logistic import LogisticRegression
+from jaxml.estimators._growing import Data, TreeBased
+from jaxml.estimators._logistic import LogisticRegression, penalty_of
+from jaxml.estimators._tree_view import TreeView
 from jaxml.estimators._trees import (
+    DecisionTree,
     DecisionTreeClassifier,
     DecisionTreeRegressor,
     ExtraTreeClassifier,
@@ -27,13 +42,5 @@ __all__ = [
     "RandomForestRegressor",
 ]
 
-# For jaxml's other packages; not public.
-from jaxml.estimators._base import CODE_PARAMETERS as CODE_PARAMETERS
-from jaxml.estimators._base import Estimator as Estimator
-from jaxml.estimators._forest_base import BaseForest as BaseForest
-from jaxml.estimators._tree_based import Data as Data
-from jaxml.estimators._tree_based import TreeBased as TreeBased
-from jaxml.estimators._tree_view import TreeView as TreeView
-from jaxml.estimators._trees import DecisionTree as DecisionTree
-
 publish("jaxml", *map(globals().get, __all__))
+publish(__name__, TreeView)

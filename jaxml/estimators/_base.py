@@ -1,19 +1,19 @@
-"""What every estimator shares: copying, pickling, seeds and fitted attributes."""
+"""What every estimator shares: copying, pickling and seeds."""
 
 import copy
 import pickle
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jax.experimental import multihost_utils
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from jaxml._data import Columns
-from jaxml._format import packed_parts, unpacked_parts
-from jaxml._runtime import Devices, count_cores, name_of
+from jaxml._format import VERSION, describe_value, rebuild
+from jaxml._migrations import split_old_state, upgraded_parts
+from jaxml._runtime import Devices, name_of
 from jaxml._validation import check_number
+from jaxml.estimators._fitted import Fitted, record_of
 
 CODE_PARAMETERS = ("criterion", "solver", "oob_score")
 
@@ -24,27 +24,12 @@ def check_verbose(verbose: Any) -> None:
 
 
 class Estimator(BaseEstimator):
-    """A fit sets its attributes all at once when it ends, so a failed one changes nothing."""
-
     device: Any
     random_state: Any
-    _columns: Columns
+    _record_type: ClassVar[type[Fitted]]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_columns" in vars(self)
-
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-    def _set_fitted(self, columns: Columns, **attributes: Any) -> Self:
-        earlier = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
-        for name in [*earlier, "_recipe"]:
-            self.__dict__.pop(name, None)
-        if columns.names is not None:
-            attributes["feature_names_in_"] = np.array(columns.names, object)
-        self.__dict__.update(attributes, _columns=columns, n_features_in_=columns.n_features)
-        return self
+        return "_fitted" in vars(self)
 
     def _seed(self, devices: Devices) -> int:
         state = self.random_state
@@ -74,10 +59,27 @@ class Estimator(BaseEstimator):
         for name in CODE_PARAMETERS:
             if not isinstance(state.get(name, ""), str | bool):
                 state[name] = _ByValue(state[name])
-        return packed_parts(state)
+        if "_fitted" in state:  # In the model file's form, which names no private class.
+            state["_fitted"] = VERSION, *describe_value(parts_of(self), as_json=False)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(unpacked_parts(state))
+        state, parts = split_old_state(state)
+        if "_fitted" in state:
+            version, *description = state["_fitted"]
+            if version > VERSION:
+                raise ValueError(f"This pickle has format version {version}. Upgrade jaxml.")
+            parts = rebuild(*description)
+        super().__setstate__(state | ({"_fitted": record_from(self, parts)} if parts else {}))
+
+
+def parts_of(estimator: Estimator) -> dict[str, Any]:
+    """The fields of its `Fitted` that are stored."""
+    return {name: part for name, part in vars(record_of(estimator)).items() if part is not None}
+
+
+def record_from(estimator: Estimator, parts: dict[str, Any]) -> Fitted:
+    return estimator._record_type(**upgraded_parts(parts))
 
 
 class _ByValue:
@@ -90,11 +92,3 @@ class _ByValue:
         import cloudpickle
 
         return pickle.loads, (cloudpickle.dumps(self.thing),)
-
-
-def count_threads(n_jobs: Any) -> int:
-    if n_jobs is None:
-        return count_cores()
-    if check_number("n_jobs", n_jobs, -4096, 4096, whole=True) == 0:
-        raise ValueError("n_jobs must not be 0. Use None for every core.")
-    return n_jobs if n_jobs > 0 else max(count_cores() + 1 + n_jobs, 1)

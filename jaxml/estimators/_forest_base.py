@@ -10,16 +10,20 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import scipy.sparse
+from jaxtyping import Float
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from jaxml._grower import count_features
-from jaxml._nodes import Tree, decision_path, dense, with_categories
+from jaxml._compact import CompactTree
+from jaxml._grower import MAX_TREES, as_indices, count_draws, count_features
+from jaxml._host import HeldTrees, Samples, StoredLeaves, fingerprint
+from jaxml._nodes import dense
 from jaxml._runtime import local_device, on_own_devices
 from jaxml._validation import check_choice, check_number
-from jaxml.estimators import _out_of_bag
 from jaxml.estimators._base import check_verbose
-from jaxml.estimators._tree_based import Data, TreeBased
+from jaxml.estimators._fitted import FittedTrees, TreeModel, record_of, set_fitted, votes_hard
+from jaxml.estimators._growing import Data, TreeBased
+from jaxml.estimators._out_of_bag import out_of_bag_attributes, out_of_bag_importances
 from jaxml.estimators._trees import (
     DecisionTree,
     DecisionTreeClassifier,
@@ -27,10 +31,10 @@ from jaxml.estimators._trees import (
     ExtraTreeClassifier,
     ExtraTreeRegressor,
 )
-from jaxml.forest import MAX_TREES, Forest, Samples, as_indices, count_draws, fingerprint
+from jaxml.forest import Forest
 
 
-def _with_progress(trees: Iterable[Tree], total: int) -> Iterable[Tree]:
+def _with_progress(trees: Iterable[CompactTree], total: int) -> Iterable[CompactTree]:
     from rich.console import Console
     from rich.progress import track
 
@@ -90,11 +94,9 @@ class BaseForest(TreeBased):
                 `bootstrap=False` it weights the rows instead.
             indices: Each tree's own sample of row numbers, such as whole groups or time blocks.
         """
-        warm = (
-            check_choice("warm_start", self.warm_start, True, False)
-            and self.__sklearn_is_fitted__()
-        )
-        return self._fit(self._read(X, y, self._columns if warm else None), sample_weight, indices)
+        warm = check_choice("warm_start", self.warm_start, True, False)
+        columns = record_of(self).columns if warm and self.__sklearn_is_fitted__() else None
+        return self._fit(self._read(X, y, columns), sample_weight, indices)
 
     def _fit(self, data: Data, sample_weight: Any, indices: Any = None) -> Self:
         n_trees = check_number("n_estimators", self.n_estimators, 1, MAX_TREES, whole=True)
@@ -109,21 +111,27 @@ class BaseForest(TreeBased):
         samples = self._new_samples(seed, weight, len(trees), n_trees - len(trees), indices)
         samples = dataclasses.replace(samples, fingerprint=fingerprint(data.X))
         if samples.n_trees:
-            grown = self._grow(data, samples, settings, int(data.y.max()) + 1 if per_sample else 0)
+            grown = data.grow(samples, settings, int(data.y.max()) + 1 if per_sample else 0)
             trees += _with_progress(grown, samples.n_trees) if self.verbose else grown
             runs = [*runs, samples]
             features = [*features, *samples.columns(settings.params)]
 
-        # The rest reads the new trees, and must leave this estimator as it is if it fails.
-        fitted = copy.copy(self)._set_trees(data, trees, _bags=runs, estimators_features_=features)
-        del trees
-        fitted._describe(data, weight)
-        self.__dict__ = fitted.__dict__
-        return self
+        model = TreeModel(self, data.record(trees, bags=runs))
+        attributes = data.attributes() | {"estimators_features_": features}
+        if self.oob_score:
+            attributes |= out_of_bag_attributes(model, data, weight)
+        record = model.record
+        if getattr(self, "store_leaves", False):
+            rows = np.flatnonzero(weight)
+            stored = StoredLeaves(model.leaves(data.X[rows]), data.y[rows], weight[rows])
+            record = dataclasses.replace(record, stored=stored)
+        return set_fitted(self, record, **attributes)
 
     def _check_choices(self, indices: Any) -> None:
         draws = check_choice("bootstrap", self.bootstrap, True, False) and indices is None
         check_verbose(self.verbose)
+        votes_hard(self)
+        check_choice("store_leaves", getattr(self, "store_leaves", False), True, False)
         if self.max_samples is not None and not draws:
             raise ValueError("max_samples needs bootstrap=True and no indices. Set it to None.")
         if not callable(self.oob_score):
@@ -133,32 +141,32 @@ class BaseForest(TreeBased):
                 "oob_score needs bootstrap=True, because otherwise no row is out of bag."
             )
 
-    def _kept(self, data: Data, n_trees: int) -> tuple[list[Tree], list[Samples], list[NDArray]]:
+    def _kept(
+        self, data: Data, n_trees: int
+    ) -> tuple[list[CompactTree], list[Samples], list[NDArray]]:
         """The trees that a warm start keeps, with their samples and columns."""
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return [], [], []
+        model = TreeModel(self)
         width = data.y.shape[1] if data.classes is None else len(data.classes)
         now, before = (
-            [np.asarray(own).tolist() for own in (outputs if outputs else [classes])]
-            for outputs, classes in [
-                (data.outputs, data.classes),
-                (self._outputs, vars(self).get("classes_")),
-            ]
+            [np.asarray(own).tolist() for own in (each if isinstance(each, list) else [each])]
+            for each in (data.attributes().get("classes_"), vars(self).get("classes_"))
         )
-        if width != self._model.n_values or now != before:
+        if width != model.held.n_values or now != before:
             raise ValueError(
                 "With warm_start=True, y must have the same classes or outputs as before."
             )
-        if n_trees < len(self._model):
+        if n_trees < len(model.trees):
             raise ValueError(
-                f"With warm_start=True, n_estimators must be at least the {len(self._model)} "
+                f"With warm_start=True, n_estimators must be at least the {len(model.trees)} "
                 "trees grown."
             )
-        if n_trees == len(self._model):
+        if n_trees == len(model.trees):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, UserWarning, stacklevel=2)
-        trees = [with_categories(tree, data.columns.categories) for tree in self._model.compact]
-        return trees, vars(self)["_bags"], vars(self)["estimators_features_"]
+        trees = [tree.with_categories(data.columns.categories) for tree in model.trees]
+        return trees, model.record.bags or [], vars(self)["estimators_features_"]
 
     def _new_samples(
         self, seed: int, weight: NDArray, first: int, n_trees: int, indices: Any
@@ -172,54 +180,25 @@ class BaseForest(TreeBased):
             if not np.append(weight, 0)[indices].any(1).all():
                 raise ValueError("Each sample in indices needs a row of positive sample_weight.")
             return dataclasses.replace(samples, indices=indices)
-        n_draws = (
-            count_draws(self.max_samples, np.count_nonzero(weight), n_rows)[0]
-            if self.bootstrap
-            else 0
-        )
+        if not self.bootstrap:
+            return samples
+        n_draws, _ = count_draws(self.max_samples, np.count_nonzero(weight), n_rows)
         return dataclasses.replace(samples, n_draws=int(n_draws))
-
-    def _describe(self, data: Data, weight: NDArray) -> None:
-        """Set the attributes that come from running the training rows through the trees."""
-        if self.oob_score:
-            self.__dict__.update(_out_of_bag.attributes(self, data, weight))
-
-    def _samples(self) -> Iterator[NDArray]:
-        self._require_fitted()
-        if sum(samples.n_trees for samples in vars(self)["_bags"]) != len(self._model):
-            raise AttributeError(
-                "A forest converted from scikit-learn has no record of its samples."
-            )
-        return (sample for samples in vars(self)["_bags"] for sample in samples)
-
-    def _counts(self, X: Any = None) -> Iterator[NDArray]:
-        """How often each tree drew each row. `X`, if given, must be the rows that were drawn."""
-        self._require_fitted()
-        runs = vars(self)["_bags"]
-        sizes = {samples.n_rows for samples in runs} | (set() if X is None else {X.shape[0]})
-        prints = {samples.fingerprint for samples in runs} | {None if X is None else fingerprint(X)}
-        if not runs or len(sizes) > 1 or (X is not None and len(prints - {None}) > 1):
-            raise ValueError(
-                "oob_score and the other out-of-bag results need the very rows, in the same order, "
-                "that every tree drew its sample from. Pass those, or refit without warm_start."
-            )
-        return (np.bincount(sample, minlength=max(sizes)) for sample in self._samples())
 
     @property
     def estimators_samples_(self) -> list[NDArray]:
         """The row numbers that each tree drew."""
-        return list(self._samples())
+        return list(TreeModel(self).samples())
 
     @property
     def in_bag_counts_(self) -> NDArray:
         """How often each tree drew each training row, of shape (trees, rows)."""
-        return np.stack(list(self._counts()))
+        return np.stack(list(TreeModel(self).counts()))
 
     @property
     def model_(self) -> Forest:
         """The forest for the functions of `jaxml.forest`."""
-        self._require_fitted()
-        return Forest(self._model.on(local_device(self.device)))
+        return Forest(TreeModel(self).held.on(local_device(self.device)))
 
     @property
     def estimator(self) -> DecisionTree:
@@ -233,7 +212,7 @@ class BaseForest(TreeBased):
     @property
     def estimator_(self) -> DecisionTree:
         """An unfitted tree with this forest's rules."""
-        self._require_fitted()
+        record_of(self)
         kind = type(self.estimator)
         names = set(kind().get_params()) - {"class_weight", "random_state"}
         return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)})
@@ -241,26 +220,20 @@ class BaseForest(TreeBased):
     @property
     def estimators_(self) -> list[DecisionTree]:
         """The trees. As in scikit-learn, a classifier's predict places in `classes_`."""
-        self._require_fitted()
-        if "estimators" not in self._model.cache:
-            shared = {
-                name: vars(self)[name]
-                for name in ("n_outputs_", "n_classes_")
-                if name in vars(self)
-            }
-            if self._outputs:
-                shared["classes_"] = [np.arange(n, dtype=np.float64) for n in shared["n_classes_"]]
-            elif "n_classes_" in shared:
-                shared["classes_"] = np.arange(shared["n_classes_"], dtype=np.float64)
-            shared["max_features_"] = count_features(self.max_features, len(self._columns.usable))
-            template = self.estimator_
-            self._model.cache["estimators"] = _FixedList(
-                copy.copy(template)._set_fitted(
-                    self._columns, _model=self._model.part(i, i + 1), _in_forest=True, **shared
-                )
-                for i in range(len(self._model))
-            )
-        return self._model.cache["estimators"]
+        model = TreeModel(self)
+        return model.held.cached("estimators", lambda: _FixedList(self._estimators(model)))
+
+    def _estimators(self, model: TreeModel) -> Iterator[DecisionTree]:
+        shared = {k: v for k, v in vars(self).items() if k in ("n_outputs_", "n_classes_")}
+        if model.outputs:
+            shared["classes_"] = [np.arange(n, dtype=np.float64) for n in shared["n_classes_"]]
+        elif "n_classes_" in shared:
+            shared["classes_"] = np.arange(shared["n_classes_"], dtype=np.float64)
+        shared["max_features_"] = count_features(self.max_features, len(model.columns.usable))
+        template = self.estimator_
+        for tree in model.trees:
+            record = FittedTrees(model.columns, HeldTrees([tree]), in_forest=True)
+            yield set_fitted(copy.copy(template), record, **shared)
 
     def __len__(self) -> int:
         return len(self.estimators_)
@@ -273,20 +246,18 @@ class BaseForest(TreeBased):
 
     def apply(self, X: Any) -> NDArray:
         """The leaf that each row reaches in each tree, of shape (rows, trees)."""
-        return self._leaves(self._encode(X)).T.astype(np.intp)
+        model = TreeModel(self)
+        return model.leaves(model.encode(X)).T.astype(np.intp)
 
     def decision_path(self, X: Any) -> tuple[scipy.sparse.csr_matrix, NDArray]:
         """Which nodes each row passes, and where each tree's nodes start among the columns."""
-        leaves = self.apply(X).T
-        paths = [decision_path(*pair) for pair in zip(self._model.compact, leaves, strict=True)]
-        return scipy.sparse.hstack(paths).tocsr(), np.cumsum(
-            [0, *(path.shape[1] for path in paths)]
-        )
+        paths = list(map(CompactTree.decision_path, TreeModel(self).trees, self.apply(X).T))
+        starts = np.cumsum([0, *(path.shape[1] for path in paths)])
+        return scipy.sparse.hstack(paths).tocsr(), starts
 
-    def _tree_values(self, X: Any) -> NDArray:
-        leaves = self._leaves(self._encode(X))
-        pairs = zip(self._model.compact, leaves, strict=True)
-        return np.array([dense(tree.value)[at] for tree, at in pairs])
+    def _tree_values(self, X: Any) -> Float[NDArray, "trees rows outputs"]:
+        pairs = zip(TreeModel(self).trees, self.apply(X).T, strict=True)
+        return np.array([dense(tree.value)[leaves] for tree, leaves in pairs])
 
     def oob_permutation_importance(self, X: Any, y: Any, *, random_state: Any = 0) -> NDArray:
         """How much each tree's out-of-bag score falls, on average, when a column is shuffled.
@@ -294,4 +265,4 @@ class BaseForest(TreeBased):
         `X` and `y` are the training rows. The score is accuracy or R². Unlike
         `feature_importances_`, this does not favour columns with many values.
         """
-        return _out_of_bag.importances(self, X, y, random_state)
+        return out_of_bag_importances(TreeModel(self), X, y, random_state)

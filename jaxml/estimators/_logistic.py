@@ -26,50 +26,30 @@ from jaxml._data import (
     medians_of,
     read_weights,
     redundant_sums,
-    refuse_values,
-    with_flags,
 )
-from jaxml._runtime import local_device, memory_errors, on_own_devices, resolve_devices, round_up
+from jaxml._host import fit_padded, linear_scores
+from jaxml._numerics import round_up
+from jaxml._runtime import local_device, memory_errors, on_own_devices, resolve_devices
+from jaxml._solver import Info, Inputs, Plan, Softmax
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._base import Estimator, check_verbose
-from jaxml.softmax import (
-    MAX_ITER,
-    Info,
-    Inputs,
-    Plan,
-    Softmax,
-    check_batch_size,
-    check_optimizer,
-    fit_padded,
-    is_optimizer,
-    scores_on,
-)
+from jaxml.estimators._fitted import FittedLinear, LinearModel, as_flags, record_of, set_fitted
+from jaxml.softmax import MAX_ITER, check_batch_size, check_optimizer, is_optimizer
 
 _SAME_OBJECTIVE = (
-    "auto",
-    "lbfgs",
-    "newton-cg",
-    "newton-cholesky",
-    "newton-cd",
-    "newton-cd-gram",
-    "sag",
-    "saga",
-)
-_FILL = (
-    "Pass a dataframe, whose gaps get the training median, or fill them first, for example "
-    "with SimpleImputer. Replace infinity with a number."
+    *("auto", "lbfgs", "newton-cg", "newton-cholesky", "newton-cd", "newton-cd-gram"),
+    *("sag", "saga"),
 )
 
 
-def _as_numbers(X: Table, columns: Columns, medians: NDArray | None) -> Table:
-    refuse_values(X, columns, _FILL, allow_nan=medians is not None and not scipy.sparse.issparse(X))
-    return with_flags(X, columns, medians)
+def _precision_for(*arrays: Any) -> type[np.floating]:
+    return np.float32 if all(array.dtype == np.float32 for array in arrays) else np.float64
 
 
 @np.errstate(all="ignore")
 def _means_of(X: Table, weight: NDArray) -> NDArray:
     """Finite only if every cell is."""
-    shares = (weight / weight.sum()).astype(np.float32 if X.dtype == np.float32 else np.float64)
+    shares = (weight / weight.sum()).astype(_precision_for(X))
     if isinstance(X, jax.Array):
         return np.asarray(jax.numpy.matmul(shares, X, precision="highest"), np.float64)
     # BLAS would leave its threads spinning, at the cost of whatever runs next.
@@ -100,6 +80,24 @@ class _Ticker:
         if time.monotonic() >= self.due:
             self.due = time.monotonic() + 1
             _say(loss, n_iter)
+
+
+def penalty_of(model: "LogisticRegression") -> tuple[float, float]:
+    """(alpha, l1_ratio)."""
+    C = None if isinstance(model.C, str) and model.C == "deprecated" else model.C
+    alpha = check_number("alpha", 1.0 if model.alpha is None else model.alpha, 0, 1e300)
+    # From scikit-learn 1.10 on, its parameters hold the default of alpha beside any C.
+    if C is not None and alpha != 1:
+        raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
+    alpha = alpha if C is None else 1 / check_number("C", C, 1e-300)
+    ratio = check_number("l1_ratio", model.l1_ratio or 0.0, 0, 1)
+    penalty = check_choice("penalty", model.penalty, "deprecated", "l2", "l1", "elasticnet", None)
+    implied = {"l2": 0, "l1": 1}.get(penalty, ratio)
+    if ratio not in (0, implied) or (penalty is None and alpha not in (0, 1)):
+        raise ValueError(
+            f"penalty={penalty!r} contradicts l1_ratio, C or alpha. Leave penalty unset."
+        )
+    return 0.0 if penalty is None else alpha, implied
 
 
 @dataclass(eq=False, repr=False)
@@ -140,8 +138,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
     n_jobs: int | None = None
     device: Any = None
 
-    _medians = _means = None
-    """What fills each column's gaps if the table was a frame, and the means of `_encode`."""
+    _record_type = FittedLinear
 
     if TYPE_CHECKING:
         classes_: NDArray = field(init=False)
@@ -153,25 +150,6 @@ class LogisticRegression(ClassifierMixin, Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _penalty(self) -> tuple[float, float]:
-        """(alpha, l1_ratio)."""
-        C = None if isinstance(self.C, str) and self.C == "deprecated" else self.C
-        alpha = check_number("alpha", 1.0 if self.alpha is None else self.alpha, 0, 1e300)
-        # From scikit-learn 1.10 on, its parameters hold the default of alpha beside any C.
-        if C is not None and alpha != 1:
-            raise ValueError("Set either C or alpha (alpha = 1 / C), not both.")
-        alpha = alpha if C is None else 1 / check_number("C", C, 1e-300)
-        ratio = check_number("l1_ratio", self.l1_ratio or 0.0, 0, 1)
-        penalty = check_choice(
-            "penalty", self.penalty, "deprecated", "l2", "l1", "elasticnet", None
-        )
-        implied = {"l2": 0, "l1": 1}.get(penalty, ratio)
-        if ratio not in (0, implied) or (penalty is None and alpha not in (0, 1)):
-            raise ValueError(
-                f"penalty={penalty!r} contradicts l1_ratio, C or alpha. Leave penalty unset."
-            )
-        return 0.0 if penalty is None else alpha, implied
-
     def _solver(self, n_rows: int) -> tuple[Any, float | None, int | None]:
         """(optimiser, learning rate of plain descent, batch size)."""
         for name, allowed in ("dual", [False]), ("intercept_scaling", [1]), ("n_jobs", [None, -1]):
@@ -180,12 +158,8 @@ class LogisticRegression(ClassifierMixin, Estimator):
                     f"{name}={getattr(self, name)!r} is not supported. Leave it as {allowed[0]}."
                 )
         if isinstance(self.solver, str) and self.solver == "gd":
-            rate = check_number(
-                "learning_rate",
-                0.1 if self.learning_rate is None else self.learning_rate,
-                1e-300,
-                1e300,
-            )
+            rate = 0.1 if self.learning_rate is None else self.learning_rate
+            rate = check_number("learning_rate", rate, 1e-300, 1e300)
             return None, rate, check_batch_size(self.batch_size, n_rows)
         if self.learning_rate is not None:
             raise ValueError(
@@ -201,42 +175,37 @@ class LogisticRegression(ClassifierMixin, Estimator):
             )
         return None, None, check_optimizer(None, self.batch_size, n_rows)
 
-    def _start(self, classes: NDArray, columns: Columns) -> Softmax | None:
-        if (
-            not check_choice("warm_start", self.warm_start, True, False)
-            or not self.__sklearn_is_fitted__()
-        ):
-            return None
-        start, before, now = self._softmax(), flag_owners(self._columns), flag_owners(columns)
+    def _start(self, earlier: LinearModel, classes: NDArray, columns: Columns) -> Softmax:
+        start, before, now = earlier.softmax(), flag_owners(earlier.columns), flag_owners(columns)
         if self.classes_.tolist() != classes.tolist() or start.coef.shape[1] != len(before):
             raise ValueError(
                 "With warm_start=True, X and y must have the same columns and classes as before."
             )
         # A column's new levels follow its others, and start from zero.
         coef: Any = np.zeros((len(start.coef), len(now)))
-        coef[:, np.arange(len(before)) - before.searchsorted(before) + now.searchsorted(before)] = (
-            start.coef
-        )
+        places = np.arange(len(before)) - before.searchsorted(before) + now.searchsorted(before)
+        coef[:, places] = start.coef
         return Softmax(coef, start.intercept)
 
     @on_own_devices
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the weighted log loss plus the penalty."""
-        penalty = self._penalty()
-        warm, fills = self.warm_start and self.__sklearn_is_fitted__(), is_frame(X)
-        if warm:
-            columns, X = self._columns.extended(X, type(self).__name__)
+        penalty, fills = penalty_of(self), is_frame(X)
+        warm = check_choice("warm_start", self.warm_start, True, False)
+        if earlier := LinearModel(self) if warm and self.__sklearn_is_fitted__() else None:
+            columns, X = earlier.columns.extended(X, type(self).__name__)
         else:
             columns, X = learn_columns(X, "from_dtype")
         devices, (classes, y) = resolve_devices(self.device, X), learn_labels(y, X.shape[0])
         weight = read_weights(sample_weight, len(y))
         weight = weight * class_weights(self.class_weight, classes, y, weight)[y]
-        medians = (
-            self._medians if warm else medians_of(X, np.flatnonzero(weight)) if fills else None
-        )
-        X = X if medians is None else _as_numbers(X, columns, medians)
+        if earlier:
+            medians = earlier.record.medians
+        else:
+            medians = medians_of(X, np.flatnonzero(weight)) if fills else None
+        X = X if medians is None else as_flags(X, columns, medians)
         if not np.isfinite(means := _means_of(X, weight)).all() and medians is None:
-            _as_numbers(X, columns, None)  # It names the column.
+            as_flags(X, columns, None)  # It names the column.
         optimizer, rate, batch_size = self._solver(len(y))
         check_verbose(self.verbose)
         max_iter = check_number("max_iter", self.max_iter, 0, MAX_ITER, whole=True)
@@ -247,7 +216,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
             *(X, y, weight),
             *map(np.float64, (*penalty, check_number("tol", self.tol, 0))),
             np.int32(max_iter),
-            self._start(classes, columns),
+            earlier and self._start(earlier, classes, columns),
             np.array([0, self._seed(devices)], np.uint32),
             None if rate is None else np.float64(rate),
         )
@@ -257,26 +226,18 @@ class LogisticRegression(ClassifierMixin, Estimator):
         if columns.levels and optimizer is rate is None and not (penalty[0] and penalty[1]):
             sums = redundant_sums(X[weight > 0], columns, intercept)
             model = _as_contrasts(model, sums, means * intercept)
-        self._set_model(
-            columns, classes, model, X.dtype == np.float32, info.loss_curve[: info.n_iter]
+        coef, intercepts = (
+            np.array(a[1:] - a[:1] if len(classes) == 2 else a, _precision_for(X))
+            for a in (model.coef, model.intercept)
         )
-        self._medians, self._means = medians, means
-        return self
-
-    def _set_model(
-        self, columns: Any, classes: NDArray, model: Softmax, single: bool, curve: Any
-    ) -> Self:
-        coef, intercept = (
-            a[1:] - a[:1] if len(classes) == 2 else a for a in (model.coef, model.intercept)
-        )
-        dtype = np.float32 if single else np.float64
-        return self._set_fitted(
-            columns,
+        return set_fitted(
+            self,
+            FittedLinear(columns, medians, means),
             classes_=classes,
-            coef_=np.array(coef, dtype),
-            intercept_=np.array(intercept, dtype),
-            n_iter_=np.array([len(curve)], np.int32),
-            loss_curve_=np.array(curve, np.float64),
+            coef_=coef,
+            intercept_=intercepts,
+            n_iter_=np.array([info.n_iter], np.int32),
+            loss_curve_=np.array(info.loss_curve[: info.n_iter], np.float64),
         )
 
     def _report(self, info: Info) -> None:
@@ -306,57 +267,34 @@ class LogisticRegression(ClassifierMixin, Estimator):
             f"LogisticRegression did not converge: {message}", ConvergenceWarning, stacklevel=4
         )
 
-    def _dense_coef(self) -> NDArray:
-        self._require_fitted()
-        return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_  # type: ignore[attr-defined]
-
-    def _softmax(self) -> Softmax:
-        """The model that `coef_` and `intercept_` state, which the user may have edited."""
-        arrays = (np.asarray(a, np.float64) for a in (self._dense_coef(), self.intercept_))
-        fields: Any = (
-            np.concatenate([-a, a]) / 2 if len(self.classes_) == 2 else a for a in arrays
-        )
-        return Softmax(*fields)
-
     @property
     def model_(self) -> Softmax:
         """The model for the functions of `jaxml.softmax`."""
-        return on_own_devices(jax.device_put)(self._softmax(), local_device(self.device))
+        return on_own_devices(jax.device_put)(
+            LinearModel(self).softmax(), local_device(self.device)
+        )
 
     @property
     def coef_names_(self) -> NDArray:
         """A name for each column of `coef_`: the table's column, or `column=level`."""
-        self._require_fitted()
-        return np.array(flag_names(self._columns), object)
+        return np.array(flag_names(record_of(self).columns), object)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix."""
-        self.coef_ = scipy.sparse.csr_matrix(self._dense_coef())
+        self.coef_ = scipy.sparse.csr_matrix(LinearModel(self).coef)
         return self
 
     def densify(self) -> Self:
         """Hold `coef_` as an array again."""
-        self.coef_ = self._dense_coef()
+        self.coef_ = LinearModel(self).coef
         return self
-
-    def _encode(self, X: Any) -> Table:
-        """The numbers that `coef_` multiplies. A table may also bring those flags itself."""
-        columns, width = self._columns, self._dense_coef().shape[1]
-        if (
-            columns.levels
-            and width != columns.n_features
-            and getattr(X, "shape", ())[1:] == (width,)
-        ):
-            flags = Columns(width, tuple(flag_names(columns)))
-            if not is_frame(X) or set(getattr(X, "columns", ())) == set(flags.names or ()):
-                return _as_numbers(flags.encode(X, type(self).__name__, warn=False), flags, None)
-        return _as_numbers(columns.encode(X, type(self).__name__), columns, self._medians)
 
     def _scores(self, X: Any) -> tuple[NDArray, Any]:
         """Each class's score in float64, and the type to return results in."""
-        model, X = self._softmax(), self._encode(X)
-        scores = on_own_devices(scores_on)(local_device(self.device, X), model, X)
-        return scores, np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
+        model = LinearModel(self)
+        X = model.encode(X)
+        scores = on_own_devices(linear_scores)(local_device(self.device, X), model.softmax(), X)
+        return scores, _precision_for(X, self.coef_)
 
     def decision_function(self, X: Any) -> NDArray:
         """Each class's score; for two classes, the second's less the first's."""

@@ -2,19 +2,19 @@
 
 import functools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from jaxml._data import likeliest, place_labels, read_labels, read_targets, side_by_side
-from jaxml._grower import densify
-from jaxml._nodes import HeldTrees, Tree
-from jaxml.estimators._tree_based import Data, as_predicted
-from jaxml.forest import OutOfBag, permutation_importance
+from jaxml._host import HeldTrees, densify
+from jaxml._nodes import dense
+from jaxml.estimators._fitted import TreeModel
+from jaxml.estimators._growing import Data, as_predicted
 
 
 def _accuracy(y: NDArray, predicted: NDArray) -> float:
@@ -35,15 +35,31 @@ _ADVICE = (
 )
 
 
+class _OutOfBag:
+    """Every row's mean prediction by the trees so far that did not draw it, or NaN."""
+
+    def __init__(self, n_rows: int, n_values: int) -> None:
+        self._total, self.n_trees = np.zeros((n_rows, n_values)), np.zeros(n_rows, np.int64)
+        self.best = np.zeros(n_rows, np.intp)
+        """The output of the highest mean."""
+
+    def add(self, rows: Int[NDArray, " rows"], values: Float[NDArray, "rows outputs"]) -> None:
+        total = self._total[rows] = self._total.take(rows, axis=0) + values
+        self.n_trees[rows] += 1
+        self.best[rows] = (total / self.n_trees[rows, None]).argmax(1)
+
+    @property
+    def mean(self) -> Float[NDArray, "rows outputs"]:
+        return self._total / np.where(self.n_trees > 0, self.n_trees, np.nan)[:, None]
+
+
 class _Coverage:
     """Whether the rows that have been out of bag can stand for all of them."""
 
-    def __init__(self, forest: Any, y: NDArray, weight: NDArray) -> None:
-        runs = vars(forest)["_bags"]
-        self.by_chance = (
-            all(run.indices is None for run in runs) and np.ptp(weight[weight > 0]) == 0
-        )
-        self.y, self.weight = y if is_classifier(forest) else None, weight
+    def __init__(self, model: TreeModel, y: NDArray, weight: NDArray) -> None:
+        are_drawn = all(run.indices is None for run in model.record.bags or ())
+        self.by_chance = are_drawn and np.ptp(weight[weight > 0]) == 0
+        self.y, self.weight = y if is_classifier(model.estimator) else None, weight
         self.all_rows = np.flatnonzero(weight)
         self.class_sizes = self._class_sizes(self.all_rows)
 
@@ -69,9 +85,10 @@ class _Coverage:
         return None
 
 
-def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
+def out_of_bag_attributes(model: TreeModel, data: Data, weight: NDArray) -> dict[str, Any]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
-    classifier, counts = is_classifier(forest), forest._counts(data.X)
+    forest, counts = model.estimator, model.counts(data.X)
+    classifier = is_classifier(forest)
     default = _accuracy if classifier else _r2
     metric = forest.oob_score if callable(forest.oob_score) else default
 
@@ -86,9 +103,9 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
         return metric(data.classes[y[rows]], data.classes[found.best[rows]])
 
     curve, y = [], predictions(data.y) if data.classes is None else data.y
-    found, coverage = OutOfBag(len(y), forest._model.n_values), _Coverage(forest, data.y, weight)
-    leaves = forest._leaves_in_turn(data.X)
-    for values, leaf, count in zip(forest._averaged_values(), leaves, counts, strict=True):
+    found, coverage = _OutOfBag(len(y), model.held.n_values), _Coverage(model, data.y, weight)
+    leaves = model.leaves_in_turn(data.X)
+    for values, leaf, count in zip(model.values(), leaves, counts, strict=True):
         out = np.flatnonzero(count == 0)
         found.add(out, values.take(leaf[out], axis=0))
         scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))
@@ -97,7 +114,7 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
             curve.append(score(scored) if len(scored) > 1 and not lack else np.nan)
         except ValueError:
             # The first trees may leave out too few rows for the user's metric.
-            if len(curve) == len(forest._model) - 1:
+            if len(curve) == len(model.trees) - 1:
                 raise
             curve.append(np.nan)
     if n_unscored := np.count_nonzero(weight) - len(scored):
@@ -112,33 +129,41 @@ def attributes(forest: Any, data: Data, weight: NDArray) -> dict[str, Any]:
     return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: means}
 
 
-def importances(forest: Any, X: Any, y: Any, random_state: Any) -> NDArray:
-    X, classifier = forest._encode(X), is_classifier(forest)
-    counts, X = forest._counts(X), np.asarray(densify(X))
-    y = (
-        place_labels(read_labels(y, len(X)), forest.classes_)
-        if classifier
-        else read_targets(y, len(X))
-    )
-    weight = vars(forest)["_bags"][-1].weight
+def out_of_bag_importances(model: TreeModel, X: Any, y: Any, random_state: Any) -> NDArray:
+    """The mean rise of a tree's out-of-bag error when a column is shuffled."""
+    X, classifier = model.encode(X), is_classifier(model.estimator)
+    counts, X = model.counts(X), np.asarray(densify(X))
+    if classifier:
+        y = place_labels(read_labels(y, len(X)), model.estimator.classes_)
+    else:
+        y = read_targets(y, len(X))
+    weight = (model.record.bags or [])[-1].weight
     weight = np.ones(len(X)) if weight is None else weight
     present = weight > 0
-    scored = np.flatnonzero(present & (functools.reduce(np.minimum, forest._counts()) == 0))
+    scored = np.flatnonzero(present & (functools.reduce(np.minimum, model.counts()) == 0))
     if classifier and (y < 0).any():
         raise ValueError("y has labels that the forest never saw. Pass its training rows.")
-    if len(scored) and (lack := _Coverage(forest, y, weight).lack(scored)):
+    if len(scored) and (lack := _Coverage(model, y, weight).lack(scored)):
         raise ValueError(f"The rows that were never out of bag hold {lack}. {_ADVICE}")
     variance = np.where(y[present].var(0) > 0, y[present].var(0), np.inf)
 
-    def error(tree: Tree, rows: NDArray, leaves: NDArray) -> float:
+    def error(alone: HeldTrees, table: NDArray, y: NDArray) -> float:
+        (tree,), (leaves,) = alone.compact, model.leaves(table, alone)
         if classifier:
-            return 1 - _accuracy(y[rows], np.asarray(tree.label)[leaves])
-        return float(np.mean((y[rows] - tree.value[leaves]) ** 2 / variance))
+            return 1 - _accuracy(y, tree.label[leaves])
+        return float(np.mean((y - dense(tree.value)[leaves]) ** 2 / variance))
 
-    def walk(tree: Tree) -> Callable[[NDArray], NDArray]:
-        alone = HeldTrees([tree])
-        return lambda table: forest._leaves(table, alone)[0]
-
-    left_out = (np.flatnonzero((count == 0) & present) for count in counts)
-    random = check_random_state(random_state)
-    return permutation_importance(forest._model.compact, left_out, X, error, walk, random)
+    rises, random = [], check_random_state(random_state)
+    for tree, count in zip(model.trees, counts, strict=True):
+        if not len(rows := np.flatnonzero((count == 0) & present)):
+            continue
+        alone, table, rise = HeldTrees([tree]), X[rows], np.zeros(X.shape[1])
+        base = error(alone, table, y[rows])
+        for column in np.unique(tree.feature[tree.left > 0]):
+            table[:, column] = random.permutation(kept := table[:, column].copy())
+            rise[column] = error(alone, table, y[rows]) - base
+            table[:, column] = kept
+        rises.append(rise)
+    if not rises:
+        raise ValueError("No row is out of bag. Fit with bootstrap=True.")
+    return np.mean(rises, axis=0)

@@ -1,6 +1,6 @@
 """The decision tree estimators."""
 
-import copy
+import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.utils import Bunch
 
+from jaxml._compact import CompactTree
 from jaxml._data import hold_out, likeliest, place_labels, read_labels, read_targets, read_weights
-from jaxml._grower import count_features, densify
-from jaxml._nodes import HeldTrees, Tree, decision_path, expanded, leaf_values, stack, unstack
+from jaxml._grower import count_features
+from jaxml._host import HeldTrees, Pruner, Samples, densify
+from jaxml._nodes import Tree, leaf_values
+from jaxml._pruning import Sample, path_of
 from jaxml._runtime import local_device, on_own_devices
 from jaxml._validation import check_choice, check_number, check_share
 from jaxml.criteria import SquaredError
-from jaxml.estimators._tools import check_drawable
-from jaxml.estimators._tree_based import Data, TreeBased, as_predicted, log_of
-from jaxml.estimators._tree_view import TreeView
-from jaxml.forest import Samples
-from jaxml.tree import Pruner, Sample, path_of
+from jaxml.estimators._fitted import TreeModel, set_fitted, with_record
+from jaxml.estimators._growing import Data, TreeBased, as_predicted, log_of, probabilities_of
+from jaxml.estimators._tree_view import TreeView, partial_dependence_of, refuse_misreaders
 
 
 def pruning_rules(pruning: Any) -> list[str]:
@@ -39,17 +40,25 @@ class DecisionTree(TreeBased):
 
     __metadata_request__fit = {"check_input": "$UNUSED$"}  # noqa: RUF012
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A tree is a virtual subclass of scikit-learn's, as `plot_tree` and `export_text` require.
+
+        Their module is slow to import, so that is declared here, when `isinstance` first looks.
+        """
+        for name in "DecisionTreeClassifier", "DecisionTreeRegressor":
+            if theirs := getattr(sys.modules.get("sklearn.tree"), name, None):
+                theirs.register(globals()[name])
+        return type(self)
+
     @on_own_devices
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree, then prune it as the parameters say. The input is always checked."""
         return self._fit(self._read(X, y), sample_weight)
 
     def _fit(self, data: Data, sample_weight: Any) -> Self:
-        rules, alpha, fraction = (
-            pruning_rules(self.pruning),
-            self._leaf_alpha(),
-            self.critical_fraction,
-        )
+        rules, alpha = pruning_rules(self.pruning), self._leaf_alpha()
+        fraction = self.critical_fraction
         check_choice("graft", self.graft, True, False)
         if fraction is not None:
             check_share("critical_fraction", fraction)
@@ -60,10 +69,10 @@ class DecisionTree(TreeBased):
         n_drawn = count_features(self.max_features, n_columns)
         X = np.asarray(densify(data.X)) if rules or alpha else None
 
-        def grow(weight: NDArray) -> tuple[Tree, Pruner]:
+        def grow(weight: NDArray) -> tuple[CompactTree, Pruner]:
             shuffle = n_drawn < n_columns or self.splitter == "random"
             settings = self._settings(data, weight, shuffle=shuffle)
-            (tree,) = self._grow(data, Samples(seed, 0, 1, len(weight), weight=weight), settings)
+            (tree,) = data.grow(Samples(seed, 0, 1, len(weight), weight=weight), settings)
             return tree, self._pruner(Sample(X, data.y, weight), data.classes)
 
         needs_rows = "reduced_error" in rules or (bool(rules) and fraction is None)
@@ -81,7 +90,8 @@ class DecisionTree(TreeBased):
             else:
                 tree = pruner.critical_value(tree, fraction or pruner.best_fraction(tree, rows))
         tree = pruner.linear_leaves(tree, alpha) if alpha else tree
-        return self._set_trees(data, [tree], max_features_=n_drawn, _class_weights=by_class)
+        record = data.record([tree], class_weights=by_class)
+        return set_fitted(self, record, **data.attributes(), max_features_=n_drawn)
 
     def _divide(self, data: Data, weight: NDArray, seed: int) -> tuple[NDArray, NDArray]:
         """The weights to grow on, and those to prune by."""
@@ -96,12 +106,12 @@ class DecisionTree(TreeBased):
 
     def _pruner(self, training: Sample | None, classes: NDArray | None) -> Pruner:
         criterion = self._criterion(classes) if self.graft else None
-        return Pruner(
-            training, criterion, self.graft, getattr(self, "tie_break", "") == "first_seen"
-        )
+        first_seen = getattr(self, "tie_break", "") == "first_seen"
+        return Pruner(training, criterion, self.graft, first_seen)
 
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> Sample:
-        X = np.asarray(densify(self._encode(X)))
+        model = TreeModel(self)
+        X = np.asarray(densify(model.encode(X)))
         weight = read_weights(sample_weight, len(X))
         if not is_classifier(self):
             return Sample(X, read_targets(y, len(X)), weight)
@@ -111,7 +121,7 @@ class DecisionTree(TreeBased):
             raise ValueError(
                 f"y has none of the labels that the tree was fitted on: {self.classes_.tolist()}."
             )
-        by_class = vars(self).get("_class_weights")
+        by_class = model.record.class_weights
         weight = weight * (place >= 0) * (1.0 if by_class is None else by_class[place])
         return Sample(X, np.maximum(place, 0), weight)
 
@@ -138,42 +148,30 @@ class DecisionTree(TreeBased):
                     "With graft=True or linear leaves, prune needs X_train and y_train."
                 )
             training = self._sample(X_train, y_train, train_weight)
-        pruner, pruned = self._pruner(training, vars(self).get("classes_")), copy.copy(self)
-        tree = pruner.reduced_error(self._compact.replace(centre=None, slope=None), rows)
-        pruned._model = HeldTrees([pruner.linear_leaves(tree, alpha) if alpha else tree])
-        return pruned
+        pruner, (tree,) = self._pruner(training, vars(self).get("classes_")), TreeModel(self).trees
+        tree = pruner.reduced_error(tree.replace(centre=None, slope=None), rows)
+        return with_record(
+            self, model=HeldTrees([pruner.linear_leaves(tree, alpha) if alpha else tree])
+        )
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """`ccp_alphas` at which the pruned tree changes, and its total leaf `impurities`."""
         grown = clone(self).set_params(ccp_alpha=0.0, pruning=None).fit(X, y, sample_weight)
-        alphas, impurities, length = path_of(grown._compact)
+        alphas, impurities, length = path_of(TreeModel(grown).trees[0])
         return Bunch(ccp_alphas=alphas[:length], impurities=impurities[:length])
-
-    @property
-    def _compact(self) -> Tree:
-        self._require_fitted()
-        return self._model.compact[0]
-
-    @property
-    def _tree(self) -> Tree:
-        return expanded(self._compact)
 
     @property
     def model_(self) -> Tree:
         """The tree for the functions of `jaxml.tree`."""
-        self._require_fitted()
-        return on_own_devices(jax.device_put)(
-            unstack(stack(self._model.compact), 0), local_device(self.device)
-        )
+        tree = TreeModel(self).trees[0].padded()
+        return on_own_devices(jax.device_put)(tree, local_device(self.device))
 
     @property
     def tree_(self) -> TreeView:
         """The tree in scikit-learn's arrays."""
-        self._require_fitted()
-        check_drawable(self)
-        if "view" not in self._model.cache:
-            self._model.cache["view"] = TreeView(self._compact, self._outputs)
-        return self._model.cache["view"]
+        model = TreeModel(self)
+        refuse_misreaders(tree := model.trees[0])
+        return model.held.cached("view", lambda: TreeView(tree, model.outputs))
 
     def get_depth(self) -> int:
         """The number of splits on the longest path."""
@@ -185,11 +183,12 @@ class DecisionTree(TreeBased):
 
     def apply(self, X: Any, check_input: bool = True) -> NDArray:
         """The leaf that each row reaches."""
-        return self._leaves(self._encode(X))[0].astype(np.intp)
+        model = TreeModel(self)
+        return model.leaves(model.encode(X))[0].astype(np.intp)
 
     def decision_path(self, X: Any, check_input: bool = True) -> scipy.sparse.csr_matrix:
         """Which nodes each row passes, of shape (rows, nodes)."""
-        return decision_path(self._compact, self.apply(X))
+        return TreeModel(self).trees[0].decision_path(self.apply(X))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -224,14 +223,14 @@ class DecisionTreeClassifier(ClassifierMixin, DecisionTree):
 
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The label of each row's leaf."""
-        if self._outputs:
-            return likeliest(self._mean(self._encode(X)), self._outputs)
-        leaves = self.apply(X)
-        return self.classes_[self._compact.label[leaves]]
+        model = TreeModel(self)
+        if model.outputs:
+            return likeliest(model.mean(model.encode(X)), model.outputs)
+        return self.classes_[model.trees[0].label[model.leaves(model.encode(X))[0]]]
 
     def predict_proba(self, X: Any, check_input: bool = True) -> NDArray:
         """The class shares of each row's leaf; with several outputs, a list of those."""
-        return self._probabilities(X)
+        return probabilities_of(self, X)
 
     def predict_log_proba(self, X: Any) -> NDArray:
         """The logarithm of `predict_proba`."""
@@ -269,9 +268,18 @@ class DecisionTreeRegressor(RegressorMixin, DecisionTree):
 
     def predict(self, X: Any, check_input: bool = True) -> NDArray:
         """The value of each row's leaf."""
-        X, tree = self._encode(X), self._compact
+        model = TreeModel(self)
+        X, (tree,) = model.encode(X), model.trees
         rows: Any = None if tree.slope is None else np.asarray(densify(X))
-        return as_predicted(np.asarray(leaf_values(tree, self._leaves(X)[0], rows)))
+        return as_predicted(np.asarray(leaf_values(tree, model.leaves(X)[0], rows)))
+
+    def _compute_partial_dependence_recursion(self, grid: NDArray, features: NDArray) -> NDArray:
+        """scikit-learn's `partial_dependence` calls this for a regression tree."""
+        model = TreeModel(self)
+        table = np.full((len(grid), model.columns.n_features), None)
+        table[:, features] = grid
+        X = model.columns.encode(table, type(self).__name__, warn=False)
+        return partial_dependence_of(model.trees[0], X, features).T
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,9 +1,8 @@
 """Converting models to and from scikit-learn, and to ONNX."""
 
-from jaxml._public import publish
-from jaxml.export._from_sklearn import from_sklearn
+from jaxml._migrations import publish
 from jaxml.export._onnx import to_onnx
-from jaxml.export._to_sklearn import to_sklearn
+from jaxml.export._sklearn import from_sklearn, to_sklearn
 
 __all__ = ["from_sklearn", "to_onnx", "to_sklearn"]
 

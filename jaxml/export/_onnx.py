@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml.estimators import LogisticRegression
+from jaxml._data import Columns
+from jaxml.estimators import LinearModel, LogisticRegression, TreeModel, record_of
 from jaxml.export._plain import check_estimator, check_trees, trees_for_float32
 
 
@@ -28,9 +29,9 @@ def _likeliest(graph: Any, scores: str, columns: NDArray) -> str:
     )
 
 
-def _precision(model: Any, dtype: Any) -> np.dtype:
+def _precision(columns: Columns, dtype: Any) -> np.dtype:
     if dtype is None:
-        return np.dtype(np.float32 if model._columns.single else np.float64)
+        return np.dtype(np.float32 if columns.single else np.float64)
     with suppress(TypeError):
         if np.dtype(dtype) in (np.float32, np.float64):
             return np.dtype(dtype)
@@ -53,27 +54,33 @@ def to_onnx(model: Any, *, dtype: Any = None) -> Any:
     """
     if not find_spec("onnx"):
         raise ImportError("to_onnx needs the onnx package: pip install onnx")
-    from jaxml.export._onnx_graph import Graph, element_type, encoded_table
-    from jaxml.export._onnx_models import logistic_scores, mean_of_trees
+    from jaxml.export._onnx_graph import (
+        Graph,
+        element_type,
+        encoded_table,
+        logistic_scores,
+        mean_of_trees,
+    )
 
     check_estimator(model)
-    graph, dtype = Graph(), _precision(model, dtype)
-    X = encoded_table(graph, model._columns, dtype)
+    columns, outputs = record_of(model).columns, None
+    graph, dtype = Graph(), _precision(columns, dtype)
+    X = encoded_table(graph, columns, dtype)
     if isinstance(model, LogisticRegression):
-        scores, width = logistic_scores(graph, X, model), len(model.classes_)
+        scores, width = logistic_scores(graph, X, LinearModel(model)), len(model.classes_)
         result = graph("Softmax", scores, axis=1)
     else:
-        check_trees(model, "ONNX")
-        trees, width = model._model.compact, model._model.n_values
+        check_trees(fitted := TreeModel(model), "ONNX")
+        trees, width, outputs = fitted.trees, fitted.held.n_values, fitted.outputs
         if dtype == np.float32:
             refusal = (
                 "float32 cannot tell apart the sides of some splits in the columns {}. Export with "
                 "dtype='float64'."
             )
-            trees = list(trees_for_float32(model, trees, refusal))
-        pairs = zip(trees, model._averaged_values(), strict=True)
+            trees = trees_for_float32(fitted, refusal)
+        pairs = zip(trees, fitted.values(), strict=True)
         result = scores = mean_of_trees(graph, X, trees, [v[tree.left == 0] for tree, v in pairs])
-    if outputs := getattr(model, "_outputs", None):
+    if outputs:
         labels = _labels(np.concatenate(outputs, dtype=object))
         ends = np.cumsum(list(map(len, outputs)))
         places = graph(
@@ -88,6 +95,6 @@ def to_onnx(model: Any, *, dtype: Any = None) -> Any:
     name = "probabilities" if hasattr(model, "classes_") else "prediction"
     graph.output(graph("Cast", result, to=element_type(dtype)), name, dtype, width)
     proto = graph.model(type(model).__name__)
-    if model._columns.names:
-        proto.metadata_props.add(key="feature_names", value=json.dumps(model._columns.names))
+    if columns.names:
+        proto.metadata_props.add(key="feature_names", value=json.dumps(columns.names))
     return proto

@@ -1,8 +1,8 @@
-"""Fitting one tree."""
+"""Fitting one tree, and predicting with it."""
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower import (
-    Params,
-    Problem,
-    PruneParams,
-    Ranked,
-    StaticParams,
-    TrainingTable,
-    as_ranked,
-    described,
-    grow_tree,
-    pose,
-)
-from jaxml._nodes import Tree, resized, stack, unstack
+from jaxml._compact import unstack
+from jaxml._grower import Bootstrap, Params, PruneParams, Ranks, StaticParams, grow_tree
+from jaxml._nodes import Tree, as_stack, importances_of, leaf_values, leaves_of, resized
 from jaxml._numerics import (
     as_key,
+    callers_float,
     differentiable,
     divide,
     held_fixed,
@@ -34,11 +25,14 @@ from jaxml._numerics import (
     seed_of,
     x64,
 )
-from jaxml._runtime import as_result, device_of
+from jaxml._pruning import cut_back
+from jaxml._runtime import as_result, device_of, form_of
+from jaxml._validation import as_table
 from jaxml.criteria import Criterion
-from jaxml.tree._derivatives import with_derivatives
-from jaxml.tree._host_grower import HostGrower
-from jaxml.tree._pruning.by_gain import cut_back
+from jaxml.tree._problem import as_ranked, described, fit_on_host, pose, with_derivatives
+
+_leaf_values = jax.jit(leaf_values)
+_importances = jax.jit(importances_of)
 
 
 class Split(NamedTuple):
@@ -53,38 +47,34 @@ class Split(NamedTuple):
 _seed_of = jax.jit(seed_of)
 
 
-@partial(jax.jit, static_argnames=("static", "n_slots"))
-def _fit(
-    X: Ranked,
+@partial(jax.jit, static_argnames=("static", "n_slots", "axis_name"))
+def fit_traced(
+    X: Ranks,
     y: Array,
-    weight: Array,
+    weight: Float[Array, " rows"],
     seed: UInt[Array, ""],
     params: Params,
     pruning: PruneParams,
     static: StaticParams,
     n_slots: int,
+    axis_name: str | None = None,
 ) -> Tree:
-    y, weight, params, pruning = lax.optimization_barrier((y, weight, params, pruning))
-    return resized(cut_back(grow_tree(X.ranks, y, weight, seed, params, static), pruning), n_slots)
-
-
-def _fit_on_host(problem: Problem, seed: Any, device: jax.Device) -> Tree:
-    table = TrainingTable(problem.X, problem.categories, (device,), 1).ranks()
-    grower = HostGrower(table, np.asarray(problem.y), problem.settings)
-    sample = np.arange(len(problem.y)), np.asarray(problem.weight)
-    trees = stack(grower([sample], np.asarray(seed)[None]), problem.n_slots)
-    return as_result(unstack(trees, 0), device)
+    # The barrier keeps XLA from computing with constant arguments at length while it compiles.
+    X, y, params, pruning = lax.optimization_barrier((X, y, params, pruning))
+    weight = lax.optimization_barrier(weight)  # Apart, or a `vmap` of it would map them all.
+    tree = grow_tree(X, y, weight, seed, params, static, axis_name)
+    return resized(cut_back(tree, pruning), n_slots)
 
 
 @x64
-def rank(X: ArrayLike, *, categories: Mapping[int, int] | None = None) -> Ranked:
+def rank(X: ArrayLike, *, categories: Mapping[int, int] | None = None) -> Ranks:
     """A pytree that `fit` and `forest.fit` take in place of `X`, and need not sort again."""
     return as_ranked(X, categories)
 
 
 @x64
 def fit(
-    X: ArrayLike | Ranked,
+    X: ArrayLike | Ranks,
     y: ArrayLike,
     criterion: Criterion,
     *,
@@ -142,16 +132,21 @@ def fit(
         level_smoothing=level_smoothing,
     )
     params, _, static = problem.settings
-    draws = is_traced(params.n_drawn) or params.n_drawn < params.n_columns or static.random_cuts
+    draws = (
+        is_traced(params.n_drawn) or params.n_drawn < params.n_columns or static.method.random_cuts
+    )
     if key is None and draws:
         raise ValueError(
             "max_features and splitter='random' draw at random: pass key=jax.random.key(0)."
         )
     seed = np.uint64(0) if key is None else _seed_of(as_key(key))
     if static.form == "cpu":
-        grown = _fit_on_host(problem, seed, device_of(held_fixed((X, y, sample_weight))))
+        device = device_of(held_fixed((X, y, sample_weight)))
+        rows = Bootstrap(np.asarray(problem.weight))
+        trees = fit_on_host(problem, rows, np.asarray(seed)[None], None, device)
+        grown = as_result(unstack(trees, 0), device)
     else:
-        grown = _fit(*problem[:3], seed, *problem.settings, problem.n_slots)
+        grown = fit_traced(*problem[:3], seed, *problem.settings, problem.n_slots)
     return with_derivatives(problem, described(grown, problem))
 
 
@@ -168,3 +163,35 @@ def best_split(
 def _impurity_left(weight: Float[Array, "3"], impurity: Float[Array, "3"]) -> Float[Array, ""]:
     sides = product(divide(weight[1:], weight[0]), impurity[1:]).sum()
     return jnp.where(weight[1] > 0, sides, impurity[0])
+
+
+def check_tree(model: Tree) -> None:
+    if not isinstance(model, Tree) or model.left.ndim != 1:
+        raise ValueError(
+            "model must be a single Tree, such as tree.fit's result or an estimator's model_. "
+            "For a batch of trees, use jax.vmap."
+        )
+
+
+@x64
+def apply(model: Tree, X: ArrayLike) -> Int[Array, " rows"]:
+    """The leaf that each row reaches."""
+    check_tree(model)
+    X = as_table(X, model.n_features)
+    return leaves_of(as_stack(model), X, form_of(model, X))[0]
+
+
+def predict(model: Tree, X: ArrayLike) -> Float[Array, "rows outputs"]:
+    """Class shares or target values, in the caller's precision. Differentiable in `model.value`."""
+    dtype, leaves = callers_float(), apply(model, X)
+    # Only what predicts takes part in a derivative.
+    model = held_fixed(model).replace(value=model.value, centre=model.centre, slope=model.slope)
+    values = differentiable(lambda *args: _leaf_values(*args).astype(dtype))
+    return values(model, leaves, x64(jnp.asarray)(X) if model.slope is not None else None)
+
+
+def feature_importances(model: Tree) -> Float[Array, " features"]:
+    """Each feature's share of the impurity removed. All are zero if no split gains anything."""
+    check_tree(model)
+    dtype = callers_float()
+    return differentiable(lambda model: _importances(model).astype(dtype))(model)

@@ -96,7 +96,7 @@ def test_regression_settings_and_onnx(run):
     )
     assert len(jaxml.load("m")) == 3 and "R²" in run("evaluate", "m", DATA / "diabetes.csv")[1]
     assert run("export", "m", "-o", "m.onnx")[0] == 0
-    X = pd.read_csv(DATA / "diabetes.csv").iloc[:, :-1].astype(np.float32)
+    X = pd.read_csv(DATA / "diabetes.csv").iloc[:, :-1]
     (found,) = onnxruntime.InferenceSession("m.onnx").run(None, {"X": X.to_numpy()})
     np.testing.assert_allclose(found[:, 0], jaxml.load("m").predict(X), rtol=1e-5)
 

@@ -6,6 +6,7 @@ from oracles import best_cost, messy_table, on_host, rows_by_node, split_cost
 
 import jaxml
 from jaxml import criteria, tree
+from jaxml.criteria import _interface
 
 
 @pytest.mark.parametrize(
@@ -141,3 +142,19 @@ def test_a_subclass_of_squared_error_is_centred_too():
     X, y, w = np.arange(40.0)[:, None], np.arange(40.0) // 30, np.ones(40)
     y[3], w[3] = 1e9, 1e-30
     assert jaxml.DecisionTreeRegressor(criterion=Same()).fit(X, y, w).tree_.threshold[0] == 29.5
+
+
+def test_a_declared_criterion_is_known_by_name_and_to_the_model_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(_interface, "BUILT_IN", dict(_interface.BUILT_IN))
+
+    @_interface.built_in("misclassification")
+    @dataclass(frozen=True)
+    class Misclassification(criteria.ClassCriterion):
+        def impurity(self, node):
+            return 1 - node.means.max()
+
+    X, y = np.arange(6.0)[:, None], np.array([0, 0, 1, 0, 1, 1])
+    model = jaxml.DecisionTreeClassifier(criterion="misclassification", max_depth=1).fit(X, y)
+    assert model.tree_.impurity[0] == 0.5 and model.score(X, y) == 5 / 6
+    jaxml.save(model, tmp_path / "model")
+    assert jaxml.load(tmp_path / "model").criterion == "misclassification"

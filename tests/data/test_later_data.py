@@ -23,7 +23,7 @@ def test_a_warm_start_learns_new_levels_and_its_old_trees_stay_as_they_were(tmp_
     for model in forest, jaxml.load(tmp_path / "model"):
         assert_array_equal(model.predict_trees(both)[:2], before)
         assert_array_equal(model.predict_trees(second)[2:], [y, y])
-    codes = forest._encode(both)
+    codes = jaxml.estimators.TreeModel(forest).encode(both)
     assert_allclose(jaxml.forest.predict(forest.model_, codes)[:, 0], forest.predict(both), 1e-6)
 
 

@@ -32,11 +32,6 @@ def with_an_outlier(X, y):
     return X, y.mask(y.index == 0, 30.0)
 
 
-def one_bit_of_the_class():
-    X = table(3000, 400, 0)[0]
-    return X, 2 * (8 * X.a).astype(int) + X.level.astype(int) * 7 % 5 % 2
-
-
 def classes(n_classes, X, y):
     return X, pd.qcut(y, n_classes, labels=False)
 
@@ -47,7 +42,6 @@ CASES = {
     "strong": table(3000, 300, 1),
     "replaceable": cars(),
     "an outlier": with_an_outlier(*table(3000, 300, 1)),
-    "one bit of 16 classes": one_bit_of_the_class(),
     "noise, 3 classes": classes(3, *table(3000, 300, 0)),
     "strong, 12 classes": classes(12, *table(3000, 150, 1)),
 }
@@ -68,6 +62,13 @@ def test_the_default_is_near_the_best_fixed_smoothing(case):
 def chosen(X, y, weight=None):
     columns, X = learn_columns(X, "from_dtype")
     return choose_smoothing(X, columns, y, np.ones(len(X)) if weight is None else weight)
+
+
+def test_a_column_that_decides_one_bit_of_many_classes_is_not_taken_for_noise():
+    X = table(3000, 400, 0)[0]
+    y = 2 * (8 * X.a).astype(int) + X.level.astype(int) * 7 % 5 % 2
+    assert chosen(X, y.to_numpy())[-1] < 1.2
+    assert score(X, y) > score(X, y, level_smoothing=5) + 0.2
 
 
 def test_the_ratio_is_that_of_an_analysis_of_variance():

@@ -7,12 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import messy_table
 
 import jaxml
-from jaxml._nodes import held, shap_paths, walk_device
-from jaxml._nodes.routes import Routes
-from jaxml._runtime import blocks
+from jaxml._host import explain, held
+from jaxml._host import predict as host
+from jaxml._nodes import Paths, Routes, add_leaves, add_trees
+from jaxml.estimators import TreeModel
 
 like = jax.ShapeDtypeStruct
-ROUTES = Routes(like((2**24,), np.int64), None, like((walk_device._TREES_AT_ONCE,), np.int32))
+ROUTES = Routes(like((2**24,), np.int64), None, like((host._TREES_AT_ONCE,), np.int32))
 
 
 @pytest.mark.parametrize("case", ["soft", "hard", "two targets"])
@@ -28,12 +29,14 @@ def test_blocks_and_groups_give_the_bits_of_the_cpu(case, gpu_form, monkeypatch)
         )
     predict = getattr(forest.fit(X, y, w), "predict_proba", forest.predict)
     expected = predict(X), forest.apply(X)
-    monkeypatch.setattr(blocks, "_MOST_ROWS", 64)
-    monkeypatch.setattr(walk_device, "_TREES_AT_ONCE", 8)
+    monkeypatch.setattr(host, "_MOST_ROWS", 64)
+    monkeypatch.setattr(host, "_TREES_AT_ONCE", 8)
     with gpu_form():
         assert_array_equal(predict(X), expected[0])
         assert_array_equal(forest.apply(X), expected[1])
-    assert {len(w.groups) for w in forest._model.cache.values() if hasattr(w, "groups")} == {3}
+    assert {
+        len(w.groups) for w in TreeModel(forest).held.cache.values() if hasattr(w, "groups")
+    } == {3}
 
 
 def test_a_new_length_compiles_nothing(gpu_form, compilations):
@@ -65,20 +68,20 @@ def scratch(function, *args, **static):
 
 @pytest.mark.parametrize(("n_features", "n_values"), [(16, 26), (256, 256), (30_000, 4000)])
 def test_scratch_does_not_grow_with_the_forest(n_features, n_values):
-    n_rows = blocks.block_rows(max(n_features, n_values))
+    n_rows = host.block_rows(max(n_features, n_values))
     X, total = like((n_rows, n_features), float), like((n_rows, n_values), float)
     static = {"categories": (), "n_listed": n_values}
-    assert scratch(walk_device.add_trees, total, ROUTES, like((), np.int32), X, **static) < 5e8
+    assert scratch(add_trees, total, ROUTES, like((), np.int32), X, **static) < 5e8
 
 
 @pytest.mark.parametrize(("n_steps", "n_values"), [(4, 1), (48, 26), (512, 2)])
 def test_the_scratch_of_shap_values_is_bounded(n_steps, n_values):
-    n_rows = shap_paths._ROWS_AT_ONCE
-    shape = shap_paths.count_leaves_at_once(n_rows, n_steps, n_values), n_steps
+    n_rows = explain._ROWS_AT_ONCE
+    shape = explain.count_leaves_at_once(n_rows, n_steps, n_values), n_steps
     steps = *[like(shape, np.int64)] * 3, like(shape, float)
-    paths = shap_paths.Paths(*steps, like((shape[0], n_values), float))
+    paths = Paths(*steps, like((shape[0], n_values), float))
     args = like((n_rows, 16, n_values), float), paths, ROUTES, like((n_rows, 16), float)
-    assert scratch(shap_paths.add_leaves, *args, categories=(), n_points=8) < 8e8
+    assert scratch(add_leaves, *args, categories=(), n_points=8) < 8e8
 
 
 def test_the_core_holds_no_trees_predictions():

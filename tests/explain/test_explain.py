@@ -12,7 +12,7 @@ from sklearn.datasets import load_wine
 
 import jaxml
 from jaxml import explain
-from jaxml._nodes import shap_paths
+from jaxml._host import explain as host
 
 matplotlib.use("agg")
 
@@ -118,8 +118,8 @@ def test_standard_errors_of_several_classes_follow_the_hessian():
 
 @pytest.mark.parametrize("voting", ["soft", "hard"])
 def test_the_gpu_form_gives_the_same_values(voting, gpu_form, monkeypatch):
-    monkeypatch.setattr(shap_paths, "_BYTES_AT_ONCE", 2**22)
-    monkeypatch.setattr(shap_paths, "_HELD_AT_ONCE", 2000)
+    monkeypatch.setattr(host, "_BYTES_AT_ONCE", 2**22)
+    monkeypatch.setattr(host, "_HELD_AT_ONCE", 2000)
     X, y, w = messy_table("gini", 0)
     forest = jaxml.RandomForestClassifier(
         4, categorical_features=[3], voting=voting, random_state=0

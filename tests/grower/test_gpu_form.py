@@ -9,9 +9,8 @@ from oracles import assert_optimal, assert_same, messy_table
 
 import jaxml
 from jaxml._grower import params
-from jaxml._numerics import sorting
-from jaxml._runtime import blocks
-from jaxml.forest import _batches
+from jaxml._host import batches, predict
+from jaxml._numerics import arrays
 
 TINY = params.Tiling(
     small_tile_from=64, totals_at_once=2000, few_classes=2, narrow_key_bits=12, window_bytes=3000
@@ -64,7 +63,7 @@ def test_very_uneven_weights_many_classes_and_constant_draws(gpu_form):
 
 def test_long_rows_are_sorted_one_by_one():
     keys = np.random.default_rng(0).integers(9, size=(3, 2, 40), dtype=np.uint32)
-    sort = jax.vmap(sorting.sorter(long_row=32), (0, None))
+    sort = jax.vmap(arrays.sorter(long_row=32), (0, None))
     places = np.tile(np.arange(40, dtype=np.int32), (2, 1))
     assert "scan" in str(jax.make_jaxpr(sort)(keys, places))
     assert_array_equal(sort(keys, places)[1], keys.argsort(kind="stable"))
@@ -75,7 +74,7 @@ def test_batches_follow_the_compiled_size_and_halve_when_memory_runs_out(gpu_for
     monkeypatch.setattr(params, "TILING", params.Tiling())
     X, y, _ = messy_table("gini", 0)
     X, forest = np.nan_to_num(X), jaxml.RandomForestClassifier(3, max_depth=4, random_state=0)
-    expected, grow, sizes = forest.fit(X, y).model_.trees, _batches.Batches._grow, []
+    expected, grow, sizes = forest.fit(X, y).model_.trees, batches.Batches._grow, []
 
     def failing(self, places):
         sizes.append(self.size)
@@ -86,13 +85,13 @@ def test_batches_follow_the_compiled_size_and_halve_when_memory_runs_out(gpu_for
     def needed(compiled):
         return 10**9 * len(jax.tree.leaves(compiled.out_info)[0])
 
-    monkeypatch.setattr(_batches.Batches, "_grow", failing)
-    monkeypatch.setattr(_batches, "bytes_needed", needed)
-    monkeypatch.setattr(_batches, "usable_bytes", lambda _: 3 * 10**9)
+    monkeypatch.setattr(batches.Batches, "_grow", failing)
+    monkeypatch.setattr(batches, "bytes_needed", needed)
+    monkeypatch.setattr(batches, "usable_bytes", lambda _: 3 * 10**9)
     with gpu_form():
         assert_same(forest.fit(X, y).model_.trees, expected)
         assert sizes == [2, 1, 1, 1]
-        monkeypatch.setattr(_batches, "usable_bytes", lambda _: 10**8)
+        monkeypatch.setattr(batches, "usable_bytes", lambda _: 10**8)
         with pytest.raises(MemoryError, match=r"One tree needs about 1\.0 GB"):
             forest.fit(X, y)
 
@@ -110,7 +109,7 @@ def test_a_table_on_the_device_stays_there(gpu_form, monkeypatch):
         return as_array(array, *args, **kwargs)
 
     monkeypatch.setattr(np, "asarray", spy)
-    monkeypatch.setattr(blocks, "_MOST_ROWS", 128)
+    monkeypatch.setattr(predict, "_MOST_ROWS", 128)
     with gpu_form():
         assert_array_equal(forest.fit(jnp.asarray(X), y).predict_proba(jnp.asarray(X)), expected)
         jaxml.tree.rank(jnp.asarray(X))

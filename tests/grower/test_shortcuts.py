@@ -10,14 +10,14 @@ from numpy.testing import assert_array_equal
 from oracles import assert_same
 
 import jaxml
-from jaxml._grower import PruneParams, TrainingTable, rank, training_table
-from jaxml._grower.cpu import host, rank_on_host, ranking
-from jaxml._grower.cpu.column_ranking import rank_block
+from jaxml._grower import PruneParams, sampling
+from jaxml._host import TrainingTable, job, ranking
+from jaxml._host.column_ranks import rank_block
+from jaxml._host.ranking import rank_on_host
 from jaxml._nodes import expanded
 from jaxml._numerics import x64
-from jaxml._runtime import pages
-from jaxml.forest import _sampling
-from jaxml.tree import _host_grower
+from jaxml._runtime import memory
+from jaxml.estimators import TreeModel
 
 
 def table(seed, n_rows, n_features=6):
@@ -96,7 +96,7 @@ def test_ranking_on_the_host_orders_as_ranking_on_a_device_does(dtype):
 )
 def test_a_sparse_table_gives_the_trees_of_the_dense_one(name, monkeypatch):
     """Only a dense table's features are searched side by side."""
-    monkeypatch.setattr(training_table, "STAYS_SPARSE_FROM", 0)
+    monkeypatch.setattr(job, "STAYS_SPARSE_FROM", 0)
     for seed, n_drawn in enumerate([60, 3, 20, 9, 7]):
         X, z, r = table(seed, 1500, 60)
         X[:, 2:] = np.abs(X[:, 2:]) if seed % 2 else X[:, 2:].round(1)
@@ -121,15 +121,13 @@ def test_rules_applied_while_growing_give_the_tree_that_cutting_back_gives(crite
     kind, y = (
         (jaxml.RandomForestClassifier, z > 0) if classes else (jaxml.RandomForestRegressor, z**2)
     )
-    grown, cut_back = [], _host_grower.cut_back
-    monkeypatch.setattr(
-        _host_grower, "cut_back", lambda t, p: grown.append(t.n_nodes) or cut_back(t, p)
-    )
+    grown, cut_back = [], job.cut_back
+    monkeypatch.setattr(job, "cut_back", lambda t, p: grown.append(t.n_nodes) or cut_back(t, p))
     common = {"criterion": criterion, "categorical_features": [3], "random_state": 0}
-    full = kind(3, **common).fit(X, y)._model.compact
+    full = TreeModel(kind(3, **common).fit(X, y)).trees
     for rules in {"max_leaf_nodes": 12}, {"min_impurity_decrease": 0.005}:
         grown.clear()
-        found = kind(3, **common, **rules).fit(X, y)._model
+        found = TreeModel(kind(3, **common, **rules).fit(X, y)).held
         assert max(grown) < full[0].n_nodes / 2
         pruning = PruneParams(rules.get("min_impurity_decrease"), rules.get("max_leaf_nodes"), None)
         for tree, whole in zip(found, full, strict=True):
@@ -142,7 +140,7 @@ def test_rows_that_are_never_drawn_are_never_ranked(monkeypatch):
     many = jaxml.RandomForestRegressor(60, **rules).fit(X, y)
     sizes = []
     monkeypatch.setattr(
-        training_table, "rank_on_host", lambda X, *a: sizes.append(len(X)) or rank_on_host(X, *a)
+        job, "rank_on_host", lambda X, *a, **k: sizes.append(len(X)) or rank_on_host(X, *a, **k)
     )
     few = jaxml.RandomForestRegressor(5, **rules).fit(X, y)
     assert_array_equal(few.predict_trees(X), many.predict_trees(X)[:5])
@@ -163,7 +161,7 @@ def test_many_levels_cost_only_those_in_a_node():
     model = jaxml.DecisionTreeRegressor(categorical_features=[1]).fit(X, y)
     assert_array_equal(model.predict(X), y)
     unseen = np.column_stack([X[:, 0], r.integers(0, 2000, len(X))])
-    codes = model._encode(unseen)
+    codes = TreeModel(model).encode(unseen)
     assert_array_equal(model.apply(unseen), jaxml.tree.apply(model.model_, codes))
     assert len(pickle.dumps(model)) < model.model_.levels.nbytes / 8
 
@@ -204,9 +202,9 @@ def test_a_large_table_gives_the_same_trees_from_a_third_of_the_memory(name, mon
         )
         expected = model.fit(X, y).model_.trees
         with monkeypatch.context() as patch:
-            patch.setattr(training_table, "_MOST_CELLS_WITH_VALUES", 0)
+            patch.setattr(job, "_MOST_CELLS_WITH_VALUES", 0)
             patch.setattr(ranking, "_MOST_BYTES_TWICE", 0)
-            ranks = x64(model._read(X, y).table.ranks)(may_lack_values=True)
+            ranks = x64(model._read(X, y).table.ranks)(with_values=False)
             assert not np.asarray(ranks.values)[: X.size].any()
             assert not np.asarray(ranks.words)[X.size // 2 : X.size].any()
             assert_same(model.fit(X, y).model_.trees, expected)
@@ -217,8 +215,7 @@ def test_saving_memory_on_a_large_table_changes_no_tree(monkeypatch):
     X, y = r.normal(size=(5000, 6)), r.normal(size=5000)
     forest = jaxml.RandomForestRegressor(3, random_state=0, device="cpu", n_jobs=1)
     expected = forest.fit(X, y).predict(X)
-    for module, name in (host, "_MANY_ROWS"), (pages, "_WORTH_FRESH_PAGES"):
-        monkeypatch.setattr(module, name, 0)
-    monkeypatch.setattr(pages, "_WORTH_RELEASING", 2**14)
-    monkeypatch.setattr(_sampling, "_DRAWS_AT_ONCE", 999)
+    monkeypatch.setattr(memory, "_WORTH_FRESH_PAGES", 0)
+    monkeypatch.setattr(memory, "_WORTH_RELEASING", 2**14)
+    monkeypatch.setattr(sampling, "_DRAWS_AT_ONCE", 999)
     assert (forest.fit(X, y).predict(X) == expected).all()

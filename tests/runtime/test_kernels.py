@@ -8,19 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from jaxml._runtime import (
+from jaxml._kernel import (
     Variable,
     as_bits,
-    capacity,
     for_bits,
     for_vectors,
     kernel,
     loop,
     repeat_while,
-    round_up,
     vectorised,
     when,
 )
+from jaxml._numerics import round_up
+from jaxml._runtime import capacity
 
 
 @pytest.fixture(autouse=True)

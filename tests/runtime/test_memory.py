@@ -1,11 +1,10 @@
 import sys
 
-import jax
 import numpy as np
 import pytest
 
 import jaxml
-from jaxml._runtime import memory, pools, programs
+from jaxml._runtime import Kernel, Program, memory
 
 
 @pytest.mark.parametrize(
@@ -29,24 +28,31 @@ def test_a_containers_limit_is_respected(groups, files, tmp_path, monkeypatch):
         jaxml.DecisionTreeClassifier(device="cpu").fit([[0], [1]], [0, 1])
 
 
-def test_a_kernel_works_in_the_very_memory_that_a_pool_gives():
+BUMP = Program(lambda memory: [a.at[0].add(1) for a in memory], storable=False, consumes=True)
+
+
+def test_a_kernel_works_in_place():
     """Memory shared with NumPy would be copied, which touches all its pages."""
-    pool = pools.Pool([jax.ShapeDtypeStruct((2**20 + i,), np.int32) for i in range(3)])
-    bump = programs.Program(
-        lambda memory: [a.at[0].add(1) for a in memory], storable=False, consumes=True
-    )
-    memory = pool.take()
-    addresses = [a.unsafe_buffer_pointer() for a in memory]
-    assert [a.unsafe_buffer_pointer() for a in bump(memory)] == addresses
+    kernel, seen = Kernel(BUMP, lambda zeros: [zeros(2**20 + i, np.int32) for i in range(3)]), []
+
+    def spy(memory):
+        seen.append([a.unsafe_buffer_pointer() for a in memory])
+        return BUMP(memory)
+
+    kernel.program = spy
+    with kernel.borrowed() as call:
+        assert [a.unsafe_buffer_pointer() for a in call()] == seen[0]
 
 
 @pytest.mark.parametrize(("size", "is_kept"), [(2**10, True), (2**25, False)])
-def test_only_small_memory_outlives_its_pool(size, is_kept):
+def test_only_small_memory_outlives_its_kernel(size, is_kept):
     def make(zeros):
-        return zeros(size, np.int32)
+        return [zeros(size, np.int32)]
 
-    pool = pools.pool_of(make)
-    pool.give_back(buffer := pool.take())
-    assert pool.take() is buffer
-    pool.give_back(buffer)
-    assert (pools.pool_of(make).take() is buffer) == is_kept
+    def count_calls(kernel):
+        with kernel.borrowed() as call:
+            return int(call()[0][0])
+
+    kernel = Kernel(BUMP, make)
+    assert [count_calls(kernel), count_calls(kernel)] == [1, 2]
+    assert count_calls(Kernel(BUMP, make)) == (3 if is_kept else 1)

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxml._runtime import Program, entries, kernel, loop, program_store, programs, steering
+from jaxml._kernel import kernel, loop, steering
+from jaxml._runtime import Program, programs
+from jaxml._runtime import store as program_store
 from jaxml.softmax import Info, Softmax
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sets POSIX permissions")
@@ -201,7 +203,10 @@ def test_nothing_is_stored_once_the_source_has_changed(store, compiles, monkeypa
 def test_an_entry_describes_any_results_without_a_pickle():
     like = jax.ShapeDtypeStruct((2, 3), np.float32)
     results = {"a": [like, None], "b": (Softmax(like, like), Info(*[like] * 5))}
-    assert entries.unpack_entry(entries.pack_entry(results, b"\ncode")) == (results, b"\ncode")
+    assert program_store.unpack_entry(program_store.pack_entry(results, b"\ncode")) == (
+        results,
+        b"\ncode",
+    )
 
 
 @pytest.mark.parametrize("named", [None, "~/store"])

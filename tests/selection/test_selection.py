@@ -53,17 +53,13 @@ def test_groups_and_weights_go_where_a_grid_search_sends_them():
 
 def test_a_sweep_ranks_once_and_grows_once_a_fold(monkeypatch):
     calls = []
-    for name in "_read", "_grow":
-        method = getattr(jaxml.RandomForestClassifier, name)
-        monkeypatch.setattr(
-            jaxml.RandomForestClassifier,
-            name,
-            lambda *a, n=name, m=method: calls.append(n) or m(*a),
-        )
+    for owner, name in (jaxml.RandomForestClassifier, "_read"), (jaxml.estimators.Data, "grow"):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, n=name, m=method: calls.append(n) or m(*a))
     jaxml.selection.sweep(
         jaxml.RandomForestClassifier(), X, Y, DEPTHS | {"n_estimators": [2, 5]}, cv=3
     )
-    assert calls == ["_read", "_grow", "_grow", "_grow"]
+    assert calls == ["_read", "grow", "grow", "grow"]
 
 
 def test_evaluate_fits_any_model_in_place():

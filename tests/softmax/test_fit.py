@@ -14,9 +14,11 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxml import LogisticRegression, softmax
+from jaxml._host import solve as host
+from jaxml._host import solver_table
 from jaxml._runtime import programs
+from jaxml._solver import lbfgs
 from jaxml.estimators import _logistic
-from jaxml.softmax import _lbfgs, _padded, _sizes
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -52,7 +54,7 @@ def test_coefficients_match_newton(k, kind, monkeypatch):
     X, y, w = table(k)
     coef, intercept = newton(X, y, w, 2.0, kind != "no intercept")
     if kind == "float32":
-        monkeypatch.setattr(_sizes, "_SPARE_WORK", 0)  # a small table is widened to float64
+        monkeypatch.setattr(solver_table, "_SPARE_WORK", 0)  # a small table is widened to float64
     given = {"sparse": scipy.sparse.csr_array(X), "float32": X.astype(np.float32)}.get(kind, X)
     model = LogisticRegression(C=0.5, fit_intercept=kind != "no intercept").fit(given, y, w)
     assert_allclose(model.coef_, coef, atol=1e-3)
@@ -108,11 +110,11 @@ def test_a_row_of_no_weight_is_absent_whatever_it_holds(core, sparse):
 def test_a_wide_table_is_solved_in_the_span_of_its_rows_unless_it_is_easy(
     offset, first_steps, widths, monkeypatch
 ):
-    seen, fit = [], _padded._fit
-    monkeypatch.setattr(_padded, "_fit", lambda *a: seen.append(a[-1].X.shape[1]) or fit(*a))
+    seen, fit = [], host._fit
+    monkeypatch.setattr(host, "_fit", lambda *a: seen.append(a[0].inputs.X.shape[1]) or fit(*a))
     if first_steps:
-        monkeypatch.setattr(_padded, "_USUAL_STEPS", 0)
-        monkeypatch.setattr(_padded, "steps_as_dear_as_span", lambda *_: first_steps)
+        monkeypatch.setattr(host, "_USUAL_STEPS", 0)
+        monkeypatch.setattr(host, "steps_as_dear_as_span", lambda *_: first_steps)
     r = np.random.default_rng(0)
     X, y, w = r.normal(offset, 1, (40, 600)), np.arange(40) % 3, r.uniform(0, 2, 40)
     model = LogisticRegression(C=0.01, tol=1e-7).fit(X, y, w)
@@ -125,7 +127,7 @@ def test_a_wide_table_is_solved_in_the_span_of_its_rows_unless_it_is_easy(
 def test_slices_change_nothing_and_report_progress(monkeypatch, capsys):
     X, y, w = table(3)
     whole = LogisticRegression().fit(X, y, w)
-    monkeypatch.setattr(_sizes, "_WORK_AT_ONCE", 1)
+    monkeypatch.setattr(solver_table, "_WORK_AT_ONCE", 1)
     monkeypatch.setattr(
         _logistic, "time", types.SimpleNamespace(monotonic=itertools.count().__next__)
     )
@@ -141,7 +143,7 @@ def test_slices_change_nothing_and_report_progress(monkeypatch, capsys):
 def test_blocks_wait_until_the_steps_have_cost_as_much(monkeypatch):
     X, y, w = table(3)
     X[:, 1] = X[:, 0] + X[:, 1] / 50
-    monkeypatch.setattr(_lbfgs, "steps_as_dear_as_blocks", lambda *_: 3)
+    monkeypatch.setattr(lbfgs, "steps_as_dear_as_blocks", lambda *_: 3)
     assert_allclose(
         LogisticRegression(C=1e3).fit(X, y, w).coef_, newton(X, y, w, 1e-3)[0], rtol=0.01, atol=0.01
     )
@@ -268,10 +270,10 @@ def test_the_first_loss_is_that_of_the_class_shares():
 
 
 def test_a_large_table_is_rounded_only_where_that_moves_no_score(monkeypatch):
-    monkeypatch.setattr(_padded, "_CELLS_AT_ONCE", 1)
-    types, solve = [], _padded.solve
-    monkeypatch.setattr(_padded, "_prepare", lambda *_: None)
-    monkeypatch.setattr(_padded, "solve", lambda *a: types.append(a[2].X.values.dtype) or solve(*a))
+    monkeypatch.setattr(solver_table, "_LARGE_TABLE", 1)
+    types, solve = [], host.solve
+    monkeypatch.setattr(host, "_prepare", lambda *_: None)
+    monkeypatch.setattr(host, "solve", lambda *a: types.append(a[2].X.values.dtype) or solve(*a))
     X, y, w = table(3)
     for offset in 0, 1e7:
         assert_allclose(
@@ -286,7 +288,7 @@ def test_two_classes_get_the_same_model_from_a_program_of_their_own(ratio, monke
     rules = {"alpha": 9, "l1_ratio": ratio, "tol": 1e-7, "warm_start": True}
     padded = LogisticRegression(**rules).fit(X, y, w)
     assert padded.fit(X, y, w).n_iter_[0] <= 2
-    monkeypatch.setattr(_sizes, "_SMALLEST", _sizes.Sizes(64, 8, 2))
+    monkeypatch.setattr(solver_table, "_SMALLEST", solver_table.Sizes(64, 8, 2))
     own = LogisticRegression(**rules).fit(X, y, w)
     assert_allclose(own.coef_, padded.coef_, atol=1e-6)
     assert_allclose(own.intercept_, padded.intercept_, atol=1e-6)
@@ -302,7 +304,7 @@ def test_a_long_and_wide_table_reaches_the_optimum_from_the_programs_prepared(co
 
 
 def test_a_float32_sparse_table_is_multiplied_in_float64(monkeypatch):
-    monkeypatch.setattr(_padded, "_CELLS_AT_ONCE", 8)
+    monkeypatch.setattr(solver_table, "_LARGE_TABLE", 8)
     X, y, w = table(2)
     X = (X + np.array([0, 0, 0, 300])).astype(np.float32)
     model = LogisticRegression().fit(scipy.sparse.csr_array(X), y, w)
@@ -322,16 +324,16 @@ def test_a_program_for_many_columns_meets_the_optimality_conditions(ratio):
 
 
 def test_steps_that_are_tried_before_the_span_build_no_blocks(monkeypatch):
-    widths, curvature_at = set(), _lbfgs.curvature_at
+    widths, curvature_at = set(), lbfgs.curvature_at
 
     def noting(objective, scores, blocks, **more):
         widths.add((objective.X.shape[1] >= 600, blocks))
         return curvature_at(objective, scores, blocks, **more)
 
-    monkeypatch.setattr(_lbfgs, "curvature_at", noting)
+    monkeypatch.setattr(lbfgs, "curvature_at", noting)
     monkeypatch.setattr(programs, "_loaded", OrderedDict())
     monkeypatch.setenv("JAXML_CACHE_DIR", "")
-    monkeypatch.setattr(_padded, "steps_as_dear_as_span", lambda *_: 20)
+    monkeypatch.setattr(host, "steps_as_dear_as_span", lambda *_: 20)
     r = np.random.default_rng(0)
     X = r.normal(size=(40, 40)) * 0.7 ** np.arange(40) @ r.normal(size=(40, 600))
     LogisticRegression(device="cpu").fit(X, np.arange(40) % 2)

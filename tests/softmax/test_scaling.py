@@ -5,24 +5,22 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxml import LogisticRegression
-from jaxml.softmax import _host_table
-from jaxml.softmax._design import Dense
-from jaxml.softmax._host_table import HostTable
-from jaxml.softmax._scaling import find_scaling
+from jaxml._host import solver_table
+from jaxml._solver import Dense, find_scaling
 
 
 @pytest.mark.parametrize(("n_rows", "room"), [(1, 64), (301, 320), (4099, 4101), (8192, 8192)])
 @pytest.mark.parametrize("order", "CF")
 def test_a_host_table_is_scaled_as_a_traced_one(n_rows, room, order, monkeypatch):
-    monkeypatch.setattr(_host_table, "_CELLS_IN_CACHE", 1)
-    monkeypatch.setattr(_host_table, "_CELLS_PER_TASK", 9000)
+    monkeypatch.setattr(solver_table, "_CELLS_IN_CACHE", 1)
+    monkeypatch.setattr(solver_table, "_CELLS_PER_TASK", 9000)
     r = np.random.default_rng(n_rows)
     X = np.array(
         r.normal(size=(n_rows, 5)) * [1, 1e-6, 0, 3600, 1] + [0, 0, 7, 2e9, 0], order=order
     )
     weight = np.pad(r.uniform(1, 2, n_rows), (0, room - n_rows))
     X[n_rows // 3, 4], weight[1:2] = 1e9, 0
-    table = HostTable(X, (room, 8), np.float64)
+    table = solver_table.HostTable(X, (room, 8), np.float64)
     assert_array_equal(np.array(table.extent())[:, :5], [X.min(0), X.max(0)])
     (centre, scale), tameness = table.standardise(weight, True)
     assert_array_equal(table.values[:n_rows, :5], (X - centre[:5]) * scale[:5])
@@ -41,7 +39,7 @@ def test_only_columns_that_are_as_good_without_go_unscaled(change):
     huge = X[:, 0] + 500 * (np.arange(640) == 9)
     columns = {"offset": X[:, 0] + 9, "large": X[:, 0] * 1e5, "small": X[:, 0] / 1e5}
     X[:, 0] = (columns | {"constant": 1, "huge cell": huge, None: X[:, 0]})[change]
-    table = HostTable(X, (640, 3), np.float64)
+    table = solver_table.HostTable(X, (640, 3), np.float64)
     (centre, scale), _ = table.standardise(np.ones(640), True)
     assert_array_equal(table.values, (X - centre) * scale)
     assert (scale.tolist() == [1, 1, 0]) == (change is None)

@@ -253,5 +253,6 @@ def test_any_fitted_model_survives_a_file_and_a_pickle(tmp_path, data, name):
         jaxml.save(model.fit(table, y), tmp_path / "model")
     for twin in jaxml.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert twin.predict(table).tolist() == model.predict(table).tolist()
-        assert twin._columns == model._columns and twin.get_params() == model.get_params()
+        assert estimators.record_of(twin).columns == estimators.record_of(model).columns
+        assert twin.get_params() == model.get_params()
         jax.tree.map(assert_array_equal, twin.model_, model.model_)

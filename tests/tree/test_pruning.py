@@ -9,6 +9,7 @@ from oracles import CRITERIA, assert_same, goes_left, impurity, messy_table, on_
 
 import jaxml
 from jaxml import tree
+from jaxml._host import Pruner
 
 NAMES = pytest.mark.parametrize("name", ["gini", "squared_error"])
 
@@ -175,7 +176,7 @@ def test_the_critical_value_is_chosen_on_held_out_rows_and_applied_to_all(kind, 
     (X, X_test), (y, y_test), choose, chosen = (
         np.split(X, 2),
         np.split(y, 2),
-        tree.Pruner.best_fraction,
+        Pruner.best_fraction,
         [],
     )
 
@@ -184,7 +185,7 @@ def test_the_critical_value_is_chosen_on_held_out_rows_and_applied_to_all(kind, 
         chosen.append(choose(pruner, trial, rows))
         return chosen[-1]
 
-    monkeypatch.setattr(tree.Pruner, "best_fraction", spy)
+    monkeypatch.setattr(Pruner, "best_fraction", spy)
     full, pruned = (
         kind().fit(X, y),
         kind(pruning="critical_value", graft=graft, random_state=0).fit(X, y),

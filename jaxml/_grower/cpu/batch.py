@@ -8,9 +8,9 @@ from jaxtyping import Bool, Int
 
 from jaxml._grower.cpu.memory import POSITIONS, Memory, count_planes
 from jaxml._grower.cpu.rows import NodeRows
-from jaxml._grower.frontier import SummedNode
+from jaxml._grower.rules import SummedNode
+from jaxml._kernel import VECTOR, Buffer, Variable, for_vectors, load, store
 from jaxml._numerics import bit_length
-from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, load, store
 
 MOST_LANES = 62
 COARSE = 1 << MOST_LANES

@@ -16,11 +16,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.batch import COARSE, Batch
-from jaxml._grower.cpu.extreme import Extreme
 from jaxml._grower.cpu.rows import NodeRows
-from jaxml._grower.frontier import SummedNode
+from jaxml._grower.rules import SummedNode
+from jaxml._kernel import VECTOR, Extreme, Variable, for_vectors, loop, vectorised, when
 from jaxml._numerics import to_float
-from jaxml._runtime import VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _MARGIN = 2.0**-36
 """Relative to the scale of the gains, this covers both their rounding and the tie rule."""

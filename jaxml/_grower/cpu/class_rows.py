@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._grower.cpu.memory import ClassSlots, Status, append, node_number
+from jaxml._grower.cpu.memory import ClassSlots
+from jaxml._grower.cpu.output import Status, append, node_number
 from jaxml._grower.cpu.rows import Edges, NodeRows
-from jaxml._grower.frontier import SummedNode
+from jaxml._grower.rules import SummedNode
 from jaxml._grower.statistics import Description, Sums, summarise, with_first_seen_label
-from jaxml._numerics import divide, to_float
-from jaxml._runtime import (
+from jaxml._kernel import (
     VECTOR,
     Buffer,
     Variable,
@@ -22,6 +22,7 @@ from jaxml._runtime import (
     vectorised,
     when,
 )
+from jaxml._numerics import divide, to_float
 
 
 class ClassRows(NodeRows):
@@ -54,7 +55,7 @@ class ClassRows(NodeRows):
             self.note_amounts(at, self._apply(function, node, at)[1])
             memory.groups.set_block(at, lambda: classes.channels[memory.rows.target.block(at)] - 1)
             some_new = vectorised(lambda: memory.groups.block(at).min() < 0)
-            loop(jnp.minimum(self.size - at, VECTOR) * some_new)(lambda i: number(at + i))
+            loop(jnp.minimum(self.size - at, VECTOR), only_if=some_new)(lambda i: number(at + i))
             lanes[0].value = vectorised(lambda: lanes[0].value + memory.amounts.block(at))
             lanes[1].value = vectorised(
                 lambda: (
@@ -67,7 +68,7 @@ class ClassRows(NodeRows):
         self.n_channels, few = n_channels.value, n_channels.value <= 2
         weight, first = (total.value.sum() for total in lanes)
         memory.whole.set_block(0, jnp.stack([first, weight - first]) * few, 2)
-        self.add_up(0, memory.groups, memory.whole, self.size * ~few)
+        self.add_up(0, memory.groups, memory.whole, self.size, only_if=~few)
         return weight.reshape(1, 1)
 
     def _set_terms(self, channel: Array, *terms: Any) -> None:
@@ -84,7 +85,7 @@ class ClassRows(NodeRows):
             slot.value = self.slots.parents[slot.value]
 
     def describe(self, status: Status) -> tuple[Sums, Description]:
-        static, classes, shares = self.rules.static, self.classes, self.memory.output.shares
+        method, classes, shares = self.rules.method, self.classes, self.memory.output.shares
         assert shares
         sums = summarise(self, self.size, self.rules.criterion, self.rules.layout)
         weight = sums.weight * sums.unit[0]
@@ -103,7 +104,7 @@ class ClassRows(NodeRows):
         impurity = self.terms.impurity((self.sums_of_terms[0].value, weight))
         label, weight = commonest.label.value, weight * sums.weight_unit
         described = Description(classes.shares, label, impurity, weight)
-        return sums, with_first_seen_label(self, described) if static.first_seen else described
+        return sums, with_first_seen_label(self, described) if method.first_seen else described
 
     def close(self) -> None:
         @loop(self.n_channels)

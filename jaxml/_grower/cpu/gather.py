@@ -1,4 +1,7 @@
-"""Listing a node's ranks in a drawn feature, as a lane of a batch."""
+"""Listing a node's ranks in a drawn feature, as a lane of a batch.
+
+Once a categorical feature's levels are lined up, they are searched as numbers are.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,17 +12,16 @@ from jax import Array
 from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import Batch, Lane
-from jaxml._grower.cpu.extreme import Extreme
-from jaxml._grower.cpu.levels import line_up_levels
+from jaxml._grower.cpu.memory import LevelMemory, Memory
+from jaxml._grower.cpu.output import Status, append, node_number
+from jaxml._grower.cpu.refine import sort_cells
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.cpu.sparse import list_lane
-from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import (
-    Variable,
-    for_vectors,
-    store,
-    when,
-)
+from jaxml._grower.rules import Cut, SummedNode
+from jaxml._kernel import Extreme, Variable, for_vectors, loop, store, when
+from jaxml._numerics import level_bit
+
+_LEVEL_BITS = 15
 
 
 def _list_ranks(
@@ -72,7 +74,7 @@ class Lister:
 
     def _add_lane(self, batch: Batch, feature: Array, missing: Array, lane: Lane) -> None:
         table, again = self.rules.table, self.missing_left.value
-        categorical = table.categorical[feature] if table.max_levels else np.False_
+        categorical = table.categorical[feature] if table.has_levels else np.False_
         varies, has_missing = lane.low < lane.high, (lane.high == missing) & ~categorical
         self.memory.notes[lane.draw] = has_missing | again
         self.low.value, self.missing_left.value = lane.low, varies & has_missing
@@ -80,9 +82,9 @@ class Lister:
 
         when(~varies & ~again)(partial(self.note_constant, feature))
 
-        if self.rules.static.random_cuts:
+        if self.rules.method.random_cuts:
             lane = _changed_if(varies & ~categorical, partial(self._coarsen, feature), lane)
-        if table.max_levels:
+        if table.has_levels:
             line_up = partial(line_up_levels, batch, feature, self.n_lined_up)
             lane = _changed_if(varies & categorical, line_up, lane)
         when(varies)(lambda: batch.add(lane))
@@ -92,7 +94,7 @@ class Lister:
         ranks, missing = self.memory.ranks, self.rules.table.n_values[feature]
         some_missing, top = lane.high == missing, Extreme(1)
 
-        @for_vectors(lane.size * some_missing)
+        @for_vectors(lane.size, only_if=some_missing)
         def highest_known(at: Array) -> None:
             rank = ranks.block(lane.first_rank + at)
             top.offer(jnp.where(rank == missing, 0, rank))
@@ -119,3 +121,81 @@ def _changed_if(condition: Array, change: Callable[[Lane], Lane], lane: Lane) ->
         low.value, high.value = changed.low, changed.high
 
     return lane._replace(low=low.value, high=high.value)
+
+
+def line_up_levels(batch: Batch, feature: Array, n_lined_up: Variable, lane: Lane) -> Lane:
+    """Replace each row's level by its place, from 1, in the order of `Rules.level_key`."""
+    rows = batch.rows
+    cells = batch.memory.cells
+    ranks = batch.memory.ranks
+    memory = batch.memory.levels
+    assert memory
+    n_present, width = Variable(0), rows.level_channels
+
+    @loop(rows.size)
+    def count(i: Array) -> None:
+        level = cells[n_present.value] = ranks[lane.first_rank + i]
+        rows.add_to_level(i, memory.totals, level * width)
+        n_present.value += memory.places[level] == 0
+        memory.places[level] = 1
+
+    n = n_present.value
+
+    @loop(n)
+    def find_key(i: Array) -> None:
+        level = cells[i].astype(jnp.int32)
+        key = rows.level_key(batch.node, feature, level, memory.totals.block(level * width, width))
+        cells[i] = key.astype(jnp.int64) << _LEVEL_BITS | level
+        memory.totals.set_block(level * width, 0, width)
+
+    first = sort_cells(cells, n, 0, 2 ** (32 + _LEVEL_BITS) - 1, 0)
+    start = batch.memory.notes[lane.draw] = n_lined_up.value
+    memory.lined_up[start] = n
+    n_lined_up.value += 1 + n
+
+    @loop(n)
+    def place(i: Array) -> None:
+        level = memory.lined_up[start + 1 + i] = cells[first + i] & (2**_LEVEL_BITS - 1)
+        memory.places[level] = i + 1
+
+    @for_vectors(rows.size)
+    def replace(at: Array) -> None:
+        ranks.set_block(
+            lane.first_rank + at, lambda: memory.places[ranks.block(lane.first_rank + at)]
+        )
+
+    @loop(n)
+    def forget(i: Array) -> None:
+        memory.places[memory.lined_up[start + 1 + i]] = 0
+
+    return lane._replace(low=jnp.int32(1), high=n)
+
+
+def mark_sides(memory: LevelMemory, start: Array, cut: Cut, missing: Array) -> tuple[Array, Array]:
+    """Fill `memory.sides`. Returns whether any value is missing, and whether those go left."""
+    seen, went_left = Variable(False, bool), Variable(False, bool)
+
+    @loop(memory.lined_up[start])
+    def _(i: Array) -> None:
+        level, left = memory.lined_up[start + 1 + i], i + 1 < cut.above
+        seen.value |= level == missing
+        went_left.value |= (level == missing) & left
+        for side, is_its in zip(memory.sides, (left, ~left), strict=True):
+            side.add(level >> 5, level_bit(level) * (is_its & (level != missing)))
+
+    return seen.value, went_left.value
+
+
+def record_sides(memory: Memory, status: Status, start: Array, cut: Cut) -> None:
+    """Move `sides` to the output."""
+    assert memory.levels and memory.output.levels
+    entries = memory.output.levels
+    lined_up = memory.levels.lined_up
+    left, right = memory.levels.sides
+
+    @loop(lined_up[start])
+    def _(i: Array) -> None:
+        word = lined_up[start + 1 + i] >> 5
+        against = jnp.where(cut.missing_left, right[word], left[word])
+        append(entries, status.n_words, node_number(status), word, against)
+        left[word] = right[word] = 0

@@ -7,15 +7,23 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._grower import medians
-from jaxml._grower.cpu.cells import sort_cells
-from jaxml._grower.cpu.memory import Status
+from jaxml._grower.cpu.output import Status
+from jaxml._grower.cpu.refine import sort_cells
 from jaxml._grower.cpu.statistic_rows import StatisticRows
-from jaxml._grower.frontier import SummedNode
-from jaxml._grower.medians import Moments
-from jaxml._grower.statistics import Description, Sums
+from jaxml._grower.rules import SummedNode
+from jaxml._grower.statistics import (
+    Description,
+    Moments,
+    Sums,
+    absolute_impurity,
+    absolute_loss,
+    absolute_score,
+    deviation_scale,
+    moments_of,
+    weight_to_reach,
+)
+from jaxml._kernel import Variable, load, loop, repeat_while, store, unknown_zero
 from jaxml._numerics import bit_length, from_key, midpoint, signed_key, to_float
-from jaxml._runtime import Variable, load, loop, repeat_while, store, unknown_zero
 
 _PLACE_BITS = 28
 
@@ -69,7 +77,7 @@ class MedianRows(StatisticRows):
             last.value = own.values[start + slot.value] = from_key(key)
             own.slots[start + i] = slot.value
             for median in lower, upper:
-                short = below.value < medians.weight_to_reach(total, median is upper)
+                short = below.value < weight_to_reach(total, median is upper)
                 median.value = jnp.where(short, last.value, median.value)
             below.value += self.memory.amounts[i]
 
@@ -84,9 +92,7 @@ class MedianRows(StatisticRows):
 
     def _add(self, tree: Moments, output: Array, start: Array, i: Array) -> Moments:
         slot = Variable(self.own.slots[start + i])
-        row = medians.moments_of(
-            self.memory.amounts[i], self._deviation(output, start + slot.value)
-        )
+        row = moments_of(self.memory.amounts[i], self._deviation(output, start + slot.value))
 
         def add_at(place: Array) -> None:
             for buffer, amount in zip(tree, row, strict=True):
@@ -103,7 +109,7 @@ class MedianRows(StatisticRows):
 
     def describe(self, status: Status) -> tuple[Sums, Description]:
         sums, described = super().describe(status)
-        self.scale, loss = medians.scale_of(sums), Variable(0, jnp.float64)
+        self.scale, loss = deviation_scale(sums), Variable(0, jnp.float64)
 
         @self._for_outputs
         def _(output: Array, start: Array) -> None:
@@ -118,7 +124,7 @@ class MedianRows(StatisticRows):
             loss.value += to_float(distance.value)
 
         self.loss, value = loss.value, self.own.medians.block(0, self.n_outputs)
-        return sums, described._replace(value=value, impurity=medians.impurity_of(sums, self.loss))
+        return sums, described._replace(value=value, impurity=absolute_impurity(sums, self.loss))
 
     def start_cut(self, node: SummedNode, right: Callable[[Any], Array]) -> Int[Array, ""]:
         """A lane has a single bin, so no row is right of its first cut."""
@@ -142,7 +148,7 @@ class MedianRows(StatisticRows):
             for side, (slot, weight, deviation) in enumerate(found):
                 ahead = slot.value + step.value
                 part = self._sides(start + ahead)[side]
-                needed = medians.weight_to_reach(totals[side].weight, upper)
+                needed = weight_to_reach(totals[side].weight, upper)
                 taken = (ahead <= self.size) & (weight.value + part.weight < needed)
                 slot.value += step.value * taken
                 weight.value += part.weight * taken
@@ -160,12 +166,12 @@ class MedianRows(StatisticRows):
         @self._for_outputs
         def _(output: Array, start: Array) -> None:
             left, right = (
-                medians.loss_of(rows, below, self._deviation(output, slot))
+                absolute_loss(rows, below, self._deviation(output, slot))
                 for rows, below, slot in self._descend(start, upper=False)
             )
             loss.value += left + right
 
-        return medians.score_of(self.loss, loss.value)
+        return absolute_score(self.loss, loss.value)
 
     def predictions(self, node: SummedNode) -> tuple[Array, Array]:
         lower, upper = (

@@ -1,20 +1,19 @@
 """The kernel's buffers. Their sizes are capacities: what a fit really uses is a run-time value."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, Shaped, UInt
+from jaxtyping import Float, Int, UInt
 from numpy.typing import DTypeLike
 
-from jaxml._grower.frontier import Limits, Node
-from jaxml._grower.medians import Moments
-from jaxml._grower.statistics import Rows
-from jaxml._numerics import sum_tree
-from jaxml._runtime import VECTOR, Variable, pad_rows, round_up
+from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Entries, Output, Status
+from jaxml._grower.rules import Limits, Node
+from jaxml._grower.statistics import Moments, Rows
+from jaxml._kernel import VECTOR, Buffer
+from jaxml._numerics import AnyArray, round_up, sum_tree
 from jaxml.criteria import Layout
 
 POSITIONS = 2**13
@@ -25,18 +24,8 @@ AT_ONCE = 8
 
 FEW_ROWS = 28
 """Up to this size, a regression node is searched faster by comparing all pairs of its rows."""
-
-NODE_INTEGERS = (
-    "feature",
-    "missing_left",
-    "is_split",
-    "label",
-    "n_rows",
-    "depth",
-    "level",
-    "ordinal",
-)
-NODE_FLOATS = ("threshold", "impurity", "weight")
+OptionalBuffer: TypeAlias = Any
+"""A `Buffer`, or None in a program that has no use for it."""
 
 
 class Capacity(NamedTuple):
@@ -56,15 +45,15 @@ class Capacity(NamedTuple):
 class Input(NamedTuple):
     """The samples of some trees. Row `i` of tree `t` has the place `t * n_rows + i`."""
 
-    places: Int[Any, " rows"]
+    places: Int[AnyArray, " rows"]
     """Those of the rows drawn, tree after tree. A row of weight zero is absent."""
-    weight: Float[Any, " rows"]
+    weight: Float[AnyArray, " rows"]
     """By place. Only the entries of the rows drawn are read."""
-    starts: Int[Any, " trees+1"]
+    starts: Int[AnyArray, " trees+1"]
     """Where each tree's places start."""
-    seeds: UInt[Any, " trees"]
-    n_trees: Int[Any, ""]
-    most_cells: Int[Any, ""]
+    seeds: UInt[AnyArray, " trees"]
+    n_trees: Int[AnyArray, ""]
+    most_cells: Int[AnyArray, ""]
     """The kernel returns once it has searched this many, so that a fit can be interrupted."""
 
 
@@ -76,113 +65,78 @@ class ClassSlots(NamedTuple):
     parents: Int[Array, " slots"]
 
 
-class Entries(NamedTuple):
-    """The nonzero entries of a table with a row for each node."""
-
-    places: Int[Any, "entries 2"]
-    values: Shaped[Any, " entries"]
-
-
-class Output(NamedTuple):
-    """Nodes in the order in which they were taken. Levels are numbered through all the trees,
-    and a node's ordinal is its place in its level."""
-
-    integers: Int[Any, "nodes fields"]
-    floats: Float[Any, "nodes fields"]
-    """`NODE_FLOATS`, and then the node's value unless it is in `shares`."""
-    shares: Entries | None
-    levels: Entries | None
-    """Of each categorical cut, the levels that do not go the way that missing values go."""
-
-
-class Status(NamedTuple):
-    height: Any
-    """Of the stack. Zero when a tree is complete."""
-    bottom: Any
-    """Under a budget of nodes the stack is a queue, and this many have left its bottom."""
-    n_begun: Any
-    """Of the input's trees."""
-    first_level: Any
-    n_levels: Any
-    n_earlier: Any
-    """The nodes of earlier calls. The counts below are of this call's output."""
-    n_nodes: Any
-    n_shares: Any
-    n_words: Any
-
-
 class ClassMemory(NamedTuple):
-    channels: Any
+    channels: Buffer
     """For each class, its number among the node's classes plus one. Zero between nodes."""
-    labels: Any
+    labels: Buffer
     """The class of each channel."""
     shares: Any
-    terms: tuple[Any, Any]
+    terms: tuple[Buffer, Buffer]
     """The `sum_tree` of each side of a cut. Zero between nodes."""
 
 
 class LevelMemory(NamedTuple):
     """All but `lined_up` are zero between uses."""
 
-    totals: Any
-    places: Any
-    lined_up: Any
+    totals: Buffer
+    places: Buffer
+    lined_up: Buffer
     """For each categorical feature searched in the node, its number of levels and their order."""
-    sides: tuple[Any, Any]
+    sides: tuple[Buffer, Buffer]
     """The levels on each side of the cut, as bits."""
 
 
 class MedianMemory(NamedTuple):
     """The first four have a plane of rows for each output."""
 
-    slots: Any
+    slots: Buffer
     """Each row's."""
-    values: Any
+    values: Buffer
     """Each slot's target."""
     whole: Moments
     """A Fenwick tree over the slots, of all the node's rows."""
     right: Moments
     """The same of the rows right of the cut. Its unused element 0 holds their total."""
-    centres: Any
-    medians: Any
+    centres: Buffer
+    medians: Buffer
 
 
 class Memory(NamedTuple):
-    status: Any
-    root_weight: Any
+    status: Buffer
+    root_weight: Buffer
     stack: Node
-    level_sizes: Any
-    order: Any
+    level_sizes: Buffer
+    order: Buffer
     """Two permutations of the rows. A node's run lies in the one of its depth's parity."""
     rows: Any
     """The node's `Rows`, in the order of its run. The first is repeated to fill a vector."""
-    amounts: Any
+    amounts: Buffer
     """What each of them adds to the totals, in a plane for each of `count_planes`."""
-    groups: Any
-    gains: Any
-    scores: Any
+    groups: OptionalBuffer
+    gains: OptionalBuffer
+    scores: OptionalBuffer
     """Of the cuts that are scored side by side."""
-    whole: Any
+    whole: Buffer
     """The node's totals, by channel."""
-    right: Any
+    right: Buffer
     """The totals on the right of the cut that is being scored."""
-    columns: Any
-    constant: tuple[Any, Any]
+    columns: Buffer
+    constant: tuple[Buffer, Buffer]
     """The last run in which each feature was constant. It is so in every run within that one."""
-    drawn: Any
+    drawn: Buffer
     """The feature of each draw."""
-    notes: Any
+    notes: Buffer
     """For each draw, whether it has missing values, or where its levels are lined up."""
-    ranks: Any
+    ranks: Buffer
     """The rows' ranks in each feature of the batch."""
-    slots: Any
+    slots: Buffer
     """Where each row is counted in the histogram."""
-    cells: Any
-    histogram: Any
+    cells: Buffer
+    histogram: Buffer
     """Totals by channel, then by bin. Zero between batches."""
-    positions: Any
+    positions: OptionalBuffer
     """For a sparse table, a number for each row that gives its place in the current node."""
-    clock: Any
+    clock: OptionalBuffer
     """The last of those numbers."""
     classes: ClassMemory | None
     levels: LevelMemory | None
@@ -200,13 +154,13 @@ def new_memory(
 ) -> Memory:
     """`make(shape, dtype)` gives zeros. `target` is like one row's."""
 
-    def zeros(size: Any, dtype: DTypeLike = "int32") -> Array:
+    def zeros(size: Any, dtype: DTypeLike = "int32") -> Any:
         return make(size, dtype)
 
     def entries(dtype: str) -> Entries:
         return Entries(zeros((room.entries, 2)), zeros(room.entries, dtype))
 
-    def pair(size: int, dtype: str = "int32") -> tuple[Array, Array]:
+    def pair(size: int, dtype: str = "int32") -> tuple[Any, Any]:
         return zeros(size, dtype), zeros(size, dtype)
 
     (n_groups, width), rows, classes, levels = layout.scored, room.rows, None, None
@@ -262,6 +216,7 @@ def new_memory(
         output=Output(
             zeros((room.nodes, len(NODE_INTEGERS))),
             zeros((room.nodes, n_floats), "float64"),
+            zeros((room.nodes, 2)),
             entries("float64") if layout.terms else None,
             entries("uint32") if room.levels else None,
         ),
@@ -273,20 +228,12 @@ def is_bounded(layout: Layout) -> bool:
     return bool(layout.terms or (layout.gain and layout.n_values <= 64))
 
 
-def append(entries: Entries, count: Variable, node: Array, column: Array, value: Array) -> None:
-    """Add an entry, unless its value is zero."""
-    entries.places[count.value] = jnp.stack([node, column])
-    entries.values[count.value] = value
-    count.value += value != 0
-
-
-def node_number(status: Status) -> Int[Array, ""]:
-    return status.n_earlier.value + status.n_nodes.value
-
-
 def class_slots(layout: Layout, room: int) -> ClassSlots | None:
     if not layout.terms:
         return None
     leaves, parents = sum_tree(layout.n_values)
-    arrays: Any = np.int32(layout.n_values), pad_rows(leaves, room), pad_rows(parents, 2 * room)
-    return ClassSlots(*arrays)
+    padded: Any = (
+        np.pad(leaves, (0, room - len(leaves))),
+        np.pad(parents, (0, 2 * room - len(parents))),
+    )
+    return ClassSlots._make([np.int32(layout.n_values), *padded])

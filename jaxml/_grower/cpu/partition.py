@@ -6,16 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int
 
-from jaxml._grower.cpu.cells import make_cell, rank_of, row_of
-from jaxml._grower.cpu.extreme import Extreme
-from jaxml._grower.cpu.levels import mark_sides, record_sides
-from jaxml._grower.cpu.memory import Status
-from jaxml._grower.cpu.refine import Choice
+from jaxml._grower.cpu.gather import mark_sides, record_sides
+from jaxml._grower.cpu.output import Status
+from jaxml._grower.cpu.refine import Choice, make_cell, rank_of, row_of
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.cpu.sparse import sparse_reader
-from jaxml._grower.frontier import Cut
-from jaxml._grower.rules import missing_go_left
-from jaxml._runtime import VECTOR, Variable, as_bits, for_vectors, vectorised, when
+from jaxml._grower.rules import Cut, missing_go_left
+from jaxml._kernel import VECTOR, Extreme, Variable, as_bits, for_vectors, vectorised, when
 
 
 def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
@@ -36,7 +33,7 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
     read = sparse_reader(rows, feature) if table.sparse else rows.reader(feature)
     lowest, highest, n_left = Extreme(-1), Extreme(1), Variable(0)
     last_left, first_right = Extreme(1, jnp.int64), Extreme(1)
-    random = rows.rules.static.random_cuts
+    random = rows.rules.method.random_cuts
     target = rows.first ^ (len(memory.order) // 2)
 
     @for_vectors(size)
@@ -63,13 +60,14 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
         n_left.value += lax.population_count(left)
 
     missing_left = missing_go_left(seen.value, went_left.value, n_left.value, size)
+    cut = cut._replace(n_left=n_left.value, missing_left=missing_left)
     if random:
-        low, high = lowest.result(), highest.result()
+        cut = cut._replace(low=lowest.result(), high=highest.result())
     else:
         cell = last_left.result()
-        low = jnp.where(table.has_values, rank_of(cell), row_of(cell))
-        high = jnp.where(table.has_values, cut.above, first_right.result())
-    cut = cut._replace(low=low, high=high, n_left=n_left.value, missing_left=missing_left)
+        cut = cut._replace(
+            low=rank_of(cell), high=cut.above, rows=(row_of(cell), first_right.result())
+        )
     if memory.levels:
         when(table.categorical[feature])(lambda: record_sides(memory, status, note, cut))
     return cut

@@ -1,23 +1,22 @@
-"""Scoring exactly the cuts of the live bins, and choosing among those that tie."""
+"""Sorting the rows of the live bins, scoring their cuts exactly, and choosing among ties."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from jaxml._grower import monotony
 from jaxml._grower.cpu.batch import Batch, Lane
-from jaxml._grower.cpu.cells import make_cell, rank_of, row_of, sort_cells
 from jaxml._grower.cpu.rows import NodeRows, inside
-from jaxml._grower.frontier import SummedNode
-from jaxml._grower.rules import lowest_tie
+from jaxml._grower.rules import SummedNode, lowest_tie
+from jaxml._kernel import Buffer, Variable, as_bits, for_bits, for_vectors, loop, vectorised, when
 from jaxml._numerics import first_largest, signed_key
-from jaxml._runtime import Buffer, Variable, as_bits, for_bits, for_vectors, loop, vectorised, when
 
 _SLOTS = 64
 _RANK_BITS = 28
 NO_CUT = 2**62
+_DIGIT_BITS = 8
+_FEW = 32
 
 
 def name_cut(draw: Array, above: Array, missing_left: Any) -> Int[Array, "*cuts"]:
@@ -55,7 +54,7 @@ class Contenders:
         score, middle = rows.score(self.node, right_weight), None
         if limits := self.node.limits:
             direction = rows.rules.params.directions[rows.memory.drawn[draw]]
-            score, middle = monotony.judge(limits, direction, score, *rows.predictions(self.node))
+            score, middle = limits.judge(direction, score, *rows.predictions(self.node))
 
         @when(self.may_win(score))
         def _() -> None:
@@ -126,7 +125,7 @@ def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""
     memory, cells, live, end = batch.memory, batch.memory.cells, batch.bins.live, Variable(0)
     _, size = batch.rows_of(lane)
 
-    @for_vectors(jnp.where(lane.shift > 0, size, 0))
+    @for_vectors(size, only_if=lane.shift > 0)
     def pick(at: Array) -> None:
         def flags() -> Array:
             bins = lane.bin_of(memory.ranks.block(lane.first_rank + at))
@@ -137,7 +136,7 @@ def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""
             cells[end.value] = make_cell(memory.ranks[lane.first_rank + at + i], at + i)
             end.value += 1
 
-    @loop(jnp.where(lane.shift > 0, 0, lane.n_bins))
+    @loop(lane.n_bins, only_if=lane.shift == 0)
     def list_edges(i: Array) -> None:
         rank = jnp.where(batch.compares, memory.ranks[lane.first_rank + i], lane.low + i)
         cells[end.value] = make_cell(rank, i)
@@ -145,3 +144,70 @@ def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""
 
     n_unsorted = jnp.where(lane.shift > 0, end.value, 0)
     return sort_cells(cells, n_unsorted, lane.low, lane.high, 32), end.value
+
+
+def make_cell(rank: Array, row: Any) -> Int[Array, ""]:
+    """A cell is one row's rank in one feature, in an integer that orders by rank."""
+    return rank.astype(jnp.int64) << 32 | jnp.asarray(row).astype(jnp.uint32)
+
+
+def rank_of(cell: Array) -> Int[Array, ""]:
+    return (cell >> 32).astype(jnp.int32)
+
+
+def row_of(cell: Array) -> Int[Array, ""]:
+    return cell.astype(jnp.int32)
+
+
+def sort_cells(cells: Buffer, n: Array, low: Any, high: Any, shift: int) -> Int[Array, ""]:
+    """Order the first `n` cells, all distinct, by `cell >> shift`, which runs from `low` to `high`.
+
+    Returns where they then start.
+    """
+    spare, few = len(cells) // 2, n <= _FEW
+
+    @when(few & (n > 1))
+    def by_comparison() -> None:
+        # A cell's place is the number of smaller ones: quadratic, but with no branch.
+        window, smaller = cells.block(0, _FEW), Variable(0, jnp.int64, (_FEW,))
+
+        @loop(n)
+        def _(i: Array) -> None:
+            smaller.value += cells[i] < window
+
+        places = Buffer(smaller.value)
+
+        @loop(n)
+        def _(i: Array) -> None:
+            cells[spare + places[i]] = cells[i]
+
+    n_bits = 64 - lax.clz(jnp.asarray(high - low, jnp.int64)).astype(jnp.int32)
+    n_passes = jnp.where(few, 0, (n_bits + _DIGIT_BITS - 1) // _DIGIT_BITS)
+
+    @loop(n_passes)
+    def by_digit(turn: Array) -> None:
+        source = (turn & 1) * spare
+        target, width = spare - source, lax.div(n_bits - 1, n_passes | few) + 1
+        starts, total = Buffer.zeros(2**_DIGIT_BITS), Variable(0)
+
+        def digit(cell: Array) -> Array:
+            rest = ((cell >> shift) - low) >> (turn * width & 63)
+            return rest.astype(jnp.int32) & ((1 << (width & 31)) - 1)
+
+        @loop(n)
+        def count(i: Array) -> None:
+            starts.add(digit(cells[source + i]), 1)
+
+        @loop(1 << width)
+        def accumulate(d: Array) -> None:
+            size = starts[d]
+            starts[d] = total.value
+            total.value += size
+
+        @loop(n)
+        def move(i: Array) -> None:
+            cell = cells[source + i]
+            place = starts[digit(cell)]
+            starts[digit(cell)], cells[target + place] = place + 1, cell
+
+    return jnp.where(few, n > 1, n_passes & 1) * spare

@@ -14,12 +14,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxml._grower.cpu.extreme import Extreme
-from jaxml._grower.cpu.memory import AT_ONCE, Memory, Status, count_planes
-from jaxml._grower.frontier import Node, SummedNode
-from jaxml._grower.rules import Rules
+from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
+from jaxml._grower.cpu.output import Status
+from jaxml._grower.rules import Node, Rules, SummedNode
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
-from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, loop, round_up, vectorised, when
+from jaxml._kernel import VECTOR, Buffer, Extreme, Variable, for_vectors, loop, vectorised, when
+from jaxml._numerics import round_up
 
 MOST_OWN_GAIN = 2**61
 """In the fixed point of a node's own gains, no set of its rows has more."""
@@ -145,11 +145,17 @@ class NodeRows(ABC):
             self.memory.amounts.set_block(self.place(self.width, at), real)
 
     def add_up(
-        self, plane: Any, slots: Buffer, totals: Buffer, n_rows: Array, first: Any = 0
+        self,
+        plane: Any,
+        slots: Buffer,
+        totals: Buffer,
+        n_rows: Array,
+        first: Any = 0,
+        only_if: Any = None,
     ) -> None:
         """Add the amount of each row from `first` on to the total at its slot."""
 
-        @for_vectors(n_rows, AT_ONCE)
+        @for_vectors(n_rows, AT_ONCE, only_if)
         def _(at: Array) -> None:
             own = (
                 slots.block(at, AT_ONCE),

@@ -10,8 +10,8 @@ from jaxml._grower.cpu.memory import is_bounded
 from jaxml._grower.cpu.refine import Choice, Contenders, refine
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.cpu.sparse import note_positions
-from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import for_bits, repeat_while, when
+from jaxml._grower.rules import SummedNode
+from jaxml._kernel import for_bits, repeat_while, when
 
 
 def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Choice:

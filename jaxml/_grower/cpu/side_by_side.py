@@ -4,17 +4,37 @@ Missing values and levels are left to the general search.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.memory import AT_ONCE
-from jaxml._grower.cpu.refine import Contenders
+from jaxml._grower.cpu.refine import NO_CUT, Contenders, name_cut
 from jaxml._grower.cpu.rows import NodeRows
-from jaxml._grower.frontier import SummedNode
-from jaxml._runtime import Buffer, Variable, loop, vectorised
+from jaxml._grower.rules import SummedNode
+from jaxml._kernel import (
+    Buffer,
+    Extreme,
+    Variable,
+    as_bits,
+    for_bits,
+    loop,
+    repeat_while,
+    unknown_zero,
+    vectorised,
+    when,
+)
+from jaxml._numerics import bit_length, signed_key
+
+_ALL_TRIED = 12
+"""So small a node tries all its rows, whose reads then do not wait for each other."""
+
+_MOST_IN_DOUBT = 48
+"""In a larger node, halving to the end costs less than a pass over the rows."""
 
 
 def gathered(scratch: Buffer, read: Any) -> Array:
@@ -47,7 +67,7 @@ class SideBySide(ABC):
         self.low, self.high = low.value, high.value
         self.n_values = gathered(memory.slots, lambda: table.n_values[features])
         self.varies, self.is_plain = self.low < self.high, self.high < self.n_values
-        if table.max_levels:
+        if table.has_levels:
             self.is_plain &= gathered(memory.slots, lambda: table.categorical[features]) == 0
 
     def _start(self, i: Array) -> Int[Array, ""]:
@@ -60,3 +80,129 @@ class SideBySide(ABC):
     @abstractmethod
     def offer(self, chosen: Bool[Array, " draws"], contenders: Contenders) -> None:
         """Score the cuts of the chosen draws."""
+
+
+class EveryCut(SideBySide):
+    """For regression nodes of a few rows, which are most of a full tree's nodes.
+
+    Each row stands for the cut just below it, whose totals come from comparing all pairs.
+    """
+
+    def _scores(self, chosen: Bool[Array, " draws"], i: Array) -> Float[Array, " draws"]:
+        rows: Any = self.rows
+        own, n_right = vectorised(partial(self.ranks_of, i)), Variable(0, shape=(AT_ONCE,))
+        totals = [Variable(0, jnp.int64, (AT_ONCE,)) for _ in range(rows.width)]
+
+        @loop(rows.size)
+        def _(j: Array) -> None:
+            amounts = [rows.memory.amounts[rows.place(plane, j)] for plane in range(rows.width)]
+            for total, amount in zip([n_right, *totals], [1, *amounts], strict=True):
+                total.value = vectorised(
+                    lambda: total.value + jnp.where(self.ranks_of(j) >= own, amount, 0)  # noqa: B023
+                )
+
+        rights = [total.value for total in totals]
+        allowed = chosen & rows.rules.allows(self.node, n_right.value, rights[0])
+        return jnp.where(allowed, rows.scores(self.node, rights), -jnp.inf)
+
+    def offer(self, chosen: Bool[Array, " draws"], contenders: Contenders) -> None:
+        size, scores = self.rows.size, self.rows.memory.scores
+        best = Extreme(1, jnp.float64, size=AT_ONCE)
+
+        @loop(size)
+        def _(i: Array) -> None:
+            scores.set_block(i * AT_ONCE, self._scores(chosen, i), AT_ONCE)
+            best.offer(lambda: scores.block(i * AT_ONCE, AT_ONCE))
+
+        score = Variable(best.result(), jnp.float64)
+
+        @repeat_while(lambda: contenders.may_win(score.value))
+        def from_the_best() -> None:
+            first, lower = (
+                Extreme(-1, jnp.int64, size=AT_ONCE),
+                Extreme(1, jnp.float64, size=AT_ONCE),
+            )
+
+            @loop(size)
+            def _(i: Array) -> None:
+                own = partial(scores.block, i * AT_ONCE, AT_ONCE)
+                cuts = partial(name_cut, self.draws, missing_left=0)
+                first.offer(lambda: jnp.where(own() == score.value, cuts(self.ranks_of(i)), NO_CUT))
+                lower.offer(lambda: jnp.where(own() < score.value, own(), -jnp.inf))
+
+            contenders.note(score.value, first.result())
+            score.value = lower.result()
+
+
+class RandomCuts(SideBySide):
+    """One cut to try in each feature."""
+
+    def _cuts(self, chosen: Bool[Array, " draws"]) -> Int[Array, " draws"]:
+        """Ranks that part the node's rows as `Rules.random_cut` does."""
+        rules, memory, size = self.rows.rules, self.rows.memory, self.rows.size
+        # Each value read is a likely miss in the cache, so the other lanes all read the first.
+        mask = -(chosen & (size > 2)).astype(jnp.int32)
+        features, ends = self.features & mask, (self.low & mask, self.high & mask)
+        point = gathered(
+            memory.cells, lambda: signed_key(rules.random_point(self.node, features, *ends))
+        )
+        top = self.n_values & mask
+        low, high = (Variable(end, shape=(AT_ONCE,)) for end in (0, top))
+
+        def narrow(rank: Callable[[], Array]) -> None:
+            probe = vectorised(rank)
+            below = gathered(
+                memory.slots, lambda: signed_key(rules.table.value(features, probe)) <= point
+            )
+            below = (below > 0) & (probe < ends[1])
+            low.value = jnp.where(below, jnp.maximum(probe, low.value), low.value)
+            high.value = jnp.where(below, high.value, jnp.minimum(probe, high.value))
+
+        # Halving the whole column tries the same first ranks in every node, which stay cached.
+        # It goes on until few of the node's rows are left in doubt, and those are then tried.
+        enough, is_small = bit_length(top.max()), size <= _ALL_TRIED
+        n_halvings = jnp.where(size > _MOST_IN_DOUBT, enough, bit_length(size) + 2)
+        n_halvings = jnp.where(is_small, 0, jnp.minimum(n_halvings, enough))
+        loop(n_halvings)(lambda _: narrow(lambda: (low.value + high.value) >> 1))
+        low.value, high.value = jnp.maximum(low.value, ends[0]), jnp.minimum(high.value, ends[1])
+
+        @loop(size, only_if=(size > 2) & (n_halvings < enough))
+        def _(i: Array) -> None:
+            def in_doubt() -> Bool[Array, ""]:
+                return ((low.value < self.ranks_of(i)) & (self.ranks_of(i) < high.value)).any()
+
+            when(is_small | vectorised(in_doubt))(lambda: narrow(lambda: self.ranks_of(i) & mask))
+
+        return jnp.maximum(low.value, self.low)
+
+    def offer(self, chosen: Bool[Array, " draws"], contenders: Contenders) -> None:
+        rows, memory, node, cuts = self.rows, self.rows.memory, self.node, self._cuts(chosen)
+        totals, n_right = memory.histogram, Variable(0, shape=(AT_ONCE,))
+
+        @loop(rows.size)
+        def count(i: Array) -> None:
+            group = unknown_zero(i) if memory.groups is None else memory.groups[i]
+            n_right.value = vectorised(lambda: n_right.value + (self.ranks_of(i) > cuts))
+
+            @loop(rows.width)
+            def _(plane: Any) -> None:
+                at, amount = (group + plane) * AT_ONCE, memory.amounts[rows.place(plane, i)]
+                totals.set_block(
+                    at,
+                    lambda: (
+                        totals.block(at, AT_ONCE) + jnp.where(self.ranks_of(i) > cuts, amount, 0)
+                    ),
+                    AT_ONCE,
+                )
+
+        draws, aboves, counts = map(Buffer, (self.draws, cuts + 1, n_right.value))
+
+        @for_bits(as_bits(chosen))
+        def score(lane: Array) -> None:
+            weight = rows.start_cut(node, lambda channel: totals[channel * AT_ONCE + lane])
+
+            @when(rows.rules.allows(node, counts[lane], weight))
+            def _() -> None:
+                contenders.offer(weight, draws[lane], aboves[lane], 0)
+
+        loop(rows.n_channels)(lambda channel: totals.set_block(channel * AT_ONCE, 0, AT_ONCE))

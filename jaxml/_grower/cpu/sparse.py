@@ -11,16 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
-from jaxml._grower.cpu.cells import make_cell, rank_of, row_of
 from jaxml._grower.cpu.memory import count_planes
+from jaxml._grower.cpu.refine import make_cell, rank_of, row_of
 from jaxml._grower.cpu.rows import MOST_OWN_GAIN, NodeRows
-from jaxml._runtime import (
-    Variable,
-    for_vectors,
-    loop,
-    when,
-    while_loop,
-)
+from jaxml._kernel import Variable, for_vectors, loop, when, while_loop
 
 _SEARCH_BITS = 5
 """Finding one row in a column by halving costs as much as scanning 2 to this power of cells."""
@@ -50,13 +44,13 @@ def _stored_cells(rows: NodeRows, feature: Array) -> Int[Array, ""]:
     first = memory.clock[0] + 1 - rows.size
     searches = (end - start) >> _SEARCH_BITS > rows.size
 
-    @loop((end - start) * ~searches)
+    @loop(end - start, only_if=~searches)
     def scan(k: Array) -> None:
         place = memory.positions[words[start + k]] - first
         memory.cells[n.value] = make_cell(start + k, place)
         n.value += place >= 0
 
-    @loop(rows.size * searches)
+    @loop(rows.size, only_if=searches)
     def search(i: Array) -> None:
         row = memory.rows.number[i].astype(jnp.uint32)
 

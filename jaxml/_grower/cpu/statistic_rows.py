@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from jaxml._grower.cpu.memory import Status
+from jaxml._grower.cpu.output import Status
 from jaxml._grower.cpu.rows import Edges, NodeRows
-from jaxml._grower.frontier import SummedNode
+from jaxml._grower.rules import SummedNode
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Sums, describe, summarise
+from jaxml._kernel import VECTOR, Buffer, Variable, for_vectors, loop, when
 from jaxml._numerics import exponent, power_of_two, to_float, to_integer
-from jaxml._runtime import VECTOR, Buffer, Variable, for_vectors, loop, when
 from jaxml.criteria import Summary
 
 
@@ -56,9 +56,9 @@ class StatisticRows(NodeRows):
         return whole
 
     def describe(self, status: Status) -> tuple[Sums, Description]:
-        static = self.rules.static
+        method = self.rules.method
         sums = summarise(self, self.size, self.rules.criterion, self.rules.layout)
-        return sums, describe(self, sums, self.rules.criterion, static.first_seen)
+        return sums, describe(self, sums, self.rules.criterion, method.first_seen)
 
     def close(self) -> None:
         pass

@@ -1,7 +1,6 @@
 """The GPU form's frontier: a queue of nodes, served a tile at a time."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,17 +10,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower.frontier import Cut, Frontier, Node, SummedNode
 from jaxml._grower.gpu.scan import Scorer, best_cut
-from jaxml._grower.gpu.tile import Queue, Tile
-from jaxml._grower.gpu.tile_medians import TileMedians
-from jaxml._grower.gpu.totals import has_many_classes, score_by_own_class, score_by_totals
+from jaxml._grower.gpu.scores import (
+    TileMedians,
+    has_many_classes,
+    score_by_own_class,
+    score_by_totals,
+)
+from jaxml._grower.gpu.tile import Queue, Runs, Segments, Tile
+from jaxml._grower.grow import split_nodes
 from jaxml._grower.params import Params, StaticParams
 from jaxml._grower.ranks import Ranks
-from jaxml._grower.rules import Rules, column_at, is_present, root_of
+from jaxml._grower.rules import Cut, Node, Rules, SummedNode, column_at, is_present, root_of
 from jaxml._grower.statistics import Description, Rows, Sums, describe, summarise
 from jaxml._nodes import SPLIT_FIELDS, Tree, blank_tree, zero_unless
-from jaxml._numerics import take
+from jaxml._numerics import sort, take
+from jaxml.criteria import Criterion, Layout
 
 
 def _store(array: Array, index: Array, values: Array, where: Array) -> Array:
@@ -50,7 +54,7 @@ class BreadthFirst(Tile):
     def describe(self) -> tuple[Sums, Description]:
         rules = self.rules
         sums = summarise(self, self.nodes.size, rules.criterion, rules.layout)
-        described = describe(self, sums, rules.criterion, rules.static.first_seen)
+        described = describe(self, sums, rules.criterion, rules.method.first_seen)
         self.scorer: Scorer = score_by_own_class if has_many_classes(self) else score_by_totals
         if rules.layout.medians:
             medians = TileMedians(self, sums)
@@ -110,24 +114,28 @@ class BreadthFirst(Tile):
         )
 
 
-def begin(static: StaticParams, rows: Rows, seed: UInt[Array, ""]) -> Queue:
+def first_queue(static: StaticParams, rows: Rows, seed: UInt[Array, ""]) -> Queue:
     """The root, with the rows of positive weight."""
     n_rows, kept = min(len(rows.number), static.most_rows), is_present(rows.weight)
     place = jnp.cumsum(kept, dtype=jnp.int32) - 1
     rows = jax.tree.map(lambda a: _store(jnp.zeros_like(a[:n_rows]), place, a, kept), rows)
-    root, ring = root_of(seed, kept.sum(dtype=jnp.int32), static), min(n_rows, static.slots(n_rows))
+    root, ring = (
+        root_of(seed, kept.sum(dtype=jnp.int32), static.method),
+        min(n_rows, static.slots(n_rows)),
+    )
     nodes = jax.tree.map(lambda field: jnp.pad(field[None], (0, ring - 1)), root)
     return Queue(rows, nodes, jnp.int32(0), kept.any().astype(jnp.int32), jnp.float64(0))
 
 
 def window_slots(static: StaticParams, table: Ranks, rows: Rows) -> int:
     """How many nodes the host fetches at a time."""
-    node_bytes = 45 + 8 * static.layout(rows.target.shape[1:]).n_values + 4 * table.level_words
+    node_bytes = (
+        45 + 8 * static.method.layout(rows.target.shape[1:]).n_values + 4 * table.facts.level_words
+    )
     return min(max(static.tiling.window_bytes // node_bytes, 1), static.slots(len(rows.number)))
 
 
-def advance(
-    step: Callable[[Frontier, Rules], None],
+def serve_queue(
     static: StaticParams,
     axis_name: str | None,
     n_slots: int,
@@ -143,14 +151,14 @@ def advance(
     """
     table, params = jax.tree.map(jnp.asarray, (table, params))
     columns = column_at(seed, params, jnp.arange(len(params.columns), dtype=jnp.int32))
-    layout = static.layout(queue.rows.target.shape[1:])
+    layout = static.method.layout(queue.rows.target.shape[1:])
     n_rows = len(queue.rows.number)
     first = queue.head
-    rules = Rules(table, columns, params, static, layout)
+    rules = Rules(table, columns, params, static.method, layout)
     small = n_rows // 8 if n_rows >= static.tiling.small_tile_from else 0
     # A step's tables by node and class take about as much memory as one of its arrays of cells.
-    by_memory = max(n_rows // 4, 2**16) // (math.prod(layout.totals) + table.level_words)
-    by_key = 2 ** (63 - n_rows.bit_length() - table.max_rank.bit_length())
+    by_memory = max(n_rows // 4, 2**16) // (math.prod(layout.totals) + table.facts.level_words)
+    by_key = 2 ** (63 - n_rows.bit_length() - table.facts.max_rank.bit_length())
     slots = max(min((small or n_rows) // 8, by_memory, by_key, len(queue.nodes.size)), 1)
 
     def anywhere(flag: Array) -> Array:
@@ -165,20 +173,21 @@ def advance(
             )
 
         def one_tile(state: tuple[Queue, Tree]) -> tuple[Queue, Tree]:
-            frontier = BreadthFirst(*state, first, size, slots, rules, anywhere)
-            step(frontier, rules)
+            frontier = BreadthFirst(*state, first, size, slots, rules, static, anywhere)
+            split_nodes(frontier, rules)
             return frontier.queue, frontier.tree
 
         return lax.while_loop(needed, one_tile, state)
 
     # The big tile runs until every open node fits the small one, which then stays full.
-    state = run((queue, blank_tree(n_slots, layout.n_values, table.level_words)), n_rows, small)
+    state = run(
+        (queue, blank_tree(n_slots, layout.n_values, table.facts.level_words)), n_rows, small
+    )
     queue, tree = run(state, small, 0) if small else state
     return queue, tree.replace(n_nodes=queue.head - first)
 
 
-def grow(
-    step: Callable[[Frontier, Rules], None],
+def grow_by_tiles(
     static: StaticParams,
     axis_name: str | None,
     table: Ranks,
@@ -186,6 +195,24 @@ def grow(
     seed: UInt[Array, ""],
     params: Params,
 ) -> Tree:
-    n_slots, queue = static.slots(len(rows.number)), begin(static, rows, seed)
-    tree = advance(step, static, axis_name, n_slots, queue, table, seed, params)[1]
+    n_slots, queue = static.slots(len(rows.number)), first_queue(static, rows, seed)
+    tree = serve_queue(static, axis_name, n_slots, queue, table, seed, params)[1]
     return tree.replace(n_nodes=jnp.maximum(tree.n_nodes, 1))
+
+
+def describe_groups(
+    rows: Rows,
+    group: Int[Array, " rows"],
+    sizes: Int[Array, " groups"],
+    criterion: Criterion,
+    layout: Layout,
+    first_seen: bool,
+) -> Description:
+    """The node that each group of rows makes. A row whose group is `len(sizes)` belongs to none."""
+    if not layout.medians:
+        groups = Segments(rows, group, len(sizes))
+        return describe(groups, summarise(groups, sizes, criterion, layout), criterion, first_seen)
+    order = sort(group.astype(jnp.uint32), rows.number)[1]
+    runs = Runs(*take((rows, group), order), sizes)
+    sums = summarise(runs, sizes, criterion, layout)
+    return TileMedians(runs, sums).described(describe(runs, sums, criterion, first_seen))

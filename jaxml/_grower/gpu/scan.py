@@ -11,11 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, UInt
 
-from jaxml._grower import monotony
-from jaxml._grower.frontier import Cut, SummedNode
+from jaxml._grower.gpu.scores import Scores, has_many_classes
 from jaxml._grower.gpu.tile import Tile
-from jaxml._grower.gpu.totals import Scores, has_many_classes
-from jaxml._grower.rules import lowest_tie, missing_go_left
+from jaxml._grower.rules import Cut, SummedNode, lowest_tie, missing_go_left
 from jaxml._nodes import left_levels
 from jaxml._numerics import first_largest, from_key, level_bit, signed_key, sort, take
 
@@ -31,7 +29,7 @@ def _for_draws(tile: Tile, node: SummedNode, function: Callable[[Array], Any], d
         return function(tile.rules.columns[jax.vmap(tile.rules.place, (0, None))(shuffle, draw)])
 
     totals = 3 if has_many_classes(tile) else math.prod(node.sums.totals.shape[1:])
-    n_passes = -(-len(draws) * len(tile.cell) * totals // tile.rules.static.tiling.totals_at_once)
+    n_passes = -(-len(draws) * len(tile.cell) * totals // tile.static.tiling.totals_at_once)
     batch = -(-len(draws) // n_passes)
     if batch == len(draws):
         return jax.vmap(one)(draws)
@@ -75,7 +73,7 @@ def _first(
 
 def _sort(tile: Tile, rank: Int[Array, " cells"]) -> tuple[Array, Array]:
     """Each node's cells in order of rank, and those ranks, from one unsigned key."""
-    cell_bits, rank_bits = len(rank).bit_length(), tile.table.max_rank.bit_length()
+    cell_bits, rank_bits = len(rank).bit_length(), tile.table.facts.max_rank.bit_length()
     segment, wide_rank, cell = (a.astype(jnp.uint64) for a in (tile.segment, rank, tile.cell))
     (key,) = sort((segment << rank_bits | wide_rank) << cell_bits | cell)
     order, sorted_rank = key & (2**cell_bits - 1), (key >> cell_bits) & (2**rank_bits - 1)
@@ -131,10 +129,10 @@ def _score(
     """For the cut after each cell in order, with missing values right and then left: its score
     and its `Cut.middle`. Also the cells' ranks in that order."""
     rank = tile.ranks(feature)
-    if tile.rules.static.random_cuts:
+    if tile.rules.method.random_cuts:
         rank = _coarsen(tile, node, feature, rank)
     order, rank = _sort(tile, rank)
-    if tile.table.max_levels:
+    if tile.table.has_levels:
         order, rank = _order_levels(tile, node, feature, order, rank)
     first, end, wanted = take((tile.first, tile.end, wanted), tile.segment)
     following = jnp.roll(rank, -1)
@@ -144,10 +142,10 @@ def _score(
         score, predictions = scorer(tile, node, order, is_cut)
         if not node.limits or not predictions:
             return score, None
-        about = take((node.limits, tile.rules.params.directions[feature]), tile.segment)
-        return monotony.judge(*about, score, *predictions)
+        limits, direction = take((node.limits, tile.rules.params.directions[feature]), tile.segment)
+        return limits.judge(direction, score, *predictions)
 
-    if not tile.table.may_miss:
+    if not tile.table.facts.may_miss:
         scores, middles = jax.tree.map(lambda a: a[None], judged(order, between))
         return scores, middles, rank
     missing, n_missing = take(_missing(tile, feature, rank), tile.segment)
@@ -203,13 +201,13 @@ def best_cut(tile: Tile, scorer: Scorer, node: SummedNode, wanted: Bool[Array, "
         high=high,
         n_left=n_left,
         missing_left=missing_go_left(n_missing > 0, side > 0, n_left, tile.nodes.size),
-        levels=jnp.zeros((tile.n_segments, tile.table.level_words), jnp.uint32),
+        levels=jnp.zeros((tile.n_segments, tile.table.facts.level_words), jnp.uint32),
         middle=None if middles is None else middles[side, cell],
     )
-    if tile.rules.static.random_cuts:
+    if tile.rules.method.random_cuts:
         low, high = _known_range(tile, feature, tile.ranks(feature))
         cut = cut._replace(low=low, high=high)
-    return _with_levels(tile, cut, rank, missing) if tile.table.max_levels else cut
+    return _with_levels(tile, cut, rank, missing) if tile.table.has_levels else cut
 
 
 def _with_levels(tile: Tile, cut: Cut, rank: Array, missing: Array) -> Cut:

@@ -1,0 +1,199 @@
+"""Ranking a table with NumPy, whose sort is faster than XLA:CPU's."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float
+from numpy.typing import NDArray
+
+from jaxml._grower import Ranks, SparseColumns, TableFacts, log_bits_of, rank_table
+from jaxml._host.column_ranks import RankedColumns, ascending, ordered_bits, rank_block
+from jaxml._kernel import VECTOR
+from jaxml._nodes import Categories, level_counts
+from jaxml._numerics import AnyArray, held_fixed, is_traced
+from jaxml._runtime import (
+    aligned_zeros,
+    as_result,
+    capacity,
+    count_cores,
+    device_of,
+    form_of,
+    in_threads,
+    pad_rows,
+    returnable_empty,
+    with_room,
+)
+
+_CELLS_AT_ONCE = 2**16
+_COLUMNS_AT_ONCE = 16
+"""A cache line of float32, which is the least that is worth reading from each row."""
+_ROWS_AT_ONCE = 9 * 64
+_MOST_BYTES_TWICE = 2**26
+"""A second copy, by column, speeds up only the first few levels of a tree."""
+_LEAST_WORDS = 2**25
+_LEAST_FEATURES = 2**15
+
+
+def _rank_columns(
+    X: NDArray, n_levels: NDArray, n_threads: int, with_values: bool
+) -> list[RankedColumns]:
+    n_rows, n_features = X.shape
+    size = max(_CELLS_AT_ONCE // n_rows, 1)
+    step = max(size, min(_COLUMNS_AT_ONCE, -(-n_features // 4)))
+
+    def rank_some(start: int) -> list[RankedColumns]:
+        numbers = np.arange(start, min(start + step, n_features))
+        block = returnable_empty(
+            (len(numbers), n_rows), np.float32 if X.dtype == np.float32 else float
+        )
+        for top in range(0, n_rows, _ROWS_AT_ONCE):
+            rows = slice(top, top + _ROWS_AT_ONCE)
+            block[:, rows] = X[rows, start : start + step].T
+        slices = (slice(i, i + size) for i in range(0, len(numbers), size))
+        found = (
+            rank_block(block[s], numbers[s], n_levels[numbers[s]], with_values) for s in slices
+        )
+        return [part for parts in found for part in parts]
+
+    found = in_threads(n_threads, rank_some, range(0, n_features, step))
+    return [part for parts in found for part in parts]
+
+
+def rank_on_host(
+    X: NDArray, categories: Categories, n_threads: int, with_values: bool = True, lean: bool = False
+) -> Ranks:
+    """`rank_table`, in arrays of a few fixed sizes. Their unwritten pages cost no memory.
+
+    If `lean`, a large table's ranks are held by row alone.
+    """
+    n_levels = level_counts(categories, capacity(X.shape[1], _LEAST_FEATURES))
+    n_threads = min(n_threads, 1 + X.size // 2**16)
+    parts = _rank_columns(X, n_levels, n_threads, with_values)
+    rank_type = np.result_type(*{part.ranks.dtype for part in parts})
+    has_columns = not lean or X.size * rank_type.itemsize <= _MOST_BYTES_TWICE
+    value_type = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
+    n_values, first_value = (aligned_zeros(len(n_levels), kind) for kind in ("int32", "uint32"))
+    n_held = sum(len(part.values) for part in parts)
+    n_bytes = max((1 + has_columns) * X.size * rank_type.itemsize, n_held * value_type.itemsize)
+    words, values = (with_room(-(-n_bytes // 4), _LEAST_WORDS, "uint32") for _ in range(2))
+    by_row, rest = np.split(words.view(rank_type), [X.size])
+    by_column = rest[: X.size] if has_columns else aligned_zeros(X.size, rank_type)
+    by_row, by_column, end = by_row.reshape(X.shape), by_column.reshape(X.shape[::-1]), 0
+    while parts:
+        columns, by_column[columns], n_values[columns], own = parts.pop()
+        first_value[columns] = end + n_values[columns].cumsum() - n_values[columns]
+        values.view(value_type)[end : end + len(own)] = own
+        end += len(own)
+
+    def transpose(top: int) -> None:
+        # Without the copy, a stride of a power of two would put every column in one cache set.
+        rows = slice(top, top + step)
+        by_row[rows] = by_column[:, rows].copy().T
+
+    step = max(8 * _CELLS_AT_ONCE // X.shape[1] // 64, 1) * 64 | 16
+    list(in_threads(n_threads, transpose, range(0, len(X), step)))
+    n_values += n_levels
+    return Ranks.of(
+        TableFacts(X.shape, categories, may_miss=True),  # type: ignore[arg-type]
+        *(words, values, first_value, n_values),
+        log_bits=log_bits_of(rank_type),
+        is_float64=value_type == np.float64,
+        twice=has_columns,
+    )
+
+
+@np.errstate(over="ignore")
+def _by_column_and_value(columns: NDArray, cells: NDArray) -> NDArray:
+    single = cells.astype(np.float32, copy=False)
+    if single is cells or (single == cells).all():  # As counts are. Then one key holds both.
+        return (columns << 32 | ordered_bits(single)).argsort()
+    by_value = ascending(cells[None])[0]
+    return by_value[
+        columns[by_value].astype(np.min_scalar_type(columns[-1])).argsort(kind="stable")
+    ]
+
+
+def rank_sparse(X: Any) -> Ranks:
+    """Each column's ranks count a zero among its values, whether or not it has one."""
+    X = scipy.sparse.csc_array(X, copy=True)
+    X.sum_duplicates()
+    n_features, n_cells = X.shape[1], X.nnz
+    room, numbers = capacity(n_features + 1, _LEAST_FEATURES), np.arange(n_features)
+    cells = np.pad(X.data if X.dtype == np.float32 else X.data.astype(float), (0, n_features))
+    columns = np.append(numbers.repeat(np.diff(X.indptr)), numbers)
+
+    order = _by_column_and_value(columns, cells)
+    columns = columns[order]
+    ordered, new = cells[order], np.diff(columns, prepend=-1) > 0
+    known = ordered == ordered
+    new[1:] |= (ordered[1:] != ordered[:-1]) & known[:-1]
+    dense, ranks = new.cumsum(), np.empty(len(cells), np.int32)
+    ranks[order] = dense - dense[X.indptr[:-1] + numbers][columns]
+    distinct, n_values = ordered[new & known], np.bincount(columns[new & known])
+
+    words, values = (with_room(2 * len(cells) + VECTOR, _LEAST_WORDS, "uint32") for _ in range(2))
+    words[:n_cells], words[n_cells : 2 * n_cells] = X.indices, ranks[:n_cells]
+    values.view(cells.dtype)[: len(distinct)] = distinct
+    table = Ranks.of(
+        TableFacts(X.shape, (), may_miss=True),
+        *(words, values, pad_rows(n_values.cumsum() - n_values, room, "uint32")),
+        pad_rows(n_values, room, "int32"),
+        log_bits=log_bits_of("uint32"),
+        is_float64=cells.dtype == np.float64,
+    )
+    parts: Any = (
+        pad_rows(X.indptr, room, "int32"),
+        np.int32(n_cells),
+        pad_rows(ranks[n_cells:], room),
+    )
+    return replace(table, sparse=SparseColumns(*parts))
+
+
+def _resized(table: Ranks, n_words: int, n_held: int, n_features: int) -> Ranks:
+    def resized(name: str, size: int) -> NDArray:
+        used = np.asarray(getattr(table, name))[:size]
+        array = with_room(len(used), size, used.dtype)
+        array[: len(used)] = used
+        return array
+
+    sizes = {"words": n_words, "values": n_held}
+    sizes |= dict.fromkeys(("first_value", "n_values", "categorical"), n_features)
+    return replace(table, **{name: resized(name, size) for name, size in sizes.items()})  # type: ignore[arg-type]
+
+
+def in_capacities(table: Ranks) -> Ranks:
+    """The result of `rank_once`, in the sizes of `rank_on_host`."""
+    size = capacity(max(len(table.words), len(table.values)), _LEAST_WORDS)
+    return _resized(table, size, size, capacity(table.shape[1], _LEAST_FEATURES))
+
+
+def _without_spare_room(table: Ranks, X: NDArray) -> Ranks:
+    """In sizes that follow from the table's shape, so that tables of that shape share programs."""
+    n_rows, n_features = X.shape
+    # A column of small whole numbers has a value for each of up to 256 ranks, used or not.
+    n_held = max(n_rows, 256) * n_features * X.dtype.itemsize // 4
+    width = max(np.min_scalar_type(n_rows).itemsize, 2 ** int(table.log_bits) // 8)
+    table = _resized(table, -(-X.size * width // 2), n_held, n_features)
+    return replace(table, facts=table.facts._replace(may_miss=bool(np.isnan(X).any())))
+
+
+def rank_once(X: AnyArray, categories: Categories) -> Ranks:
+    """For the functional core. A table that is not traced is ranked now, even under a `jit`."""
+    X = held_fixed(X)
+    if is_traced(X):
+        return rank_table(X, categories, bool(jnp.issubdtype(X.dtype, jnp.floating)))
+    with jax.core.eval_context():
+        if form_of(X) == "cpu":
+            X = as_float_table(X)
+            table = _without_spare_room(rank_on_host(X, categories, count_cores()), X)
+        else:
+            table = rank_table(X, categories, bool(jnp.isnan(X).any()))
+        return as_result(table, device_of(X))
+
+
+def as_float_table(X: AnyArray) -> Float[NDArray, "rows features"]:
+    return np.asarray(X).astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)

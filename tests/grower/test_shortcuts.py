@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from oracles import assert_same
 
 import jaxml
-from jaxml._grower import PruneParams, sampling
+from jaxml._grower import PruneParams, rank_table, sampling
 from jaxml._host import TrainingTable, job, ranking
 from jaxml._host.column_ranks import rank_block
 from jaxml._host.ranking import rank_on_host
@@ -87,7 +87,7 @@ def test_ranking_on_the_host_orders_as_ranking_on_a_device_does(dtype):
     expected = np.where((np.arange(8) == 3) & ((X < 0) | (X > 4)), np.nan, X).T
     assert_array_equal(values(rank_on_host(X, ((3, 5),), 2)), expected)
     assert_array_equal(
-        values(x64(jax.jit(rank, static_argnums=(1, 2)))(X, ((3, 5),), True)), expected
+        values(x64(jax.jit(rank_table, static_argnums=(1, 2)))(X, ((3, 5),), True)), expected
     )
 
 

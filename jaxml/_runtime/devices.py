@@ -65,9 +65,14 @@ def cpu_device() -> jax.Device | None:
         return None
 
 
+def _chosen_device() -> Any:
+    """The user's `jax.default_device`, if there is one."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
 def _default_device() -> jax.Device:
     """Where JAX puts a new array."""
-    chosen = jax.config.values["jax_default_device"] or jax.local_devices()[0]
+    chosen = _chosen_device() or jax.local_devices()[0]
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen
 
 
@@ -76,7 +81,7 @@ def _device_for(X: Any) -> jax.Device:
     device: Any
     if isinstance(X, jax.Array):
         device = X.addressable_shards[0].device
-    elif X is None or jax.config.values["jax_default_device"]:
+    elif X is None or _chosen_device():
         device = _default_device()
     elif X.shape[0] < GPU_FROM_ROWS or scipy.sparse.issparse(X):  # A GPU would make it dense.
         device = cpu_device() or _default_device()

@@ -29,7 +29,7 @@ EXPECTED = {
     "large regression": "bb4daed47d8c3784",
 }
 _ROWS = {"large classes": 440_000, "large regression": 270_000}
-"""Enough for the GPU form to take its sort for long rows, and to fetch each tree in slices."""
+"""Enough for the GPU form to take large sorts, and to fetch each tree in slices."""
 
 
 def _table(n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

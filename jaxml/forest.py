@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 from jaxml._grower import (
     MAX_DRAWS,
     MAX_TREES,
+    MOST_WHOLE_WEIGHT,
     Bootstrap,
     Params,
     Population,
@@ -85,14 +86,17 @@ def _fit(
 ) -> Tree:
     key, bootstrap, indices = lax.optimization_barrier((key, bootstrap, indices))
     n_draws = bootstrap.max_draws if indices is None else indices.shape[1]
-    static = replace(static, most_rows=most_rows_drawn(n_draws, len(y), indices is None))
+    # Drawn rows count as often as they were drawn, whatever their weights.
+    whole = (static.whole_weights or bootstrap.max_draws > 0) and n_draws < MOST_WHOLE_WEIGHT
+    most_rows = most_rows_drawn(n_draws, len(y), indices is None)
+    static = replace(static, whole_weights=whole, most_rows=most_rows)
 
     def one(number: Array, indices: Array | None) -> Tree:
         seed = tree_seed(key, number)
         weight = bootstrap.weights(seed, indices, y)
-        return fit_traced(X, y, weight, seed, params, pruning, static, n_slots, "trees")
+        return fit_traced(X, y, weight, seed, params, pruning, static, n_slots)
 
-    return jax.vmap(one, axis_name="trees")(jnp.arange(n_trees, dtype=jnp.int32), indices)
+    return jax.vmap(one)(jnp.arange(n_trees, dtype=jnp.int32), indices)
 
 
 @partial(jax.jit, static_argnames="n_trees")

@@ -1,8 +1,8 @@
 import contextlib
-import functools
 import gc
 import os
 import tempfile
+from collections import OrderedDict
 
 import jax
 import numpy as np
@@ -80,14 +80,19 @@ def gpu_form(monkeypatch):
     """
     quick = {"xla_backend_optimization_level": 0}
     quick |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    compile_quickly = functools.partialmethod(jax.stages.Lowered.compile, compiler_options=quick)
+    options = programs._options
 
     @contextlib.contextmanager
     def forced(optimised=False):
         with monkeypatch.context() as patch:
             patch.setitem(devices.FORM_BY_PLATFORM, "cpu", "gpu")
-            if not optimised and jax.default_backend() == "cpu":
-                patch.setattr(jax.stages.Lowered, "compile", compile_quickly)
+            if optimised:
+                patch.setattr(programs, "_loaded", OrderedDict())
+                patch.setenv("JAXML_CACHE_DIR", "")
+            elif jax.default_backend() == "cpu":
+                patch.setattr(
+                    programs, "_options", lambda p: options(p) | ({} if p.is_kernel else quick)
+                )
             yield
 
     return forced

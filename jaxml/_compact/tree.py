@@ -133,7 +133,7 @@ def divide_trees(joined: Nodes, starts: NDArray) -> Iterator[CompactTree]:
 
 
 def join_slices(slices: Sequence[CompactTree]) -> CompactTree:
-    """The compact tree of these runs of its nodes, whose children are numbered through them all."""
+    """The compact tree of these runs of its nodes."""
     starts = np.cumsum([0, *(len(part.left) for part in slices)], dtype=np.int32)
 
     def join(name: str) -> Any:

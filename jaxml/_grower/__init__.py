@@ -1,11 +1,16 @@
 """The one tree grower, with a form for CPUs and a form for GPUs. Start at `grow.py`."""
 
-from jaxml._grower.cpu.depth_first import grow_nodes, is_finished
+from jaxml._grower.cpu.depth_first import grow_nodes, is_finished, is_too_deep
 from jaxml._grower.cpu.memory import Capacity, Input, class_slots, new_memory
 from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Output, Status, assemble
-from jaxml._grower.gpu.breadth_first import describe_groups
+from jaxml._grower.gpu.medians import describe_groups
+from jaxml._grower.gpu.queue import Shared
+from jaxml._grower.gpu.sizes import QueueSizes, bytes_of, sizes_for
+from jaxml._grower.gpu.state import empty_queue
 from jaxml._grower.params import (
     KEYWORDS,
+    MOST_WHOLE_WEIGHT,
+    UNLIMITED,
     Params,
     PruneParams,
     Settings,
@@ -37,4 +42,4 @@ from jaxml._grower.sampling import (
     tree_seeds,
 )
 from jaxml._grower.statistics import Description, Rows
-from jaxml._grower.traced import advance_batch, begin_batch, grow_tree
+from jaxml._grower.traced import Slice, grow_slice, grow_tree

@@ -2,11 +2,10 @@
 
 The frontier is the set of nodes that wait to be split. Each owns a run of a permutation of the
 rows. A step takes one node on a CPU (`cpu/depth_first.py`) and thousands on a GPU
-(`gpu/breadth_first.py`), where every array below gains a leading axis of nodes.
+(`gpu/queue.py`), where every array below gains a leading axis of nodes.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Protocol
 
 from jax import Array
@@ -27,8 +26,8 @@ class Frontier(Protocol):
     def describe(self) -> tuple[Sums, Description]:
         """Add up each node's rows."""
 
-    def root_weight(self, weight: Float[Array, "*nodes"]) -> Float[Array, ""]:
-        """The weight of the root, which is remembered from the first step."""
+    def root_weight(self, weight: Float[Array, "*nodes"]) -> Float[Array, "*nodes"]:
+        """The weight of each node's root, which is remembered from the step that took it."""
 
     def split(self, node: SummedNode, wanted: Bool[Array, "*nodes"]) -> Cut:
         """Find each wanted node's best cut, and move the rows on its left to the run's front."""
@@ -45,8 +44,8 @@ def split_nodes(frontier: Frontier, rules: Rules) -> None:
     sums, described = frontier.describe()
     if limits := frontier.nodes.limits:
         described = frontier.each(Limits.within)(limits, described)
-    admit = partial(rules.admit, frontier.root_weight(described.weight))
-    node, wanted = frontier.each(admit)(frontier.nodes, sums, described)
+    root_weight = frontier.root_weight(described.weight)
+    node, wanted = frontier.each(rules.admit)(root_weight, frontier.nodes, sums, described)
     cut = frontier.split(node, wanted)
     frontier.record(described, cut, frontier.each(rules.threshold)(node, cut))
     frontier.open(*rules.children(frontier.nodes, cut), cut.found)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +18,8 @@ from jaxml.criteria import Blank, Criterion, Layout, layout_of, static_and_field
 
 UNLIMITED = 2**31 - 1
 MOST_SMOOTHING = 1e15
+MOST_WHOLE_WEIGHT = 2**26
+"""Below this, the square of a whole number is exact even without its last bit."""
 
 
 class Params(NamedTuple):
@@ -44,20 +47,33 @@ class Params(NamedTuple):
     directions: Any = None
     """Each feature's monotonic constraint, if there is any."""
 
+    def padded(self, n_features: int) -> "Params":
+        """On the host, for a program that has room for this many features."""
+
+        def pad(array: Any) -> NDArray:
+            padded = np.zeros(n_features, array.dtype)
+            padded[: len(array)] = array
+            return padded
+
+        names = "columns", "directions", "level_smoothing"
+        return self._replace(**jax.tree.map(pad, {name: getattr(self, name) for name in names}))
+
 
 class Tiling(NamedTuple):
     """The sizes at which the GPU form changes its ways. None of them changes a tree."""
 
-    small_tile_from: int = 2**14
-    """With this many rows, nodes move on to a tile of an eighth of the size."""
-    totals_at_once: int = 2**21
-    """Features are scored together while their running totals number no more than this."""
-    few_classes: int = 3
+    trees: int = 4
+    """A tile has room for the rows of up to this many trees, so that few steps are half empty."""
+    totals_at_once: int = 2**26
+    """A tile and the draws that are searched together hold no more running totals than this."""
+    few_classes: int = 8
     """Up to this many, every class has a running total of its own."""
-    narrow_key_bits: int = 32
-    """A class and a cell are sorted as one 32-bit key if they need no more than this."""
-    window_bytes: int = 2**24
-    """The estimators fetch a tree's nodes from the device whenever they take this much."""
+    window_bytes: int = 2**25
+    """The estimators fetch the finished nodes from the device whenever they take this much."""
+
+    def lean(self) -> "Tiling":
+        """For a CPU, where an empty cell costs as much as a full one, or for little memory."""
+        return self._replace(trees=1, totals_at_once=self.totals_at_once // 32)
 
 
 TILING = Tiling()
@@ -85,8 +101,10 @@ class StaticParams:
     form: Form
     max_drawn: int
     """An upper bound on `Params.n_drawn`, for the GPU form."""
+    draws_all: bool = False
+    """Whether every node draws all of its tree's columns."""
     whole_weights: bool = False
-    """Whether the weights are whole numbers whose total fits 31 bits."""
+    """Whether the weights are whole numbers whose total is under `MOST_WHOLE_WEIGHT`."""
     most_rows: int = UNLIMITED
     """A bound on the rows of positive weight."""
     tiling: Tiling = TILING
@@ -238,7 +256,8 @@ def resolve(
         # Whole-array operations serve a criterion that cannot run inside a CPU kernel.
         form if layout_of(blank, target_shape).native else "gpu",
         max_drawn=len(columns) if is_traced(n_drawn) else int(n_drawn),
-        tiling=TILING,
+        draws_all=per_tree or (not is_traced(n_drawn) and n_drawn == len(columns)),
+        tiling=TILING.lean() if form == "cpu" else TILING,
         grown_slots=grown_slots,
     )
     return Settings(Params(**traced), pruning, static)

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import DTypeLike
 
 from jaxml._nodes import Categories, level_counts, with_unseen_as_missing
-from jaxml._numerics import AnyArray, order_key, round_up, sort, take, widen
+from jaxml._numerics import AnyArray, order_key, sort, take, widen
 
 MAX_ROWS = 2**27
 MAX_LEVELS = 2**14
@@ -52,10 +52,6 @@ class TableFacts(NamedTuple):
     @property
     def level_words(self) -> int:
         return -(-self.max_levels // 32)
-
-    @property
-    def max_rank(self) -> int:
-        return max(round_up(self.shape[0], 512), self.max_levels)
 
 
 @jax.tree_util.register_dataclass

@@ -149,11 +149,9 @@ def missing_go_left(seen: Array, went_left: Array, n_left: Array, size: Array) -
 
 
 class Rules(NamedTuple):
-    """The rules for one tree. Inside a CPU kernel, its arrays are the kernel's buffers."""
+    """The rules of one fit. Inside a CPU kernel, its arrays are the kernel's buffers."""
 
     table: Ranks
-    columns: Int[Array, " features"]
-    """`column_at` each place."""
     params: Params
     method: Method
     layout: Layout
@@ -192,7 +190,7 @@ class Rules(NamedTuple):
         return Shuffle.of(derive(node.seed, Stream.FEATURES), self.params.n_pool)
 
     def place(self, shuffle: Shuffle, draw: Int[Array, "*draws"]) -> Int[Array, "*draws"]:
-        """Where `columns` holds the feature of a draw."""
+        """The place whose `column_at` is the feature of a draw."""
         return jnp.where(self.params.shuffle, shuffle.at(draw), draw)
 
     def allows(self, node: SummedNode, n_right: Array, right_weight: Array) -> Bool[Array, "..."]:
@@ -216,10 +214,11 @@ class Rules(NamedTuple):
     ) -> tuple[Array, Array]:
         """What a monotonic constraint compares, on each side of a cut."""
         sums, right = node.sums, right[:, : node.sums.totals.shape[1]]
-        a, b = (
-            self.criterion.value(sums.summary(side))[-1] for side in (sums.totals - right, right)
-        )
-        return a.astype(jnp.float64), b.astype(jnp.float64)
+        return self.predictions_of_sides(sums.summary(sums.totals - right), sums.summary(right))
+
+    def predictions_of_sides(self, left: Summary, right: Summary) -> tuple[Array, Array]:
+        a, b = (self.criterion.value(side)[-1].astype(jnp.float64) for side in (left, right))
+        return a, b
 
     def level_key(
         self,

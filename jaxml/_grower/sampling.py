@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Float, Int, UInt
 from numpy.typing import NDArray
 
+from jaxml._grower.params import MOST_WHOLE_WEIGHT
 from jaxml._grower.rules import Stream
 from jaxml._numerics import (
     AnyArray,
@@ -111,7 +112,8 @@ class Bootstrap:
     def gives_whole_weights(self, n_draws: int) -> bool:
         """`StaticParams.whole_weights`, for samples of this size, or with 0 of all the rows."""
         most = self.weight.max() * n_draws if n_draws else self.weight.sum()
-        return bool(not self.balance and most < 2**31 and (self.weight % 1 == 0).all())
+        is_whole = (np.floor(self.weight) == self.weight).all()
+        return bool(not self.balance and most < MOST_WHOLE_WEIGHT and is_whole)
 
     def _indices(self, seed: UInt[AnyArray, ""], given: Int[AnyArray, " draws"] | None) -> Any:
         """A tree's sample: the given one, a drawn one, or None for all the rows."""

@@ -86,10 +86,12 @@ class Sums(NamedTuple):
     def first(self, width: int) -> "Sums":
         return self._replace(totals=self.totals[:, :width], unit=self.unit[:width])
 
-    def summary(self, totals: Int[Array, "groups width"]) -> Summary:
+    def summary(self, totals: Int[Array, "groups width"], weight: Array | None = None) -> Summary:
+        """`weight` is that of these totals, if it is known."""
         # One-hot statistics are a weight for each class; others follow a single weight.
         totals, one_hot = totals[:, : len(self.unit)], len(self.unit) == 1
-        return self.summary_of(totals[:, 0].sum(), totals[:, 0] if one_hot else totals[0, 1:])
+        weight = totals[:, 0].sum() if weight is None else weight
+        return self.summary_of(weight, totals[:, 0] if one_hot else totals[0, 1:])
 
     def summary_of(self, weight: Array, sums: Array) -> Summary:
         unit = self.unit[0] if len(self.unit) == 1 else self.unit[1:]

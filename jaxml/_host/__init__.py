@@ -1,20 +1,12 @@
 """NumPy in, NumPy out: ranking, growing, predicting, explaining, pruning and solving."""
 
-from jaxml._host.batches import bytes_needed
+from jaxml._host.device_grower import slice_inputs, slice_sizes
 from jaxml._host.grow import grow_trees
 from jaxml._host.held import HeldTrees
-from jaxml._host.job import (
-    Job,
-    Samples,
-    TrainingTable,
-    check_size,
-    densify,
-    fingerprint,
-    padded_rows,
-)
+from jaxml._host.job import Job, Samples, TrainingTable, check_size, densify, fingerprint
 from jaxml._host.predict import linear_scores
 from jaxml._host.prune import Pruner
 from jaxml._host.quantiles import StoredLeaves, leaf_quantiles
-from jaxml._host.ranking import as_float_table, rank_once
+from jaxml._host.ranking import as_float_table, padded_shape, rank_once
 from jaxml._host.solve import fit_padded
 from jaxml._host.solver_table import sparse_design

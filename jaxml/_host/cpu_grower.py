@@ -15,6 +15,7 @@ from jaxml._compact import CompactTree, divide_trees
 from jaxml._grower import (
     NODE_FLOATS,
     NODE_INTEGERS,
+    UNLIMITED,
     Capacity,
     Description,
     Input,
@@ -27,6 +28,7 @@ from jaxml._grower import (
     class_slots,
     grow_nodes,
     is_finished,
+    is_too_deep,
     new_memory,
 )
 from jaxml._kernel import VECTOR
@@ -48,6 +50,10 @@ from jaxml.criteria import Layout, is_built_in
 _LEAST_AMOUNTS = 2**18
 _LEAST_CLASSES = 2**12
 _LEAST_LEVELS = 2**15
+_USUAL_DEPTH = 2**17
+"""Room for a level for each row would be a quarter of a large table's working memory."""
+_MANY_ROWS = 2**19
+"""A tree of so many takes much memory to assemble, so the kernel's is dropped first."""
 _MOST_TREES = 64
 _ROWS_AT_ONCE = 2**17
 _CELLS_AT_ONCE = 2**24
@@ -86,29 +92,38 @@ def _used_part(output: Output, status: Status) -> Output:
     return Output._make([*used(output[:3], status.n_nodes), *entries])
 
 
-def _with_thresholds(output: Output, X: Float[NDArray, "rows features"]) -> Output:
+def _set_thresholds(output: Output, X: Float[NDArray, "rows features"]) -> None:
     """For ranks that have no values, the thresholds come from the rows beside each cut."""
     feature, is_split = (
         output.integers[:, NODE_INTEGERS.index(n)] for n in ("feature", "is_split")
     )
-    floats, at = output.floats.copy(), NODE_FLOATS.index("threshold")
+    floats, at = output.floats, NODE_FLOATS.index("threshold")
     nodes = np.flatnonzero((is_split > 0) & np.isfinite(floats[:, at]))
     low, high = X[output.beside[nodes].T, feature[nodes]].astype(np.float64)
     floats[nodes, at] = exact.between(low, high, 0.5)
-    return output._replace(floats=floats)
 
 
 class CpuGrower:
     """Grows trees on one table. Several threads may share it.
 
     The program depends on the `Method` and on capacities, never on sizes or stopping rules.
-    `X` is the table itself, if its ranks have no values.
+    `X` is the table itself, if its ranks have no values. No tree has more than `most_rows`.
     """
 
-    def __init__(self, table: Ranks, y: NDArray, settings: Settings, X: NDArray | None = None):
+    def __init__(
+        self,
+        table: Ranks,
+        y: NDArray,
+        settings: Settings,
+        X: NDArray | None = None,
+        most_rows: int = UNLIMITED,
+    ):
         params, method = settings.params, settings.static.method
         self.layout = layout = method.layout(y.shape[1:])
         self.room = room = _capacity_for(table, len(y), layout, method.monotone)
+        # A bootstrap draws under two thirds of the rows.
+        if room.rows > _MANY_ROWS and most_rows + VECTOR <= (sample := room.rows // 32 * 21):
+            room = room._replace(sample=sample)
         self.X, self.n_rows, self.n_words = X, table.shape[0], table.facts.level_words
         self.most_leaves = settings.pruning.max_leaf_nodes
         self.least_gain = float(params.min_impurity_decrease)
@@ -125,14 +140,9 @@ class CpuGrower:
         cost_of_a_cell = 1 if is_cheap else 1 + layout.n_statistics // 4
         self.most_cells = np.int64(_CELLS_AT_ONCE * (8 if room.sparse else 1) // cost_of_a_cell)
 
-        by_feature: Any = {
-            "columns": params.columns,
-            "directions": params.directions,
-            "level_smoothing": params.level_smoothing if room.levels else None,
-        }
-        by_feature = jax.tree.map(lambda a: pad_rows(np.asarray(a), room.features), by_feature)
+        params = params if room.levels else params._replace(level_smoothing=None)  # type: ignore[arg-type]
         table = replace(table, facts=None)  # type: ignore[arg-type]
-        shared = pad_rows(y, room.rows), table, params._replace(**by_feature)
+        shared = pad_rows(y, room.rows), table, params.padded(room.features)
         self.shared = on_host((*shared, class_slots(layout, room.classes)))
 
         if layout.terms:
@@ -143,7 +153,12 @@ class CpuGrower:
             grow_nodes, (method,), "the tree grower", True, is_built_in(method.criterion)
         )
         target = jax.ShapeDtypeStruct(y.shape[1:], y.dtype)
-        self.kernel = Kernel(program, new_memory, room, method.layout(y.shape[1:]), target)
+        self.kernel_for = lambda depth: Kernel(
+            program, new_memory, room._replace(depth=depth), method.layout(y.shape[1:]), target
+        )
+        # Under a limit on the nodes they are taken breadth first, and any number may be waiting.
+        is_short = room.rows > _USUAL_DEPTH and params.max_nodes == UNLIMITED
+        self.kernel = self.kernel_for(_USUAL_DEPTH if is_short else None)
 
     @property
     def bytes_per_tree(self) -> int:
@@ -218,22 +233,28 @@ class CpuGrower:
 
     def _grow(self, samples: Iterable[DrawnRows], seeds: NDArray, least_gain: float) -> Nodes:
         """The trees end to end. `least_gain` takes the place of `min_impurity_decrease`."""
-        inputs, parts = self._inputs(samples, seeds, least_gain), list[Output]()
-        with self.kernel.borrowed() as call:
-            while True:
+        inputs = self._inputs(samples, seeds, least_gain)
+        while (joined := self._run(self.kernel, inputs)) is None:
+            self.kernel = self.kernel_for(None)
+        return joined
+
+    def _run(self, kernel: Kernel, inputs: tuple) -> Nodes | None:
+        """None if the trees are too deep for this kernel."""
+        parts, is_done, n_rows = list[Output](), False, inputs[0].starts.max()
+        with kernel.borrowed(keep=n_rows < _MANY_ROWS) as call:
+            while not is_done:
                 stop_if_abandoned()
                 memory = call(*inputs, np.bool_(bool(parts)))
                 status = Status(*np.array(memory.status).tolist())
-                if is_finished(status, inputs[0]):
-                    break
+                if is_too_deep(status, memory):
+                    return None
                 parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))
-            output = _used_part(memory.output, status)
-            if parts:
-                output = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts, output)
-                parts.clear()
-            output = output if self.X is None else _with_thresholds(output, self.X)
+                is_done = is_finished(status, inputs[0])
             level_sizes = np.asarray(memory.level_sizes)[: status.n_levels].copy()
-            sizes = status.n_earlier + status.n_nodes, self.layout.n_values, self.n_words
-            joined = assemble(output, level_sizes, *sizes)
-            del output
-        return joined
+        del memory, call
+        output = jax.tree.map(lambda *a: np.concatenate(a), *parts) if parts[1:] else parts[0]
+        parts.clear()
+        if self.X is not None:
+            _set_thresholds(output, self.X)
+        sizes = status.n_earlier + status.n_nodes, self.layout.n_values, self.n_words
+        return assemble(output, level_sizes, *sizes)

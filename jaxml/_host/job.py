@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jaxtyping import Int, UInt
@@ -23,14 +22,18 @@ from jaxml._grower import (
     Ranks,
     Settings,
     column_at,
-    rank_table,
     tree_seeds,
 )
-from jaxml._host.ranking import in_capacities, rank_on_host, rank_sparse
-from jaxml._nodes import Categories
-from jaxml._numerics import round_up
+from jaxml._host.ranking import (
+    in_capacities,
+    padded_shape,
+    rank_on_device,
+    rank_on_host,
+    rank_sparse,
+)
+from jaxml._nodes import Categories, Nodes
 from jaxml._pruning import cut_back
-from jaxml._runtime import Devices, memory_errors, on_host, place, runs_on_host
+from jaxml._runtime import Devices, form_for, on_host
 
 MAX_DENSIFIED = 2**29
 MEMORY_ADVICE = "Use fewer rows, classes or category levels, a lower max_features, or device='cpu'."
@@ -61,17 +64,13 @@ def densify(X: Any) -> Any:
     return X.toarray()
 
 
-def padded_rows(n_rows: int) -> int:
-    return round_up(n_rows, 512, steps=8)
-
-
 class TrainingTable:
     """An array, a SciPy CSR matrix or a `Ranks`. Fits share its ranks, found when first needed."""
 
     def __init__(self, X: Any, categories: Categories, devices: Devices, n_threads: int) -> None:
         check_size(X.shape[0], 1 if scipy.sparse.issparse(X) else X.shape[1])
         self.X, self.categories, self.devices, self.n_threads = X, categories, devices, n_threads
-        self._ranks: dict[tuple[bool, bool], Ranks] = {}
+        self._ranks: dict[Any, Ranks] = {}
 
     @property
     def is_ranked(self) -> bool:
@@ -86,17 +85,27 @@ class TrainingTable:
         return isinstance(self.X, np.ndarray) and self.X.size > _MOST_CELLS_WITH_VALUES
 
     def ranks(self, may_be_sparse: bool = False, with_values: bool = True) -> Ranks:
-        """On the devices."""
+        """For the CPU."""
         if self.is_ranked:
             if self.X not in _in_capacities:
                 _in_capacities[self.X] = on_host(in_capacities(self.X))
             return _in_capacities[self.X]
         sparse = may_be_sparse and scipy.sparse.issparse(self.X) and self._is_worth_keeping_sparse()
         if (key := (sparse, with_values)) not in self._ranks:
-            self._ranks[key] = (
-                on_host(rank_sparse(self.X)) if sparse else self._rank_dense(with_values)
+            self._ranks[key] = on_host(
+                rank_sparse(self.X) if sparse else self._rank_dense(with_values)
             )
         return self._ranks[key]
+
+    def ranks_on(self, device: jax.Device) -> Ranks:
+        """For the GPU form."""
+        if form_for(device) == "cpu":
+            return self.ranks()
+        if device not in self._ranks:
+            X = densify(self.X)
+            check_size(*padded_shape(*X.shape))
+            self._ranks[device] = rank_on_device(X, self.categories, device)
+        return self._ranks[device]
 
     def _is_worth_keeping_sparse(self) -> bool:
         n_cells = self.X.shape[0] * self.X.shape[1]
@@ -109,17 +118,8 @@ class TrainingTable:
         return n_cells > MAX_DENSIFIED or (n_cells >= STAYS_SPARSE_FROM and thin)
 
     def _rank_dense(self, with_values: bool) -> Ranks:
-        X = densify(self.X)
-        if runs_on_host(self.devices):
-            about = self.categories, self.n_threads, with_values
-            return on_host(rank_on_host(np.asarray(X), *about, lean=True))
-        # Similar numbers of rows share a program. The rows that are added have no weight.
-        n_rows = padded_rows(len(X))
-        check_size(n_rows, X.shape[1])
-        with memory_errors(MEMORY_ADVICE):
-            local = next(d for d in self.devices if d.process_index == jax.process_index())
-            X = jnp.pad(jax.device_put(X, local), ((0, n_rows - len(X)), (0, 0)), mode="edge")
-            return place(rank_table(X, self.categories, bool(jnp.isnan(X).any())), self.devices)
+        X = np.asarray(densify(self.X))
+        return rank_on_host(X, self.categories, self.n_threads, with_values, lean=True)
 
 
 class Job(NamedTuple):
@@ -139,10 +139,15 @@ class Job(NamedTuple):
         """The most rows in a sample, or zero if every tree takes them all."""
         return self.bootstrap.max_draws if self.indices is None else self.indices.shape[1]
 
+    def part(self, trees: slice | NDArray) -> "Job":
+        indices = None if self.indices is None else self.indices[trees]
+        return self._replace(seeds=self.seeds[trees], indices=indices)
+
     def finished(self, tree: CompactTree) -> CompactTree:
-        """A grown tree, cut back and told of its table."""
+        return self.told_of_table(cut_back(tree, self.settings.pruning))
+
+    def told_of_table(self, tree: Nodes) -> CompactTree:
         about = {"n_features": self.table.X.shape[1], "categories": self.table.categories}
-        tree = cut_back(tree, self.settings.pruning)
         return CompactTree.of(tree.replace(**about, classifier=self.y.ndim == 1))
 
 

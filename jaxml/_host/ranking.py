@@ -1,4 +1,4 @@
-"""Ranking a table with NumPy, whose sort is faster than XLA:CPU's."""
+"""Ranking a table for the host's programs. On a CPU, NumPy's sort is faster than XLA's."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float
+from jax import Array
+from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
 from jaxml._grower import Ranks, SparseColumns, TableFacts, log_bits_of, rank_table
 from jaxml._host.column_ranks import RankedColumns, ascending, ordered_bits, rank_block
 from jaxml._kernel import VECTOR
 from jaxml._nodes import Categories, level_counts
-from jaxml._numerics import AnyArray, held_fixed, is_traced
+from jaxml._numerics import AnyArray, held_fixed, is_traced, namespace, round_up
 from jaxml._runtime import (
+    Program,
     aligned_zeros,
     as_result,
     capacity,
@@ -23,6 +25,7 @@ from jaxml._runtime import (
     device_of,
     form_of,
     in_threads,
+    on_device,
     pad_rows,
     returnable_empty,
     with_room,
@@ -36,6 +39,7 @@ _MOST_BYTES_TWICE = 2**26
 """A second copy, by column, speeds up only the first few levels of a tree."""
 _LEAST_WORDS = 2**25
 _LEAST_FEATURES = 2**15
+_FINE_SHAPES_FROM = 2**25
 
 
 def _rank_columns(
@@ -151,6 +155,27 @@ def rank_sparse(X: Any) -> Ranks:
         pad_rows(ranks[n_cells:], room),
     )
     return replace(table, sparse=SparseColumns(*parts))
+
+
+def padded_shape(n_rows: int, n_features: int) -> tuple[int, int]:
+    """One of a few, so that tables share programs, but finer where the padding would be large."""
+    steps = 1 if n_rows * n_features <= _FINE_SHAPES_FROM else 8
+    return round_up(n_rows, 512, steps), round_up(n_features, 8, 4 * steps)
+
+
+def _rank_without_facts(categories: Categories, X: Array) -> tuple[Ranks, Bool[Array, ""]]:
+    """The store holds no facts. Also returns whether any value is missing."""
+    return replace(rank_table(X, categories, True), facts=None), jnp.isnan(X).any()  # type: ignore[arg-type]
+
+
+def rank_on_device(X: AnyArray, categories: Categories, device: jax.Device) -> Ranks:
+    """In the `padded_shape`. The zeros that are added change no cut, since no tree takes them."""
+    shape = padded_shape(*X.shape)
+    X = jax.device_put(X, device) if isinstance(X, jax.Array) else X
+    padded = namespace(X).pad(X, [(0, n - own) for n, own in zip(shape, X.shape, strict=True)])
+    rank = Program(_rank_without_facts, (categories,), "ranking", device=device)
+    table, may_miss = rank(on_device(padded, device))
+    return replace(table, facts=TableFacts(shape, categories, bool(may_miss)))
 
 
 def _resized(table: Ranks, n_words: int, n_held: int, n_features: int) -> Ranks:

@@ -1,7 +1,7 @@
 """Arithmetic, hashing and array operations that give the same bits on every device."""
 
 from jaxml._numerics import exact
-from jaxml._numerics.arrays import count, level_bit, round_up, scattered, sort, take
+from jaxml._numerics.arrays import count, level_bit, round_up, scattered, sort, stable_order, take
 from jaxml._numerics.exact import (
     SMALLEST_NORMAL,
     bit_length,

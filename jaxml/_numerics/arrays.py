@@ -85,3 +85,9 @@ def round_up(n: int, least: int, steps: int = 1) -> int:
     """The next size of a scale that starts at `least` and doubles in `steps` equal steps."""
     step = max(2 ** (max(int(n) - 1, 1).bit_length() - 1) // steps, 1)
     return max(least, -(-int(n) // step) * step)
+
+
+def stable_order(value: Int[Array, " n"]) -> tuple[Int[Array, " n"], Int[Array, " n"]]:
+    """The places that sort these 32-bit numbers, none negative, and the numbers in that order."""
+    (key,) = sort(value.astype(jnp.uint64) << 32 | jnp.arange(len(value), dtype=jnp.uint64))
+    return key.astype(jnp.int32), (key >> 32).astype(jnp.int32)

@@ -1,7 +1,6 @@
 """What programs run on: devices, memory and threads, and the store of compiled code."""
 
 from jaxml._runtime.devices import (
-    AXIS,
     Devices,
     as_result,
     cpu_device,
@@ -9,7 +8,6 @@ from jaxml._runtime.devices import (
     form_for,
     form_of,
     local_device,
-    mesh_of,
     name_of,
     on_own_devices,
     place,
@@ -27,5 +25,5 @@ from jaxml._runtime.memory import (
     usable_bytes,
     with_room,
 )
-from jaxml._runtime.programs import Kernel, Loading, Program, on_host
-from jaxml._runtime.threads import count_cores, in_threads, stop_if_abandoned
+from jaxml._runtime.programs import OPTIONS, Kernel, Loading, Program, on_device, on_host
+from jaxml._runtime.threads import count_cores, in_threads, one_ahead, stop_if_abandoned

@@ -13,11 +13,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from numpy.typing import DTypeLike, NDArray
 
 from jaxml._numerics import round_up
-from jaxml._runtime.devices import Devices
 
 _HUGE_PAGE = 2**21
 _WORTH_RELEASING = 2**21
@@ -61,13 +59,9 @@ def memory_errors(advice: str) -> Iterator[None]:
         raise MemoryError(f"The device ran out of memory. {advice}") from None
 
 
-def usable_bytes(devices: Devices) -> int:
-    """How much memory a computation on each of the devices may plan to use."""
-    free = min(free_bytes(d) for d in devices if d.process_index == jax.process_index())
-    if len({device.process_index for device in devices}) > 1:
-        # Every process must make the same plan.
-        free = int(multihost_utils.process_allgather(np.int64(free)).min())
-    return int(0.7 * free)
+def usable_bytes(device: jax.Device) -> int:
+    """How much memory a computation on the device may plan to use."""
+    return int(0.7 * free_bytes(device))
 
 
 def capacity(n: int, least: int) -> int:

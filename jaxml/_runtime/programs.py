@@ -1,4 +1,4 @@
-"""Programs that the host calls on the CPU: compiled once, kept in the store, loaded untraced.
+"""Programs that the host calls: compiled once, kept in the store, loaded untraced.
 
 This is the one module that uses jaxlib's client. Plain `jit` stands behind it.
 """
@@ -31,9 +31,13 @@ from jaxml._runtime.threads import settle, start_thread
 MAX_LOADED = 32
 _NUMPY = np.ndarray, np.generic
 _CLIENT_ERRORS = AttributeError, ImportError, TypeError, jax.errors.JaxRuntimeError
-_OPTIMISED = {"xla_backend_optimization_level": 2, "xla_llvm_disable_expensive_passes": False}
+OPTIONS = {
+    "xla_backend_optimization_level": 2,
+    "xla_llvm_disable_expensive_passes": False,
+    "xla_gpu_autotune_level": 0,
+}
 """Whatever JAX's settings say, since the program outlives them in the store. The highest level
-takes longer to compile and runs no faster."""
+takes longer to compile and runs no faster. Tuning would compile each GPU kernel a second way."""
 _SHAPES_PROGRAMS = re.compile("precision|prng|threefry|random|constants|dtype|shardy|error_check")
 """Finds the names of JAX's settings that may change what a function is traced to."""
 
@@ -49,8 +53,12 @@ def host_device() -> jax.Device:
 
 
 def on_host(arrays: Any) -> Any:
-    """The arrays as a program takes them. Aligned NumPy arrays are shared, not copied."""
-    device = host_device()
+    """`on_device` for the CPU. Aligned NumPy arrays are shared, not copied."""
+    return on_device(arrays, host_device())
+
+
+def on_device(arrays: Any, device: jax.Device) -> Any:
+    """The arrays as a program takes them."""
 
     def one(array: Any) -> Array:
         if not isinstance(array, Array):
@@ -83,7 +91,7 @@ def _sharding(device: jax.Device) -> jax.sharding.Sharding:
 class Program(NamedTuple):
     """A function of arrays, with whatever else shapes its code in `static`.
 
-    Call it in the 64-bit scope, with NumPy arrays or those of `on_host`.
+    Call it in the 64-bit scope, with NumPy arrays or those of `on_device`.
     """
 
     function: Callable[..., Any]
@@ -97,6 +105,8 @@ class Program(NamedTuple):
     """False if `static` holds a user's code, which the store's key does not cover."""
     consumes: bool = False
     """Whether it takes over its first argument, as a kernel does."""
+    device: jax.Device | None = None
+    """The CPU, if there is none."""
 
     def __call__(self, *args: Any) -> Any:
         return self.prepare(*args).wait()(*args)
@@ -123,7 +133,7 @@ class Loading:
     """
 
     def __init__(self, program: Program, structure: Any, shapes: tuple[Any, ...]) -> None:
-        self.program, self.device = program, host_device()
+        self.program, self.device = program, program.device or host_device()
         self.like = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
         self.signature = structure, shapes
         self._results, self._call = Future[Any](), Future[Callable[..., Any]]()
@@ -139,7 +149,7 @@ class Loading:
 
     def wait(self) -> Callable[..., Any]:
         call = self._await(self._call)
-        if not self._is_fast:
+        if not self._is_fast and self.device.platform == "cpu":
             _warn_once()
         return call
 
@@ -161,7 +171,8 @@ class Loading:
             item for item in jax.config.values.items() if _SHAPES_PROGRAMS.search(item[0])
         )
         about = function.__module__, function.__qualname__, program.static, self.signature
-        key = re.sub(" at 0x\\w+", "", repr((about, settings, self.device.id)))
+        device = self.device.id, self.device.device_kind, self.device.client.platform_version
+        key = re.sub(" at 0x\\w+", "", repr((about, settings, device)))
         if program.storable and (entry := read_entry(key)):
             with suppress(Exception):  # Whatever is wrong with an entry, it is rebuilt.
                 return self._restore(*unpack_entry(entry))
@@ -188,18 +199,23 @@ class Loading:
         results = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), lowered.out_info)
         _offer(self._results, results)
         # JAX may turn a large array that the function closes over into a first argument.
-        constants = on_host([np.asarray(a) for a in getattr(lowered._lowering, "const_args", ())])
+        constants = [np.asarray(a) for a in getattr(lowered._lowering, "const_args", ())]
         text, lowered = lowered.as_text(), None
         try:
             executable = _compile(text, *_target(program, device))
             code = device.client.serialize_executable(executable)
         except _CLIENT_ERRORS:
             plain, self._is_fast = jit(), False
-            return lambda *args: plain(*on_host(args))
+            return lambda *args: x64(_call_on)(device, plain, *args)
         self._is_fast = not program.is_kernel or is_native(code)
         if self._is_fast and program.storable and not constants:
             write_entry(key, pack_entry(results, code))
-        return partial(_caller(executable, results, device), *constants)
+        return partial(_caller(executable, results, device), *on_device(constants, device))
+
+
+def _call_on(device: jax.Device, function: Callable[..., Any], *args: Any) -> Any:
+    with jax.default_device(device):
+        return function(*on_device(args, device))
 
 
 def _offer(future: Future, value: Any) -> None:
@@ -215,11 +231,15 @@ def _link_lapack() -> None:
     jax.jit(jax.lax.linalg.cholesky).trace(like).lower(lowering_platforms=("cpu",))
 
 
+def _options(program: Program) -> Any:
+    return OPTIONS | (COMPILER_OPTIONS if program.is_kernel else {})
+
+
 def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:
     """The devices and the options to compile with."""
     from jaxlib.xla_client import DeviceList
 
-    overrides: Any = _OPTIMISED | (COMPILER_OPTIONS if program.is_kernel else {})
+    overrides = _options(program)
     options = backend.get_compile_options(
         1, 1, np.array([[device.id]]), env_options_overrides=overrides, backend=device.client
     )
@@ -228,7 +248,7 @@ def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:
 
 
 def _compile(text: str, devices: Any, options: Any) -> Any:
-    return host_device().client.compile_and_load(text, devices, options)
+    return devices[0].client.compile_and_load(text, devices, options)
 
 
 def _caller(executable: Any, results: Any, device: jax.Device) -> Callable[..., Any]:
@@ -300,7 +320,7 @@ class Kernel:
         return self.program.prepare(self.like, *inputs)
 
     @contextmanager
-    def borrowed(self) -> Iterator[Callable[..., Any]]:
+    def borrowed(self, keep: bool = True) -> Iterator[Callable[..., Any]]:
         """A function that calls the kernel on one thread's memory, and returns that memory.
 
         Copy the results out of it. A view that lived on would make the next call copy it all.
@@ -316,4 +336,5 @@ class Kernel:
             return memory
 
         yield call
-        self._idle.append(memory)  # After an error its content is unknown, so it is not kept.
+        if keep:  # After an error its content is unknown, so it is not kept then either.
+            self._idle.append(memory)

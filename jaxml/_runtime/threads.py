@@ -71,6 +71,20 @@ def in_threads(
         abandoned.set()
 
 
+def one_ahead(items: Iterator[R]) -> Iterator[R]:
+    """The items, none of them None. Another thread makes each while the one before is in use."""
+
+    def begin() -> Future:
+        future = Future[Any]()
+        start_thread(functools.partial(settle, future, x64(next), items, None))
+        return future
+
+    future = begin()
+    while (item := future.result()) is not None:
+        future = begin()
+        yield item
+
+
 @functools.cache
 def count_cores() -> int:
     return joblib.cpu_count()

@@ -151,7 +151,7 @@ def _time_jit(problem: Problem, trial: Trial) -> Timing:
     fit = jitted.lower(X, y, key=key).compile()
     compiling = time.perf_counter() - start
     memory: Any = fit.memory_analysis()
-    needed, free = memory.temp_size_in_bytes + memory.output_size_in_bytes, usable_bytes((device,))
+    needed, free = memory.temp_size_in_bytes + memory.output_size_in_bytes, usable_bytes(device)
     if needed > free:
         raise MemoryError(
             f"Every tree has all its slots under jit, which takes {needed / 1e9:.1f} GB of the "

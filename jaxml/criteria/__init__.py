@@ -2,7 +2,14 @@
 
 from jaxml._migrations import publish
 from jaxml.criteria._checks import Layout, check_criterion, is_built_in, layout_of, least_target
-from jaxml.criteria._classification import Entropy, Gini, SeveralOutputs, from_impurity, gini
+from jaxml.criteria._classification import (
+    Entropy,
+    Gini,
+    GiniTerms,
+    SeveralOutputs,
+    from_impurity,
+    gini,
+)
 from jaxml.criteria._fields import Blank, static_and_fields, with_fields
 from jaxml.criteria._interface import BUILT_IN, ClassCriterion, Criterion, Summary, named_criteria
 from jaxml.criteria._regression import AbsoluteError, MeanCriterion, Poisson, SquaredError

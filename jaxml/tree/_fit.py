@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, UInt
 
 from jaxml._compact import unstack
-from jaxml._grower import Bootstrap, Params, PruneParams, Ranks, StaticParams, grow_tree
+from jaxml._grower import Bootstrap, Params, PruneParams, Ranks, Shared, StaticParams, grow_tree
 from jaxml._nodes import Tree, as_stack, importances_of, leaf_values, leaves_of, resized
 from jaxml._numerics import (
     as_key,
@@ -47,7 +47,7 @@ class Split(NamedTuple):
 _seed_of = jax.jit(seed_of)
 
 
-@partial(jax.jit, static_argnames=("static", "n_slots", "axis_name"))
+@partial(jax.jit, static_argnames=("static", "n_slots"))
 def fit_traced(
     X: Ranks,
     y: Array,
@@ -57,12 +57,11 @@ def fit_traced(
     pruning: PruneParams,
     static: StaticParams,
     n_slots: int,
-    axis_name: str | None = None,
 ) -> Tree:
     # The barrier keeps XLA from computing with constant arguments at length while it compiles.
     X, y, params, pruning = lax.optimization_barrier((X, y, params, pruning))
     weight = lax.optimization_barrier(weight)  # Apart, or a `vmap` of it would map them all.
-    tree = grow_tree(X, y, weight, seed, params, static, axis_name)
+    tree = grow_tree(weight, seed, Shared(X, y, params), static)
     return resized(cut_back(tree, pruning), n_slots)
 
 

@@ -1,6 +1,7 @@
 """What `tree.fit` and `forest.fit` share: checked arguments, the fit on the host, derivatives."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxml._compact import stack
 from jaxml._grower import (
     MAX_LEVELS,
     MAX_ROWS,
+    MOST_WHOLE_WEIGHT,
     Bootstrap,
     Ranks,
     Settings,
@@ -135,6 +137,8 @@ def pose(
     form = form_of(X, y, weight, others, keywords, held_fixed(fields))
     about = (weight > 0).sum(), range(n_features), y.shape[1:]
     settings = resolve(criterion, form, *about, max_nodes=max_nodes, **keywords)
+    whole = sample_weight is None and n_rows < MOST_WHOLE_WEIGHT
+    settings = settings._replace(static=replace(settings.static, whole_weights=whole))
     if settings.static.form != "cpu" or is_traced(given):
         X = as_ranked(X, categories)
     elif not isinstance(X, Ranks):

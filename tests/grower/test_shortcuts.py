@@ -11,7 +11,7 @@ from oracles import assert_same
 
 import jaxml
 from jaxml._grower import PruneParams, rank_table, sampling
-from jaxml._host import TrainingTable, job, ranking
+from jaxml._host import TrainingTable, cpu_grower, job, ranking
 from jaxml._host.column_ranks import rank_block
 from jaxml._host.ranking import rank_on_host
 from jaxml._nodes import expanded
@@ -219,3 +219,12 @@ def test_saving_memory_on_a_large_table_changes_no_tree(monkeypatch):
     monkeypatch.setattr(memory, "_WORTH_RELEASING", 2**14)
     monkeypatch.setattr(sampling, "_DRAWS_AT_ONCE", 999)
     assert (forest.fit(X, y).predict(X) == expected).all()
+
+
+@pytest.mark.slow
+def test_a_tree_deeper_than_usual_is_grown_again_with_room(monkeypatch):
+    X, y = np.arange(200.0)[:, None], np.arange(200) % 2
+    expected = jaxml.DecisionTreeClassifier().fit(X, y)
+    monkeypatch.setattr(cpu_grower, "_USUAL_DEPTH", 64)
+    assert expected.get_depth() == 199
+    assert_same(jaxml.DecisionTreeClassifier().fit(X, y).model_, expected.model_)

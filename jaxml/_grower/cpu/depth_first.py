@@ -94,6 +94,7 @@ class _Growth:
             room &= status.n_shares.value + self.slots.n_classes < len(output.shares.values)
         if output.levels and (levels := self.memory.levels):
             room &= status.n_words.value + len(levels.sides[0]) < len(output.levels.values)
+        room &= ~is_too_deep(values_of(status), self.memory)
         return room & (self.n_cells.value < self.trees.most_cells)
 
     def begin_tree(self) -> None:
@@ -218,6 +219,12 @@ def is_finished(status: Status, trees: Input) -> Any:
     return (status.height == 0) & (status.n_begun == trees.n_trees)
 
 
+def is_too_deep(status: Status, memory: Memory) -> Any:
+    """Whether the trees have reached `Capacity.depth`."""
+    depth = len(memory.level_sizes)
+    return (status.n_levels + 2 >= depth) & (depth < len(memory.order) // 2)
+
+
 def _take_nodes(
     method: Method,
     memory: Memory,
@@ -235,7 +242,7 @@ def _take_nodes(
     # The host has taken the last call's output.
     last = last._replace(n_earlier=last.n_earlier + last.n_nodes, n_nodes=0, n_shares=0, n_words=0)
     status = Status(*map(Variable, last))
-    rules = Rules(table, memory.columns, params, method, layout)  # type: ignore[arg-type]
+    rules = Rules(table, params, method, layout)
     growth = _Growth(memory, status, trees, rules, slots)
 
     @repeat_while(lambda: growth.goes_on() & ~is_finished(values_of(status), trees))

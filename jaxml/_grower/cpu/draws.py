@@ -174,7 +174,7 @@ class Draws:
             places = vectorised(
                 partial(self.rules.place, shuffle, at + lax.iota(jnp.int32, AT_ONCE))
             )
-            memory.drawn.set_block(at, lambda: self.rules.columns[places], AT_ONCE)
+            memory.drawn.set_block(at, lambda: memory.columns[places], AT_ONCE)
             flags = gathered(memory.slots, lambda: self._may_vary(memory.drawn.block(at, AT_ONCE)))
             self._keep(DrawSet(as_bits(flags > 0) << ((at - first) & 31)))
             if self.search:

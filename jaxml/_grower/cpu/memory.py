@@ -40,6 +40,10 @@ class Capacity(NamedTuple):
     entries: int
     sparse: bool = False
     monotone: bool = False
+    sample: int | None = None
+    """A bound on one tree's rows, if it is less than `rows`."""
+    depth: int | None = None
+    """A bound on the levels of one call's trees, at which the kernel stops. None suits any."""
 
 
 class Input(NamedTuple):
@@ -176,7 +180,8 @@ def new_memory(
             lined_up=zeros(round_up(2 * room.total_levels, 1)),
             sides=pair(round_up(room.levels // 32 + 1, 1), "uint32"),
         )
-    medians, limits = None, Limits(*pair(rows, "float64")) if room.monotone else None
+    depth, sample = room.depth or rows, room.sample or rows
+    medians, limits = None, Limits(*pair(depth, "float64")) if room.monotone else None
     if layout.medians:
         n_outputs = round_up(layout.n_values, 1)
         size = n_outputs * rows
@@ -184,19 +189,21 @@ def new_memory(
         medians = MedianMemory._make(
             [zeros(size), zeros(size, "float64"), *trees, *pair(n_outputs, "float64")]
         )
-    n_ranks = 4 * rows if room.sparse else max(4 * rows, min(AT_ONCE * rows, 2**20))
-    n_amounts, n_features = n_ranks if room.sparse else rows, max(room.features, VECTOR)
+    n_ranks = 4 * rows if room.sparse else max(2 * rows, min(AT_ONCE * rows, 2**20))
+    n_amounts, n_features = n_ranks if room.sparse else sample, max(room.features, VECTOR)
     n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
     return Memory(
         status=zeros(len(Status._fields)),
         root_weight=zeros(1, "float64"),
-        stack=Node(zeros(rows), zeros(rows), zeros(rows), zeros(rows, "uint64"), limits),
-        level_sizes=zeros(rows),
+        stack=Node(zeros(depth), zeros(depth), zeros(depth), zeros(depth, "uint64"), limits),
+        level_sizes=zeros(depth),
         order=zeros(2 * rows),
-        rows=Rows(zeros(rows), zeros((rows, *target.shape), target.dtype), zeros(rows, "float64")),
+        rows=Rows(
+            zeros(sample), zeros((sample, *target.shape), target.dtype), zeros(sample, "float64")
+        ),
         amounts=zeros(n_amounts * round_up(count_planes(layout), 1), "int64"),
         groups=zeros(n_amounts) if layout.one_hot else None,
-        gains=zeros(rows, "float64") if is_bounded(layout) and not layout.terms else None,
+        gains=zeros(sample, "float64") if is_bounded(layout) and not layout.terms else None,
         scores=zeros(round_up(AT_ONCE * FEW_ROWS, 1), "float64") if layout.gain else None,
         whole=zeros(round_up(channels, 2), "int64"),
         right=zeros(round_up(channels, 2), "int64"),
@@ -205,8 +212,8 @@ def new_memory(
         drawn=zeros(2 * n_features),
         notes=zeros(2 * n_features),
         ranks=zeros(n_ranks),
-        slots=zeros(rows),
-        cells=zeros(2 * rows, "int64"),
+        slots=zeros(sample),
+        cells=zeros(2 * sample, "int64"),
         histogram=zeros(round_up(2 * VECTOR * (channels + 2), min(2**17, 16 * rows)), "int64"),
         positions=zeros(rows, "int64") if room.sparse else None,
         clock=zeros(1, "int64") if room.sparse else None,

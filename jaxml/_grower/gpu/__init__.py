@@ -1,1 +1,1 @@
-"""The GPU form: whole-array operations over thousands of nodes. Start at `breadth_first.py`."""
+"""The GPU form: one queue holds the open nodes of all the trees. Start at `queue.py`."""

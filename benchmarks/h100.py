@@ -71,10 +71,9 @@ def grower(name: str, folder: Path | None) -> None:
     y = np.zeros(n_rows, np.int32) if for_labels else np.zeros((n_rows, 1))
     rules = {"shuffle": True, "max_features": "sqrt" if for_labels else None}
     settings = resolve(criterion, "gpu", n_rows, range(n_features), y.shape[1:], **rules)
-    samples = Samples(0, 0, 100, n_rows, n_draws=n_rows)
-    sampling = samples.bootstrap(balance=criterion.n_classes if is_messy else 0)
+    samples = Samples(0, 0, 100, n_rows, n_rows, balance=criterion.n_classes if is_messy else 0)
     table = TrainingTable(like((n_rows, n_features), np.float32), (), (), 1)
-    job = Job(table, y, sampling, samples.seeds, None, settings)
+    job = Job(table, y, samples.bootstrap(), samples.seeds, None, settings)
 
     X = like(padded_shape(n_rows, n_features), np.float32)
     ranks = jax.eval_shape(lambda X: rank_table(X, (), is_messy), X)

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from jaxml import criteria, display, explain, export, forest, selection, softmax, tree
     from jaxml._storage import load, save
     from jaxml.estimators import (
+        AutoForestClassifier,
+        AutoForestRegressor,
         DecisionTreeClassifier,
         DecisionTreeRegressor,
         ExtraTreeClassifier,
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "AutoForestClassifier",
+    "AutoForestRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreeClassifier",

@@ -26,7 +26,7 @@ from jaxml.estimators import (
     CODE_PARAMETERS,
     Estimator,
     LinearModel,
-    TreeBased,
+    TreeEstimator,
     TreeModel,
     learnt_attributes,
     parts_of,
@@ -65,7 +65,7 @@ def _estimator(
     vars(model).update(attributes, _fitted=record_from(model, parts))
     require(attributes.keys() == learnt_attributes(model).keys(), "unknown attributes")
     columns = record_of(model).columns
-    if isinstance(model, TreeBased):
+    if isinstance(model, TreeEstimator):
         tree = TreeModel(model).trees[0]
         require(tree.categories == columns.categories, "bad trees")
         width, n_features = tree.value.shape[-1], tree.n_features

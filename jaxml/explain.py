@@ -20,7 +20,7 @@ from jaxml._data import (
 from jaxml._host import densify
 from jaxml._migrations import publish
 from jaxml._solver import Softmax
-from jaxml.estimators import LinearModel, LogisticRegression, TreeBased, TreeModel, penalty_of
+from jaxml.estimators import LinearModel, LogisticRegression, TreeEstimator, TreeModel, penalty_of
 
 __all__ = ["Attribution", "shap_values", "standard_errors"]
 
@@ -70,14 +70,15 @@ def shap_values(model: Any, X: Any) -> Attribution:
     """What each column adds to each row's output. A categorical column is one feature.
 
     Trees and forests explain `predict`, or `predict_proba` for classes, by their training
-    weights. A logistic model explains `decision_function` against its training means.
+    weights. An automatic forest explains its class shares before their calibration. A
+    logistic model explains `decision_function` against its training means.
     """
-    if not isinstance(model, TreeBased | LogisticRegression):
+    if not isinstance(model, TreeEstimator | LogisticRegression):
         raise ValueError(
             f"model must be one of jaxml's estimators, not {type(model).__name__}. For one of "
             "scikit-learn's, call export.from_sklearn first."
         )
-    is_tree = isinstance(model, TreeBased)
+    is_tree = isinstance(model, TreeEstimator)
     values, base = (
         _of_trees(TreeModel(model), X) if is_tree else _of_logistic(LinearModel(model), X)
     )

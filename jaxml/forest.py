@@ -1,5 +1,6 @@
 """Random forests as pure functions on arrays: `vmap` of tree fitting over bootstrap samples."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,9 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
+from numpy.typing import NDArray
 
 from jaxml._grower import (
     MAX_DRAWS,
@@ -23,7 +26,9 @@ from jaxml._grower import (
     StaticParams,
     as_indices,
     count_draws,
+    is_present,
     most_rows_drawn,
+    number_groups,
     tree_seed,
     tree_seeds,
 )
@@ -160,7 +165,14 @@ def fit(
             raise ValueError(
                 f"n_trees is {n_trees}, but indices has {len(indices)} rows, one for each tree."
             )
-        n_trees = len(indices)
+        n_trees, is_known = len(indices), not is_traced(indices, problem.weight)
+        if (
+            is_known
+            and not np.append(is_present(np.asarray(problem.weight)), False)[np.asarray(indices)]
+            .any(1)
+            .all()
+        ):
+            raise ValueError("Each row of indices needs a row number of positive sample_weight.")
     if draws:
         message = (
             "sample_weight decides the bootstrap's draws, which have no derivative. Pass "
@@ -194,6 +206,29 @@ def _draw_all(key: Array, rows: Population, n_trees: int, size: int) -> Int[Arra
     return jax.vmap(lambda number: rows.draw(tree_seed(key, number), size))(jnp.arange(n_trees))
 
 
+@partial(jax.jit, static_argnames="width")
+def _rows_of_groups(drawn: Int[Array, "trees draws"], groups: Array, width: int) -> Array:
+    def one(drawn: Array) -> Int[Array, " width"]:
+        times = count(drawn, len(groups))[groups]
+        rows = jnp.repeat(
+            jnp.arange(len(groups), dtype=jnp.int32), times, total_repeat_length=width
+        )
+        return jnp.where(jnp.arange(width) < times.sum(), rows, -1)
+
+    return jax.vmap(one)(drawn)
+
+
+def _whole_groups(key: Array, groups: NDArray, n_groups: int, n_trees: int, n_draws: Any) -> Array:
+    size = check_number(
+        "n_draws", n_groups if n_draws is None else n_draws, 1, MAX_DRAWS, whole=True
+    )
+    # By Hoeffding's inequality, a sample passes this width with a chance under 1e-21.
+    sizes = np.bincount(groups)
+    width = min(size * sizes.max(), size * sizes.mean() + 5 * np.ptp(sizes) * math.sqrt(size))
+    drawn = _draw_all(key, Population(n_groups), n_trees, size)
+    return _rows_of_groups(drawn, groups, math.ceil(width))
+
+
 @x64
 def bootstrap_indices(
     key: Array,
@@ -202,13 +237,26 @@ def bootstrap_indices(
     *,
     n_draws: int | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: Any = None,
 ) -> Int[Array, "trees draws"]:
     """Row numbers drawn with replacement, in proportion to `sample_weight`.
 
     These are the draws that `fit` makes with the same key. `n_draws` defaults to `n_rows`.
+
+    With `groups`, a label for each row, whole groups are drawn: by default as many as there are.
+    Samples then differ in length, and are filled up with -1.
     """
     n_rows = check_number("n_rows", n_rows, 1, MAX_DRAWS, whole=True)
     n_trees = check_number("n_trees", n_trees, 1, MAX_TREES, whole=True)
+    if groups is not None:
+        if sample_weight is not None or is_traced(groups):
+            raise ValueError(
+                "groups sets a shape, so it cannot be traced, and all groups are equally likely. "
+                "Pass it as a NumPy array, and pass any sample_weight to fit."
+            )
+        return _whole_groups(
+            as_key(key), *number_groups(groups, np.ones(n_rows, bool)), n_trees, n_draws
+        )
     size = check_number("n_draws", n_rows if n_draws is None else n_draws, 1, MAX_DRAWS, whole=True)
     weight = as_weights(sample_weight, n_rows).astype("float64")
     rows = Population(n_rows) if sample_weight is None else Population.weighted(weight)

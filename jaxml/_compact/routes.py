@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 
@@ -44,6 +45,12 @@ def _leaf_values(tree: CompactTree, votes: bool) -> SparseTable:
         return SparseTable(leaves, tree.label[leaves], np.ones(len(leaves)), tree.value.shape)
     table = SparseTable.of(tree.value)
     return table.only(np.flatnonzero(tree.left.take(table.rows) == 0))
+
+
+def leaf_table(tree: CompactTree, votes: bool = False) -> scipy.sparse.csr_array:
+    """The values or the votes of the leaves, with an empty row for each split."""
+    nodes, outputs, values, shape = _leaf_values(tree, votes)
+    return scipy.sparse.csr_array((values, (nodes, outputs)), shape)
 
 
 def _leaf_limit(n_listed: Any, first: Any) -> Any:

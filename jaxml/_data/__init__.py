@@ -19,5 +19,6 @@ from jaxml._data.targets import (
     read_targets,
     read_weights,
     side_by_side,
+    warn_of_a_column,
 )
 from jaxml._data.values import Frame, Values, as_objects, from_array

@@ -52,6 +52,11 @@ def _as_target_array(y: Any, n_rows: int) -> NDArray:
     return array
 
 
+def warn_of_a_column() -> None:
+    message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+    warnings.warn(message, DataConversionWarning, stacklevel=2)
+
+
 def read_labels(y: Any, n_rows: int) -> NDArray:
     labels = _as_target_array(y, n_rows)
     if labels.ndim == 2:
@@ -60,8 +65,7 @@ def read_labels(y: Any, n_rows: int) -> NDArray:
                 f"y has {labels.shape[1]} columns of classes, but this takes one. Use a model for "
                 "each, as scikit-learn's MultiOutputClassifier does."
             )
-        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn_of_a_column()
     labels = labels.ravel()
     if labels.dtype == object and len({isinstance(label, str) for label in _distinct(labels)}) > 1:
         raise ValueError("y mixes text with other labels. Convert them all to text.")

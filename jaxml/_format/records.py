@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from jaxml._compact import Rounding
 from jaxml._data import Columns, Notation, goes_by_keys
 from jaxml._format.trees import pack_stack, pack_trees, unpack_held, unpack_stack
-from jaxml._host import HeldTrees, Samples, StoredLeaves
+from jaxml._host import HeldTrees, Residuals, Samples, StoredLeaves
 from jaxml._migrations import version_1_trees
 from jaxml._nodes import Tree
 from jaxml._solver import Softmax
@@ -57,6 +57,7 @@ _RECORDS: dict[str, Any] = {
     "Rounding": Rounding,
     "Bags": Samples,
     "StoredLeaves": StoredLeaves,
+    "Residuals": Residuals,
     **{kind.__name__: kind for kind in BUILT_IN},
 }
 _TAGS = {kind: tag for tag, kind in _RECORDS.items()}

@@ -38,6 +38,7 @@ from jaxml._grower.sampling import (
     as_indices,
     count_draws,
     most_rows_drawn,
+    number_groups,
     tree_seed,
     tree_seeds,
 )

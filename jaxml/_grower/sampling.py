@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int, UInt
+from jaxtyping import Bool, Float, Int, UInt
 from numpy.typing import NDArray
 
 from jaxml._grower.params import MOST_WHOLE_WEIGHT
@@ -30,6 +30,7 @@ from jaxml._numerics import (
     round_up,
     seed_of,
     segment_sum,
+    take,
     uniform,
     x64,
 )
@@ -95,6 +96,8 @@ class Bootstrap:
     max_draws: int = field(default=0, metadata={"static": True})
     balance: int = field(default=0, metadata={"static": True})
     """If positive, the number of classes, which then get equal weight in each sample."""
+    groups: Int[AnyArray, " rows"] | None = None
+    """Each row's group, if whole groups are drawn. The population is then that of the groups."""
 
     def padded(self, n_rows: int) -> "Bootstrap":
         """For a table that is padded with absent rows, in shapes that similar tables share."""
@@ -106,12 +109,15 @@ class Bootstrap:
             self,
             weight=np.pad(self.weight, (0, n_rows - len(self.weight))),
             population=jax.tree.map(pad, self.population),
+            groups=jax.tree.map(pad, self.groups),
             max_draws=self.max_draws and max(n_rows, round_up(self.max_draws, 1)),
         )
 
-    def gives_whole_weights(self, n_draws: int) -> bool:
-        """`StaticParams.whole_weights`, for samples of this size, or with 0 of all the rows."""
-        most = self.weight.max() * n_draws if n_draws else self.weight.sum()
+    def gives_whole_weights(self, indices: NDArray | None) -> bool:
+        """`StaticParams.whole_weights`, for the given samples or else for its own."""
+        n_draws = self.max_draws if indices is None else indices.shape[1]
+        each = self.weight if self.groups is None else np.bincount(self.groups, self.weight)
+        most = each.max() * n_draws if n_draws else each.sum()
         is_whole = (np.floor(self.weight) == self.weight).all()
         return bool(not self.balance and most < MOST_WHOLE_WEIGHT and is_whole)
 
@@ -135,7 +141,8 @@ class Bootstrap:
     def counts(self, seed: Array, given: Array | None) -> Int[Array, " rows"] | None:
         """How often a tree draws each row, or None if it takes them all."""
         indices = self._indices(seed, given)
-        return None if indices is None else count(indices, len(self.weight))
+        counts = None if indices is None else count(indices, len(self.weight))
+        return counts if self.groups is None else take(counts, self.groups)
 
     def weights(self, seed: Array, given: Array | None, y: Array) -> Float[Array, " rows"]:
         """Every row's weight in a tree."""
@@ -145,10 +152,11 @@ class Bootstrap:
     def sample(self, seed: Any, given: NDArray | None, y: NDArray) -> tuple[NDArray, NDArray]:
         """The rows that a tree drew, ascending, and their weights, at a cost that follows them."""
         indices = self._indices(seed, given)
-        if indices is not None and 8 * len(indices) < len(y):
+        if indices is not None and 8 * len(indices) < len(y) and self.groups is None:
             rows, counts = np.unique(indices[indices >= 0], return_counts=True)
         else:
             times = self.weight > 0 if indices is None else _count_in_blocks(indices, len(y))
+            times = times if self.groups is None else times[self.groups]
             rows = np.flatnonzero(times > 0)
             counts = times[rows]  # type: ignore[assignment]
         return rows, self._weigh(counts, self.weight[rows], y[rows] if self.balance else None)
@@ -212,3 +220,31 @@ def as_indices(indices: Any, n_rows: int) -> Int[Array, "trees draws"]:
     ):
         raise ValueError(f"indices must be row numbers from 0 to {n_rows - 1}, or -1 for no row.")
     return indices.astype("int32")
+
+
+def number_groups(groups: Any, present: Bool[NDArray, " rows"]) -> tuple[NDArray[np.int32], int]:
+    """Each row's place among the sorted groups, and their number. Absent rows come after all."""
+    labels = np.asarray(groups)
+    if labels.shape != present.shape:
+        raise ValueError(
+            f"groups must have one label for each of the {len(present)} rows, but has shape "
+            f"{labels.shape}."
+        )
+    try:
+        distinct, places = np.unique(labels[present], return_inverse=True)
+        is_known = all(label is not None and label == label for label in distinct.tolist())
+    except TypeError:
+        is_known = False
+    if not is_known:
+        raise ValueError(
+            "groups has missing labels, or mixes text with numbers. Give every row a label of one "
+            "kind; a row that belongs with no other needs its own."
+        )
+    if len(distinct) < 2:
+        raise ValueError(
+            "groups holds a single group, so every tree would draw the same rows and none would be "
+            "out of bag. Pass at least two groups, or leave groups out."
+        )
+    numbers = np.full(len(present), len(distinct), np.int32)
+    numbers[present] = places
+    return numbers, len(distinct)

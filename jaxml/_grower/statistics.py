@@ -41,6 +41,9 @@ class Groups(Protocol):
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
         """Least and greatest of `function(node, row)`, a pytree, over each node's rows."""
 
+    def by_class(self, table: Array) -> tuple[Any, Callable[[Any, Array], Array]]:
+        """For `extent`: a stand-in for each node's row of a table, and a function that reads it."""
+
     def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
         """`compute()` for the flagged nodes, and `usual` for the others."""
 
@@ -60,6 +63,9 @@ class OneRow(NamedTuple):
 
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
         return (function(node, self.row),) * 2
+
+    def by_class(self, table: Array) -> tuple[Any, Callable[[Any, Array], Array]]:
+        return None, lambda _, label: table[label]
 
     def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
         """Only nodes of several rows are ever flagged."""
@@ -203,11 +209,13 @@ def describe(groups: Groups, sums: Sums, criterion: Criterion, first_seen: bool)
 def with_first_seen_label(groups: Groups, described: Description) -> Description:
     """Give a tie between labels to that of the node's earliest row."""
 
-    def place_if_tied(node: Description, row: Rows) -> Array:
-        tied = node.value[row.target] == node.value[node.label]
+    shares, read = groups.by_class(described.value)
+
+    def place_if_tied(node: tuple[Any, Array], row: Rows) -> Array:
+        tied = read(node[0], row.target) == read(*node)
         return jnp.where(tied, row.number.astype(jnp.int64) << 32 | row.target, 2**62)
 
-    earliest, _ = groups.extent(place_if_tied, described)
+    earliest, _ = groups.extent(place_if_tied, (shares, described.label))
     return described._replace(label=earliest.astype(jnp.int32))
 
 

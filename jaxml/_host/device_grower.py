@@ -58,7 +58,7 @@ def slice_inputs(job: Job, table: Ranks) -> tuple[StaticParams, tuple[Any, ...]]
     most_draws = n_draws and min(round_up(n_draws, 512), max(n_draws, n_rows))
     static = replace(
         static,
-        whole_weights=job.bootstrap.gives_whole_weights(n_draws),
+        whole_weights=job.bootstrap.gives_whole_weights(job.indices),
         most_rows=most_rows_drawn(most_draws, n_rows, job.indices is None),
     )
     table = replace(table, facts=shared_facts(table.facts))

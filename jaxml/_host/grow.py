@@ -15,7 +15,14 @@ from jaxml._host.device_grower import grow_on_device
 from jaxml._host.job import MEMORY_ADVICE, Job, check_memory
 from jaxml._host.predict import prepare_walk
 from jaxml._nodes import blank_tree, node_arrays
-from jaxml._runtime import Devices, in_threads, memory_errors, stop_if_abandoned, usable_bytes
+from jaxml._runtime import (
+    Devices,
+    in_threads,
+    memory_errors,
+    name_of,
+    stop_if_abandoned,
+    usable_bytes,
+)
 
 _CELLS_PER_THREAD = 2**15
 _SHORT_BATCH = 16
@@ -26,6 +33,11 @@ def grow_trees(job: Job) -> Iterator[CompactTree]:
     """In order. Every process gets them all."""
     devices, n_trees = job.table.devices, len(job.seeds)
     if len({device.process_index for device in devices}) == 1:
+        if devices[0].process_index != jax.process_index():
+            raise ValueError(
+                f"device={name_of(devices)} belongs to another process. Pass device='gpu' for this "
+                "one's own, or jax.devices() for all."
+            )
         return _in_this_process(job, devices)
     owners = np.resize([device.process_index for device in devices], n_trees)
     local = tuple(device for device in devices if device.process_index == jax.process_index())

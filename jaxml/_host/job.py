@@ -24,14 +24,9 @@ from jaxml._grower import (
     column_at,
     tree_seeds,
 )
-from jaxml._host.ranking import (
-    in_capacities,
-    padded_shape,
-    rank_on_device,
-    rank_on_host,
-    rank_sparse,
-)
+from jaxml._host.ranking import in_capacities, rank_on_device, rank_on_host, rank_sparse
 from jaxml._nodes import Categories, Nodes
+from jaxml._numerics import count
 from jaxml._pruning import cut_back
 from jaxml._runtime import Devices, form_for, on_host
 
@@ -102,9 +97,7 @@ class TrainingTable:
         if form_for(device) == "cpu":
             return self.ranks()
         if device not in self._ranks:
-            X = densify(self.X)
-            check_size(*padded_shape(*X.shape))
-            self._ranks[device] = rank_on_device(X, self.categories, device)
+            self._ranks[device] = rank_on_device(densify(self.X), self.categories, device)
         return self._ranks[device]
 
     def _is_worth_keeping_sparse(self) -> bool:
@@ -136,8 +129,10 @@ class Job(NamedTuple):
 
     @property
     def n_draws(self) -> int:
-        """The most rows in a sample, or zero if every tree takes them all."""
-        return self.bootstrap.max_draws if self.indices is None else self.indices.shape[1]
+        """The most rows in a sample, or zero if a tree may take them all."""
+        if self.indices is not None:
+            return self.indices.shape[1]
+        return self.bootstrap.max_draws if self.bootstrap.groups is None else 0
 
     def part(self, trees: slice | NDArray) -> "Job":
         indices = None if self.indices is None else self.indices[trees]
@@ -191,16 +186,24 @@ class Samples:
     """The user's own samples, padded with -1."""
     fingerprint: int | None = None
     """Of the table that was drawn from."""
+    groups: NDArray | None = None
+    """From `number_groups`, if `n_draws` whole groups were drawn."""
+    balance: int = 0
+    """As in `Bootstrap`."""
 
     @property
     def seeds(self) -> UInt[NDArray, " trees"]:
         key = np.array([0, self.seed], np.uint32)  # `jax.random.PRNGKey(seed)`
         return tree_seeds(key, range(self.first, self.first + self.n_trees))
 
-    def bootstrap(self, balance: int = 0) -> Bootstrap:
+    def bootstrap(self) -> Bootstrap:
         weight = np.broadcast_to(1.0, self.n_rows) if self.weight is None else self.weight
         if not self.n_draws:
-            return Bootstrap(weight, balance=balance)
+            return Bootstrap(weight, balance=self.balance)
+        draws = np.int32(self.n_draws), self.n_draws, self.balance
+        if self.groups is not None:
+            n_groups = np.int64(self.groups[weight > 0].max() + 1)
+            return Bootstrap(weight, Population(n_groups), *draws, self.groups)
         rows = Population(np.int64(self.n_rows))
         if self.weight is not None:
             present = np.flatnonzero(weight).astype(np.int32)
@@ -209,7 +212,7 @@ class Samples:
             )
             rows = Population.weighted(weight) if np.ptp(weight[present]) > 0 else rows
             weight = (weight > 0).astype(np.float64)
-        return Bootstrap(weight, rows, np.int32(self.n_draws), self.n_draws, balance)
+        return Bootstrap(weight, rows, *draws)
 
     def __iter__(self) -> Iterator[NDArray]:
         """Each tree's row numbers, as drawn."""
@@ -218,7 +221,17 @@ class Samples:
             return (sample[sample >= 0] for sample in self.indices[: self.n_trees])
         if (rows := bootstrap.population) is None:
             return (np.flatnonzero(bootstrap.weight) for _ in range(self.n_trees))
-        return (rows.draw(seed, self.n_draws) for seed in self.seeds)
+        draws = (rows.draw(seed, self.n_draws) for seed in self.seeds)
+        if self.groups is None:
+            return draws
+        numbers = np.arange(self.n_rows, dtype=np.int32)
+        return (numbers.repeat(count(drawn, self.n_rows)[self.groups]) for drawn in draws)
+
+    def weighted(self, y: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+        """Each tree's distinct rows, and the weights that it gave them."""
+        bootstrap, given = self.bootstrap(), self.indices
+        for number, seed in enumerate(self.seeds):
+            yield bootstrap.sample(seed, None if given is None else given[number], y)
 
     def columns(self, params: Params) -> list[NDArray]:
         """The columns that each tree may use."""

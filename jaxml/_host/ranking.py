@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
-from jaxml._grower import Ranks, SparseColumns, TableFacts, log_bits_of, rank_table
+from jaxml._grower import MAX_CELLS, Ranks, SparseColumns, TableFacts, log_bits_of, rank_table
 from jaxml._host.column_ranks import RankedColumns, ascending, ordered_bits, rank_block
 from jaxml._kernel import VECTOR
 from jaxml._nodes import Categories, level_counts
@@ -160,7 +160,8 @@ def rank_sparse(X: Any) -> Ranks:
 def padded_shape(n_rows: int, n_features: int) -> tuple[int, int]:
     """One of a few, so that tables share programs, but finer where the padding would be large."""
     steps = 1 if n_rows * n_features <= _FINE_SHAPES_FROM else 8
-    return round_up(n_rows, 512, steps), round_up(n_features, 8, 4 * steps)
+    padded = round_up(n_rows, 512, steps), round_up(n_features, 8, 4 * steps)
+    return padded if padded[0] * padded[1] <= MAX_CELLS else (n_rows, n_features)
 
 
 def _rank_without_facts(categories: Categories, X: Array) -> tuple[Ranks, Bool[Array, ""]]:

@@ -11,7 +11,14 @@ from jaxml.criteria._classification import (
     gini,
 )
 from jaxml.criteria._fields import Blank, static_and_fields, with_fields
-from jaxml.criteria._interface import BUILT_IN, ClassCriterion, Criterion, Summary, named_criteria
+from jaxml.criteria._interface import (
+    BUILT_IN,
+    ClassCriterion,
+    Criterion,
+    Summary,
+    named_criteria,
+    traits_of,
+)
 from jaxml.criteria._regression import AbsoluteError, MeanCriterion, Poisson, SquaredError
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The scikit-learn estimators. Import them from `jaxml`."""
 
 from jaxml._migrations import publish
+from jaxml.estimators._auto import AutoForest, AutoForestClassifier, AutoForestRegressor
 from jaxml.estimators._base import CODE_PARAMETERS, Estimator, parts_of, record_from
 from jaxml.estimators._fitted import (
     FittedLinear,
@@ -19,7 +20,7 @@ from jaxml.estimators._forest_kinds import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from jaxml.estimators._growing import Data, TreeBased
+from jaxml.estimators._growing import Data, TreeBased, TreeEstimator
 from jaxml.estimators._logistic import LogisticRegression, penalty_of
 from jaxml.estimators._tree_view import TreeView
 from jaxml.estimators._trees import (
@@ -31,6 +32,8 @@ from jaxml.estimators._trees import (
 )
 
 __all__ = [
+    "AutoForestClassifier",
+    "AutoForestRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreeClassifier",

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
 from jaxml._data import Columns, Table, flag_names, is_frame, refuse_values, with_flags
-from jaxml._host import HeldTrees, Samples, StoredLeaves, fingerprint
+from jaxml._host import HeldTrees, Residuals, Samples, StoredLeaves, fingerprint
 from jaxml._runtime import count_cores, local_device
 from jaxml._solver import Softmax
 from jaxml._validation import check_choice, check_number
+from jaxml.criteria import traits_of
 
 _FILL = (
     "Pass a dataframe, whose gaps get the training median, or fill them first, for example "
@@ -41,6 +42,8 @@ class FittedTrees(Fitted):
     bags: list[Samples] | None = None
     """How a forest drew its rows, for each fit that added trees."""
     stored: StoredLeaves | None = None
+    residuals: Residuals | None = None
+    """Of a regression forest's rows, out of bag."""
     class_weights: Float[NDArray, " classes"] | None = None
     in_forest: bool | None = None
     """Whether it is one of a forest's `estimators_`, which take arrays in place of frames."""
@@ -96,6 +99,11 @@ def votes_hard(estimator: Any) -> bool:
     return check_choice("voting", getattr(estimator, "voting", "soft"), "soft", "hard") == "hard"
 
 
+def predicts_medians(estimator: Any) -> bool:
+    criterion = getattr(estimator, "criterion", None)
+    return criterion == "absolute_error" or traits_of(criterion).medians
+
+
 class TreeModel:
     """A fitted tree or forest. All methods but `encode` take a table that is already encoded."""
 
@@ -134,6 +142,11 @@ class TreeModel:
         device, n_threads = self._workers(X)
         n_threads = n_threads if hasattr(self.estimator, "n_jobs") else count_cores()
         return self.held.shap_values(X, device, n_threads, votes_hard(self.estimator))
+
+    def stored(self, method: str) -> StoredLeaves:
+        if self.record.stored is None:
+            raise ValueError(f"{method} needs a forest fitted with store_leaves=True.")
+        return self.record.stored
 
     def samples(self) -> Iterator[Int[NDArray, " draws"]]:
         """The row numbers that each tree of a forest drew."""

@@ -15,15 +15,22 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from jaxml._compact import CompactTree
-from jaxml._grower import MAX_TREES, as_indices, count_draws, count_features
-from jaxml._host import HeldTrees, Samples, StoredLeaves, fingerprint
+from jaxml._grower import MAX_TREES, as_indices, count_draws, count_features, number_groups
+from jaxml._host import HeldTrees, Samples, StoredLeaves, drawn_weights, fingerprint
 from jaxml._nodes import dense
 from jaxml._runtime import local_device, on_own_devices
 from jaxml._validation import check_choice, check_number
 from jaxml.estimators._base import check_verbose
-from jaxml.estimators._fitted import FittedTrees, TreeModel, record_of, set_fitted, votes_hard
-from jaxml.estimators._growing import Data, TreeBased
-from jaxml.estimators._out_of_bag import out_of_bag_attributes, out_of_bag_importances
+from jaxml.estimators._fitted import (
+    FittedTrees,
+    TreeModel,
+    predicts_medians,
+    record_of,
+    set_fitted,
+    votes_hard,
+)
+from jaxml.estimators._growing import Data, TreeBased, check_unconstrained
+from jaxml.estimators._out_of_bag import out_of_bag_importances, out_of_bag_results
 from jaxml.estimators._trees import (
     DecisionTree,
     DecisionTreeClassifier,
@@ -80,27 +87,34 @@ class BaseForest(TreeBased):
     n_jobs: int | None = None
     verbose: int = 0
     warm_start: bool = False
+    store_leaves: bool = False
 
     splitter: ClassVar[str] = "best"
+    # Routed groups are meant for the splitter, unless `set_fit_request` asks for them too.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
     @on_own_devices
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, indices: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, indices: Any = None, groups: Any = None
+    ) -> Self:
         """Grow the forest.
 
         Args:
             X: An array, a dataframe or a sparse matrix.
             y: Labels or targets.
-            sample_weight: Bootstrap draws are proportional to it. With `indices` or
+            sample_weight: Bootstrap draws are proportional to it. With `indices`, `groups` or
                 `bootstrap=False` it weights the rows instead.
-            indices: Each tree's own sample of row numbers, such as whole groups or time blocks.
+            indices: Each tree's own sample of row numbers, such as time blocks.
+            groups: A label for each row, such as its patient. Each tree draws whole groups, so
+                the out-of-bag results are those of unseen groups.
         """
         warm = check_choice("warm_start", self.warm_start, True, False)
         columns = record_of(self).columns if warm and self.__sklearn_is_fitted__() else None
-        return self._fit(self._read(X, y, columns), sample_weight, indices)
+        return self._fit(self._read(X, y, columns), sample_weight, indices, groups)
 
-    def _fit(self, data: Data, sample_weight: Any, indices: Any = None) -> Self:
+    def _fit(self, data: Data, sample_weight: Any, indices: Any = None, groups: Any = None) -> Self:
         n_trees = check_number("n_estimators", self.n_estimators, 1, MAX_TREES, whole=True)
-        self._check_choices(indices)
+        self._check_choices(indices, groups)
         class_weight = getattr(self, "class_weight", None)
         per_sample = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         weight, _ = self._weights(data, sample_weight, None if per_sample else class_weight)
@@ -108,30 +122,43 @@ class BaseForest(TreeBased):
         trees, runs, features = self._kept(data, n_trees)
 
         seed = self._seed(data.table.devices)
-        samples = self._new_samples(seed, weight, len(trees), n_trees - len(trees), indices)
-        samples = dataclasses.replace(samples, fingerprint=fingerprint(data.X))
+        samples = Samples(seed, len(trees), n_trees - len(trees), len(weight))
+        samples = dataclasses.replace(
+            self._with_draws(samples, weight, indices, groups),
+            weight=None if (weight == 1).all() else weight,
+            fingerprint=fingerprint(data.X),
+            balance=int(data.y.max()) + 1 if per_sample else 0,
+        )
         if samples.n_trees:
-            grown = data.grow(samples, settings, int(data.y.max()) + 1 if per_sample else 0)
+            grown = data.grow(samples, settings)
             trees += _with_progress(grown, samples.n_trees) if self.verbose else grown
             runs = [*runs, samples]
             features = [*features, *samples.columns(settings.params)]
 
         model = TreeModel(self, data.record(trees, bags=runs))
         attributes = data.attributes() | {"estimators_features_": features}
-        if self.oob_score:
-            attributes |= out_of_bag_attributes(model, data, weight)
         record = model.record
-        if getattr(self, "store_leaves", False):
+        if self.oob_score:
+            found, residuals = out_of_bag_results(model, data, weight)
+            attributes, record = (
+                attributes | found,
+                dataclasses.replace(record, residuals=residuals),
+            )
+        if self.store_leaves:
             rows = np.flatnonzero(weight)
             stored = StoredLeaves(model.leaves(data.X[rows]), data.y[rows], weight[rows])
             record = dataclasses.replace(record, stored=stored)
         return set_fitted(self, record, **attributes)
 
-    def _check_choices(self, indices: Any) -> None:
+    def _check_choices(self, indices: Any, groups: Any) -> None:
         draws = check_choice("bootstrap", self.bootstrap, True, False) and indices is None
         check_verbose(self.verbose)
         votes_hard(self)
-        check_choice("store_leaves", getattr(self, "store_leaves", False), True, False)
+        check_choice("store_leaves", self.store_leaves, True, False)
+        if groups is not None and not draws:
+            raise ValueError(
+                "groups needs bootstrap=True and no indices, so that groups are drawn."
+            )
         if self.max_samples is not None and not draws:
             raise ValueError("max_samples needs bootstrap=True and no indices. Set it to None.")
         if not callable(self.oob_score):
@@ -168,22 +195,19 @@ class BaseForest(TreeBased):
         trees = [tree.with_categories(data.columns.categories) for tree in model.trees]
         return trees, model.record.bags or [], vars(self)["estimators_features_"]
 
-    def _new_samples(
-        self, seed: int, weight: NDArray, first: int, n_trees: int, indices: Any
-    ) -> Samples:
-        n_rows = len(weight)
-        samples = Samples(
-            seed, first, n_trees, n_rows, weight=None if (weight == 1).all() else weight
-        )
+    def _with_draws(self, samples: Samples, weight: NDArray, indices: Any, groups: Any) -> Samples:
         if indices is not None:
-            indices = _read_indices(indices, n_rows, n_trees)
+            indices = _read_indices(indices, samples.n_rows, samples.n_trees)
             if not np.append(weight, 0)[indices].any(1).all():
                 raise ValueError("Each sample in indices needs a row of positive sample_weight.")
             return dataclasses.replace(samples, indices=indices)
         if not self.bootstrap:
             return samples
-        n_draws, _ = count_draws(self.max_samples, np.count_nonzero(weight), n_rows)
-        return dataclasses.replace(samples, n_draws=int(n_draws))
+        size = int(np.count_nonzero(weight))
+        if groups is not None:
+            groups, size = number_groups(groups, weight > 0)
+        n_draws, _ = count_draws(self.max_samples, size, samples.n_rows)
+        return dataclasses.replace(samples, n_draws=int(n_draws), groups=groups)
 
     @property
     def estimators_samples_(self) -> list[NDArray]:
@@ -258,6 +282,23 @@ class BaseForest(TreeBased):
     def _tree_values(self, X: Any) -> Float[NDArray, "trees rows outputs"]:
         pairs = zip(TreeModel(self).trees, self.apply(X).T, strict=True)
         return np.array([dense(tree.value)[leaves] for tree, leaves in pairs])
+
+    def forest_weights(self, X: Any) -> scipy.sparse.csr_array:
+        """Each training row's part in each prediction, of shape (rows, training rows).
+
+        The product with the targets, or with the classes' flags, is the prediction. Needs
+        `store_leaves=True`.
+        """
+        model = TreeModel(self)
+        X, stored = model.encode(X), model.stored("forest_weights")
+        check_unconstrained(self, model.columns, "forest_weights")
+        if votes_hard(self) or predicts_medians(self):
+            raise ValueError(
+                "forest_weights needs a forest that predicts means, which voting='hard' and "
+                "criterion='absolute_error' do not. Refit without that."
+            )
+        model.counts()  # All the trees must have drawn from one table.
+        return drawn_weights(stored, model.record.bags or [], model.leaves(X))
 
     def oob_permutation_importance(self, X: Any, y: Any, *, random_state: Any = 0) -> NDArray:
         """How much each tree's out-of-bag score falls, on average, when a column is shuffled.

@@ -14,6 +14,7 @@ from jaxml._validation import check_number
 from jaxml.estimators._fitted import TreeModel
 from jaxml.estimators._forest_base import BaseForest
 from jaxml.estimators._growing import as_predicted, check_unconstrained, log_of, probabilities_of
+from jaxml.estimators._out_of_bag import intervals_of
 
 
 def _first_seen_winner(
@@ -67,7 +68,6 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 class ForestRegressor(RegressorMixin, BaseForest):
     criterion: Any = "squared_error"
     max_features: float | str | None = 1.0
-    store_leaves: bool = False
 
     def predict(self, X: Any) -> NDArray:
         """The mean of the trees' values."""
@@ -84,18 +84,20 @@ class ForestRegressor(RegressorMixin, BaseForest):
         The shape is (rows, quantiles), then outputs if there are several.
         """
         model = TreeModel(self)
-        X, stored = model.encode(X), model.record.stored
-        if stored is None:
-            raise ValueError("predict_quantiles needs a forest fitted with store_leaves=True.")
-        check_unconstrained(self, model.columns)
+        X, stored = model.encode(X), model.stored("predict_quantiles")
+        check_unconstrained(self, model.columns, "predict_quantiles")
         levels = np.array(
             [check_number("quantiles", q, 0, 1) for q in np.ravel(quantiles)], np.float64
         )
-        leaves = model.leaves(X)
-        columns = [
-            leaf_quantiles(stored.leaves, y, stored.weight, leaves, levels) for y in stored.y.T
-        ]
-        return as_predicted(np.stack(columns, axis=-1))
+        return as_predicted(leaf_quantiles(stored, model.leaves(X), levels))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray:
+        """Bounds that hold this share of new targets, by the out-of-bag errors.
+
+        They are wider where the noise is larger. The shape is (rows, 2), then outputs if there
+        are several. Needs `oob_score=True`.
+        """
+        return intervals_of(TreeModel(self), X, coverage)
 
 
 class RandomForestClassifier(ForestClassifier):
@@ -113,6 +115,8 @@ class RandomForestClassifier(ForestClassifier):
             it for each column. It may also be a list, or a dict by column.
         tie_break: "first_seen" gives a tied leaf the tied label of its earliest training row,
             and a tied vote that of the earliest tree.
+        store_leaves: Whether to keep the training rows' leaves, for `forest_weights` and a
+            regressor's `predict_quantiles`.
         n_jobs: None uses every core. It never changes the result.
         device: "cpu", "gpu", a JAX device or a list of them. None chooses by the table.
     """
@@ -126,7 +130,6 @@ class RandomForestRegressor(ForestRegressor):
 
     Args:
         criterion: "squared_error", "absolute_error", "poisson" or a `jaxml.criteria.Criterion`.
-        store_leaves: Whether to keep the training rows' leaves, for `predict_quantiles`.
     """
 
 

@@ -51,8 +51,8 @@ class Data(NamedTuple):
     outputs: list[NDArray] | None = None
     """The classes of several outputs. `classes` is then None, and `y` holds their flags."""
 
-    def grow(self, samples: Samples, settings: Settings, balance: int = 0) -> Iterator[CompactTree]:
-        about = samples.bootstrap(balance), samples.seeds, samples.indices, settings
+    def grow(self, samples: Samples, settings: Settings) -> Iterator[CompactTree]:
+        about = samples.bootstrap(), samples.seeds, samples.indices, settings
         return grow_trees(Job(self.table, self.y, *about, will_predict=True))
 
     def record(self, trees: list[CompactTree], **parts: Any) -> FittedTrees:
@@ -70,29 +70,13 @@ class Data(NamedTuple):
         return {"classes_": self.classes, "n_classes_": len(self.classes), "n_outputs_": 1}
 
 
-class _Unlisted(Estimator):
-    """Attributes that are no parameters of `TreeBased` itself."""
+class TreeEstimator(Estimator):
+    """Any estimator whose model is the mean of some trees."""
 
     criterion: Any
+    categorical_features: Any
     classes_: NDArray
     _record_type = FittedTrees
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class TreeBased(_Unlisted):
-    max_depth: int | None = None
-    min_samples_split: float = 2
-    min_samples_leaf: float = 1
-    min_weight_fraction_leaf: float = 0.0
-    max_features: float | str | None = None
-    max_leaf_nodes: int | None = None
-    min_impurity_decrease: float = 0.0
-    ccp_alpha: float = 0.0
-    monotonic_cst: Any = None
-    categorical_features: Any = "from_dtype"
-    level_smoothing: Any = "auto"
-    random_state: Any = None
-    device: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -120,6 +104,31 @@ class TreeBased(_Unlisted):
         classes, y = learn_labels(y, n_rows)
         return Data(columns, X, y, classes, table)
 
+    @property
+    def is_categorical_(self) -> NDArray | None:
+        """Which columns are split by subsets, or None if there is none."""
+        columns = record_of(self).columns
+        return np.isin(range(columns.n_features), list(columns.levels)) if columns.levels else None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TreeBased(TreeEstimator):
+    """One whose trees all follow the same rules."""
+
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: Any = None
+    categorical_features: Any = "from_dtype"
+    level_smoothing: Any = "auto"
+    random_state: Any = None
+    device: Any = None
+
     def _criterion(self, classes: NDArray | None) -> Criterion:
         criterion, names = self.criterion, named_criteria(for_labels=classes is not None)
         if isinstance(criterion, str) and criterion in names:
@@ -142,11 +151,16 @@ class TreeBased(_Unlisted):
         """Each row's weight with its class's, and the classes' weights."""
         weight = read_weights(sample_weight, len(data.y))
         if data.outputs:
-            return weight * output_weights(class_weight, data.outputs, data.y, weight), None
+            weight = weight * output_weights(class_weight, data.outputs, data.y, weight)
+            return read_weights(weight, len(weight)), None
         if data.classes is None:
             return weight, None
         by_class = class_weights(class_weight, data.classes, data.y, weight)
-        return weight * by_class[data.y], by_class
+        # The product may be too small or too large for a weight.
+        product = (
+            weight if class_weight is None else read_weights(weight * by_class[data.y], len(weight))
+        )
+        return product, by_class
 
     def _settings(self, data: Data, weight: NDArray, **more: Any) -> Settings:
         criterion = (
@@ -191,18 +205,12 @@ class TreeBased(_Unlisted):
         return chosen
 
     @property
-    def is_categorical_(self) -> NDArray | None:
-        """Which columns are split by subsets, or None if there is none."""
-        columns = record_of(self).columns
-        return np.isin(range(columns.n_features), list(columns.levels)) if columns.levels else None
-
-    @property
     def feature_importances_(self) -> NDArray:
         """Each column's share of the impurity removed."""
         return TreeModel(self).held.importances()
 
 
-def probabilities_of(estimator: TreeBased, X: Any) -> Any:
+def probabilities_of(estimator: TreeEstimator, X: Any) -> Any:
     model = TreeModel(estimator)
     shares = model.mean(model.encode(X))
     return by_output(shares, model.outputs) if model.outputs else shares
@@ -243,13 +251,13 @@ def criterion_of_outputs(model: Any, n_outputs: int) -> SeveralOutputs:
     return SeveralOutputs(terms[model.criterion], n_outputs)
 
 
-def check_unconstrained(model: Any, columns: Columns) -> None:
+def check_unconstrained(model: Any, columns: Columns, method: str) -> None:
     """A constraint holds for the leaves' values, but not for the targets that lie in them."""
     named = columns.by_place("monotonic_cst", model.monotonic_cst)
     if np.any(model.monotonic_cst if named is None else list(named.values())):
         raise ValueError(
-            "predict_quantiles cannot obey monotonic_cst, which constrains only the means. Fit a "
-            "forest without it for quantiles."
+            f"{method} cannot obey monotonic_cst, which constrains only the means. Fit a forest "
+            "without it for that."
         )
 
 

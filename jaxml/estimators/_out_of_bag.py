@@ -1,27 +1,33 @@
-"""A forest's out-of-bag attributes and importances."""
+"""A forest's out-of-bag attributes, intervals and importances."""
 
 import functools
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float, Int
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
+from jaxml._compact import leaf_table
 from jaxml._data import likeliest, place_labels, read_labels, read_targets, side_by_side
-from jaxml._host import HeldTrees, densify
+from jaxml._host import HeldTrees, Residuals, Spread, densify
 from jaxml._nodes import dense
-from jaxml.estimators._fitted import TreeModel
+from jaxml._validation import check_number
+from jaxml.criteria import named_criteria, traits_of
+from jaxml.estimators._fitted import TreeModel, votes_hard
 from jaxml.estimators._growing import Data, as_predicted
 
 
-def _accuracy(y: NDArray, predicted: NDArray) -> float:
+def accuracy_of(y: NDArray, predicted: NDArray) -> float:
     return float(np.mean((y == predicted).reshape(len(y), -1).all(1)))
 
 
-def _r2(y: NDArray, predicted: NDArray) -> float:
+def r2_of(y: NDArray, predicted: NDArray) -> float:
     # The metrics are slow to import, and most fits need none.
     from sklearn.metrics import r2_score
 
@@ -36,29 +42,48 @@ _ADVICE = (
 
 
 class _OutOfBag:
-    """Every row's mean prediction by the trees so far that did not draw it, or NaN."""
+    """Every row's total over the trees so far that did not draw it."""
 
     def __init__(self, n_rows: int, n_values: int) -> None:
-        self._total, self.n_trees = np.zeros((n_rows, n_values)), np.zeros(n_rows, np.int64)
+        self.total, self.n_trees = np.zeros((n_rows, n_values)), np.zeros(n_rows, np.int64)
         self.best = np.zeros(n_rows, np.intp)
-        """The output of the highest mean."""
+        """For a classifier, the class of the highest total."""
 
     def add(self, rows: Int[NDArray, " rows"], values: Float[NDArray, "rows outputs"]) -> None:
-        total = self._total[rows] = self._total.take(rows, axis=0) + values
+        self.total[rows] += values
         self.n_trees[rows] += 1
-        self.best[rows] = (total / self.n_trees[rows, None]).argmax(1)
 
-    @property
-    def mean(self) -> Float[NDArray, "rows outputs"]:
-        return self._total / np.where(self.n_trees > 0, self.n_trees, np.nan)[:, None]
+    def add_shares(self, rows: Int[NDArray, " rows"], shares: scipy.sparse.csr_array) -> None:
+        """At a cost that follows the classes in each leaf. Only those can overtake the best."""
+        self.n_trees[rows] += 1
+        rows, labels = rows.repeat(np.diff(shares.indptr)), shares.indices
+        totals, starts = self.total.ravel(), rows * self.total.shape[1]
+        totals[starts + labels] += shares.data
+        while len(rows):
+            own, best = totals[starts + labels], self.best[rows]
+            wins = (own > totals[starts + best]) | (
+                (own == totals[starts + best]) & (labels < best)
+            )
+            rows, labels, starts = rows[wins], labels[wins], starts[wins]
+            self.best[rows] = labels
+
+    def mean(self, rows: Int[NDArray, " rows"]) -> Float[NDArray, "rows outputs"]:
+        return self.total[rows] / self.n_trees[rows, None]
+
+    def finished(self) -> Float[NDArray, "rows outputs"]:
+        """The means, or NaN, in the totals' own memory."""
+        self.total /= np.where(self.n_trees > 0, self.n_trees, np.nan)[:, None]
+        self.best = self.total.argmax(1)
+        return self.total
 
 
 class _Coverage:
     """Whether the rows that have been out of bag can stand for all of them."""
 
     def __init__(self, model: TreeModel, y: NDArray, weight: NDArray) -> None:
-        are_drawn = all(run.indices is None for run in model.record.bags or ())
-        self.by_chance = are_drawn and np.ptp(weight[weight > 0]) == 0
+        is_even = np.ptp(weight[weight > 0]) == 0
+        runs = model.record.bags or ()
+        self.by_chance = all(r.indices is None and (is_even or r.groups is not None) for r in runs)
         self.y, self.weight = y if is_classifier(model.estimator) else None, weight
         self.all_rows = np.flatnonzero(weight)
         self.class_sizes = self._class_sizes(self.all_rows)
@@ -85,48 +110,86 @@ class _Coverage:
         return None
 
 
-def out_of_bag_attributes(model: TreeModel, data: Data, weight: NDArray) -> dict[str, Any]:
+def _power_of_deviation(forest: Any) -> int:
+    """For `Spread`."""
+    criterion = getattr(forest, "criterion", "squared_error")
+    kind = named_criteria(for_labels=False).get(criterion) if isinstance(criterion, str) else None
+    traits = traits_of(kind() if kind else criterion)
+    return 1 if traits.medians else 2 * traits.quadratic
+
+
+def out_of_bag_results(
+    model: TreeModel, data: Data, weight: NDArray
+) -> tuple[dict[str, Any], Residuals | None]:
     """`oob_score_`, `oob_curve_` and the predictions. Rows never out of bag are not scored."""
     forest, counts = model.estimator, model.counts(data.X)
-    classifier = is_classifier(forest)
-    default = _accuracy if classifier else _r2
+    classifier, votes = is_classifier(forest), votes_hard(forest)
+    default = accuracy_of if classifier else r2_of
     metric = forest.oob_score if callable(forest.oob_score) else default
 
     def predictions(values: NDArray) -> NDArray:
         return likeliest(values, data.outputs) if data.outputs else as_predicted(values)
 
-    def score(rows: NDArray) -> float:
+    def score(rows: NDArray, mean: Callable[[NDArray], NDArray]) -> float:
+        if len(rows) < 2 or coverage.lack(rows):
+            return np.nan
         if data.classes is None:
-            return metric(y[rows], predictions(found.mean[rows]))
+            return metric(y[rows], predictions(mean(rows)))
         if metric is default:  # Places are quicker to compare than labels.
             return metric(y[rows], found.best[rows])
         return metric(data.classes[y[rows]], data.classes[found.best[rows]])
 
-    curve, y = [], predictions(data.y) if data.classes is None else data.y
+    curve = np.full(len(model.trees), np.nan)
+    y = predictions(data.y) if data.classes is None else data.y
     found, coverage = _OutOfBag(len(y), model.held.n_values), _Coverage(model, data.y, weight)
-    leaves = model.leaves_in_turn(data.X)
-    for values, leaf, count in zip(model.values(), leaves, counts, strict=True):
+    spread = None if classifier else Spread(data.y, _power_of_deviation(forest))
+    by_tree = zip(model.trees, model.leaves_in_turn(data.X), counts, strict=True)
+    for number, (tree, leaves, count) in enumerate(by_tree):
         out = np.flatnonzero(count == 0)
-        found.add(out, values.take(leaf[out], axis=0))
+        if data.classes is None:
+            found.add(out, dense(tree.value).take(leaves[out], axis=0))
+        else:
+            found.add_shares(out, leaf_table(tree, votes)[leaves[out]])
+        if spread:
+            spread.add(tree, leaves[out], out)
         scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))
-        lack = coverage.lack(scored)
-        try:
-            curve.append(score(scored) if len(scored) > 1 and not lack else np.nan)
-        except ValueError:
-            # The first trees may leave out too few rows for the user's metric.
-            if len(curve) == len(model.trees) - 1:
-                raise
-            curve.append(np.nan)
+        if number < len(curve) - 1:
+            with suppress(ValueError):  # The first trees may leave too few rows for a metric.
+                curve[number] = score(scored, found.mean)
+    means, lack = found.finished(), coverage.lack(scored)
+    curve[-1] = score(scored, means.__getitem__)
     if n_unscored := np.count_nonzero(weight) - len(scored):
         result = f"hold {lack}, so oob_score_ is NaN" if lack else "are left out of oob_score_"
         advice = "Grow more trees." if coverage.by_chance else _ADVICE
         message = f"{n_unscored} rows were never out of bag, and {result}. {advice}"
         warnings.warn(message, UserWarning, stacklevel=2)
+
+    residuals = None
+    if spread and len(scored) and not lack:
+        residuals = Residuals.of((data.y - means)[scored], spread.result()[scored], len(curve))
     name = "oob_decision_function_" if classifier else "oob_prediction_"
-    means = found.mean if classifier else as_predicted(found.mean)
+    means = means if classifier else as_predicted(means)
     if data.outputs:
         means = side_by_side(means, data.outputs).transpose(0, 2, 1)
-    return {"oob_score_": float(curve[-1]), "oob_curve_": np.array(curve, np.float64), name: means}
+    return {"oob_score_": float(curve[-1]), "oob_curve_": curve, name: means}, residuals
+
+
+def intervals_of(model: TreeModel, X: Any, coverage: float) -> NDArray:
+    coverage, residuals = check_number("coverage", coverage, 0, 1), model.record.residuals
+    if coverage in (0, 1):
+        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
+    if residuals is None:
+        raise ValueError(
+            "predict_interval needs the out-of-bag errors. Fit with oob_score=True, and with "
+            "enough trees and rows for oob_score_ to be a number."
+        )
+    mean = model.mean(X := model.encode(X))
+    spread = Spread(mean, _power_of_deviation(model.estimator))
+    for tree, leaves in zip(
+        model.trees[: residuals.n_trees], model.leaves_in_turn(X), strict=False
+    ):
+        spread.add(tree, leaves)
+    return as_predicted(residuals.bounds(mean, spread.result(), coverage))
 
 
 def out_of_bag_importances(model: TreeModel, X: Any, y: Any, random_state: Any) -> NDArray:
@@ -150,7 +213,7 @@ def out_of_bag_importances(model: TreeModel, X: Any, y: Any, random_state: Any) 
     def error(alone: HeldTrees, table: NDArray, y: NDArray) -> float:
         (tree,), (leaves,) = alone.compact, model.leaves(table, alone)
         if classifier:
-            return 1 - _accuracy(y, tree.label[leaves])
+            return 1 - accuracy_of(y, tree.label[leaves])
         return float(np.mean((y - dense(tree.value)[leaves]) ** 2 / variance))
 
     rises, random = [], check_random_state(random_state)

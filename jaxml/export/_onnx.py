@@ -9,7 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml._data import Columns
-from jaxml.estimators import LinearModel, LogisticRegression, TreeModel, record_of
+from jaxml.estimators import (
+    AutoForestClassifier,
+    LinearModel,
+    LogisticRegression,
+    TreeModel,
+    record_of,
+)
 from jaxml.export._plain import check_estimator, check_trees, trees_for_float32
 
 
@@ -80,6 +86,10 @@ def to_onnx(model: Any, *, dtype: Any = None) -> Any:
             trees = trees_for_float32(fitted, refusal)
         pairs = zip(trees, fitted.values(), strict=True)
         result = scores = mean_of_trees(graph, X, trees, [v[tree.left == 0] for tree, v in pairs])
+        if isinstance(model, AutoForestClassifier):
+            offset, power = (np.float64(model.calibration_[name]) for name in ("offset", "power"))
+            raised = graph("Pow", graph("Add", scores, offset), power)
+            result = graph("Div", raised, graph("ReduceSum", raised, np.array([1])))
     if outputs:
         labels = _labels(np.concatenate(outputs, dtype=object))
         ends = np.cumsum(list(map(len, outputs)))

@@ -17,6 +17,7 @@ from jaxml._data import Columns
 from jaxml._host import HeldTrees
 from jaxml._nodes import Nodes, Tree, blank_tree, node_arrays, number_children
 from jaxml.estimators import (
+    AutoForest,
     FittedLinear,
     FittedTrees,
     LinearModel,
@@ -84,6 +85,8 @@ def to_sklearn(model: Any) -> Any:
     was fitted on that, and otherwise for decimals of up to seven digits.
     """
     check_estimator(model)
+    if isinstance(model, AutoForest):
+        raise ValueError("scikit-learn has no estimator like an automatic forest. Use to_onnx.")
     check_plain_columns(model, "scikit-learn")
     if isinstance(model, LogisticRegression):
         twin, (alpha, l1_ratio) = _twin(model, linear_model), penalty_of(model)

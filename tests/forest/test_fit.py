@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -93,3 +95,10 @@ def test_predictions_are_differentiable_in_the_leaf_values(wide):
             jnp.asarray(first.value)
         )
         assert np.sum(alone) == 3 * len(X)
+
+
+def test_a_sample_with_no_row_is_refused():
+    fit = partial(forest.fit, np.eye(4), np.arange(4) % 2, criteria.Gini(2), key=jax.random.key(0))
+    for indices in [[0, 1], [2, 3]], [[2, 3], [-1, -1]]:
+        with pytest.raises(ValueError, match="Each row of indices needs"):
+            fit(indices=np.array(indices), sample_weight=np.array([0.0, 0, 1, 1]))

@@ -116,6 +116,9 @@ class NodeRows(ABC):
         low, high = jax.tree.map(Extreme.result, ends)
         return jax.tree.map(lambda _, found: jnp.asarray(found), (like, like), (low, high))
 
+    def by_class(self, table: Array) -> tuple[Any, Callable[[Any, Array], Array]]:
+        return None, lambda _, label: table[label]
+
     def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
         result = Variable(usual, usual.dtype, usual.shape)
 

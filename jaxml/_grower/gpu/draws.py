@@ -47,7 +47,8 @@ def _with_further(
     """In each needed node, replace draw 0 by the first further one whose feature varies.
 
     That is the first in which any cell differs from its node's first. Few cells have to look, so
-    a round gathers those, and each tries several draws.
+    a round gathers those, and each tries several draws. The fewer they are, the more turns each
+    one gets.
     """
     params, n_probed = tile.rules.params, max(len(tile.cell) // _CELLS_FOR_EACH_PROBED, 1)
     steps = jnp.arange(_DRAWS_PROBED, dtype=jnp.int32)[:, None]
@@ -57,11 +58,15 @@ def _with_further(
 
     def one_round(probe: _Probe) -> _Probe:
         looks = still_looks(probe)
-        place = jnp.where(looks, jnp.cumsum(looks, dtype=jnp.int32) - 1, n_probed)
+        number = jnp.cumsum(looks, dtype=jnp.int32)
+        place = jnp.where(looks, number - 1, n_probed)
         # Spare places go to the first cell, which differs from nothing.
         cell = jnp.zeros(n_probed, jnp.int32).at[place].set(tile.cell, mode="drop")
+        n_turns = jnp.maximum(n_probed // number[-1], 1)
+        place_of_cell, turn = jnp.divmod(jnp.arange(n_probed, dtype=jnp.int32), n_turns)
+        cell = take(cell, place_of_cell)
         segment, start, draws = take((tile.segment, tile.start, probe.next_draw), cell)
-        draws = jnp.minimum(draws + steps, params.n_pool - 1)
+        draws = jnp.minimum(draws + _DRAWS_PROBED * turn + steps, params.n_pool - 1)
         tried = tile.features(node, draws, segment)
         rows = take(tile.rows.number, jnp.stack([cell, start]))
         own, first = tile.table.rank(tried, rows[:, None], node_size=jnp.int32(0))
@@ -71,7 +76,7 @@ def _with_further(
         chosen = jnp.where(found < params.n_pool, tile.features(node, found), probe.feature[0])
         return _Probe(
             found,
-            jnp.where(place < n_probed, probe.next_draw + _DRAWS_PROBED, probe.next_draw),
+            jnp.where(place < n_probed, probe.next_draw + _DRAWS_PROBED * n_turns, probe.next_draw),
             probe.feature.at[0].set(chosen),
             probe.rank.at[0].set(tile.ranks(chosen)),
         )

@@ -19,6 +19,10 @@ _FEW_GROUPS = 3
 class Segments:
     """`Groups` by segment number. Rows of segment `n_segments` belong to no node."""
 
+    group: Int[Array, " cells"]
+    amounts: Int[Array, "cells width"]
+    """What each cell adds to which group. `total` notes these, for the search that follows."""
+
     def __init__(self, rows: Rows, segment: Int[Array, " cells"], n_segments: int) -> None:
         self.rows, self.segment, self.n_segments = rows, segment, n_segments
 
@@ -52,6 +56,10 @@ class Segments:
     def extent(self, function: Callable[[Any, Rows], Any], node: Any) -> tuple[Any, Any]:
         values = jax.vmap(function)(take(node, self.segment), self.rows)
         return jax.tree.map(self.minimum, values), jax.tree.map(self.maximum, values)
+
+    def by_class(self, table: Array) -> tuple[Any, Callable[[Any, Array], Array]]:
+        """The table is not copied to each cell."""
+        return jnp.arange(self.n_segments, dtype=jnp.int32), lambda node, label: table[node, label]
 
     def where(self, flag: Array, compute: Callable[[], Array], usual: Array) -> Array:
         return jnp.where(flag[:, None], compute(), usual)

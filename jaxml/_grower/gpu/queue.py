@@ -8,7 +8,7 @@ back of the queue (`state.py`). Another tree begins whenever the queue would not
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,7 @@ def serve_queue(
     def one_step(state: tuple[Queue, Log, Array]) -> tuple[Queue, Log, Array]:
         queue, log, n_steps = state
         queue = lax.while_loop(needs_a_tree, partial(_begin_tree, trees, rules, sizes), queue)
-        step = Step(queue, log, trees.seeds, y, rules, static, sizes)
+        step = Step(queue, log, trees, rules, static, sizes)
         split_nodes(step, rules)
         return step.queue, step.log, n_steps + 1
 
@@ -98,8 +98,16 @@ def _begin_tree(trees: Trees, rules: Rules, sizes: QueueSizes, queue: Queue) -> 
 class Step(Tile):
     """`Frontier` for the nodes of one tile. Its `queue` and `log` are those after the step."""
 
-    def __init__(self, queue: Queue, log: Log, *tile: Any) -> None:
-        super().__init__(queue, *tile)
+    def __init__(
+        self,
+        queue: Queue,
+        log: Log,
+        trees: Trees,
+        rules: Rules,
+        static: StaticParams,
+        sizes: QueueSizes,
+    ) -> None:
+        super().__init__(queue, trees.seeds, jnp.asarray(trees.shared.y), rules, static, sizes)
         self.n_taken, self.log = self.taken.sum(dtype=jnp.int32), log
         self.queue = queue._replace(
             nodes=queue.nodes.without(self.n_taken), cells=queue.cells.without(self.end[-1])

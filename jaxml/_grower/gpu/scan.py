@@ -41,9 +41,14 @@ def best_cut(tile: Tile, scorer: Scorer, node: SummedNode, wanted: Bool[Array, "
     best so far then replaces it.
     """
     n_draws, zeros = tile.sizes.draws, jnp.zeros_like(tile.offset)
-    levels = jnp.zeros((len(zeros), tile.table.facts.level_words), jnp.uint32)
-    middle, no = jnp.zeros(len(zeros)) if node.limits else None, zeros > 0
-    best = Best(zeros - jnp.inf, Cut(no, *[zeros] * 5, no, levels, middle), tile.cell, no)  # type: ignore[arg-type,call-arg]
+    no_cut = Cut(
+        **dict.fromkeys(("feature", "above", "low", "high", "n_left"), zeros),  # type: ignore[arg-type]
+        found=zeros > 0,
+        missing_left=zeros > 0,
+        levels=jnp.zeros((len(zeros), tile.table.facts.level_words), jnp.uint32),
+        middle=jnp.zeros(len(zeros)) if node.limits else None,
+    )
+    best = Best(zeros - jnp.inf, no_cut, tile.cell, varies=zeros > 0)
     search = partial(_search, tile, scorer, node, wanted)
     if n_draws >= tile.static.max_drawn:
         return search(jnp.int32(0), best)
@@ -148,7 +153,8 @@ def _first_of_the_best(
 def _known_range(tile: Tile, feature: Array, rank: Array) -> tuple[Array, Array]:
     """Each node's lowest rank, and its highest but for that of missing values."""
     known = jnp.where(tile.is_missing(feature, rank), 0, rank)
-    return tile.minimum(rank.T).T, tile.maximum(known.T).T
+    high = jnp.maximum(tile.maximum(known.T).T, 0)
+    return jnp.minimum(tile.minimum(rank.T).T, high), high
 
 
 def _coarsen(tile: Tile, node: SummedNode, feature: Array, rank: Array, *ends: Array) -> Array:

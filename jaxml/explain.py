@@ -28,16 +28,21 @@ _MOST_COEFFICIENTS = 2**13
 _ROWS_PER_GAP = 10
 
 
-class Attribution(NamedTuple):
-    """`base + values.sum(1)` is the model's output.
+class _Parts(NamedTuple):
+    values: NDArray
+    base: NDArray
+
+
+class Attribution(_Parts):
+    """`base + values.sum(1)` is the model's output. It unpacks to those two.
 
     Attributes:
         values: Shape (rows, features), then outputs if the model has several.
         base: The mean output over the training rows.
+        classes: The class that each output stands for, if they are a single target's.
     """
 
-    values: NDArray
-    base: NDArray
+    classes: tuple[Any, ...] = ()
 
 
 def _of_trees(model: TreeModel, X: Any) -> Attribution:
@@ -83,7 +88,10 @@ def shap_values(model: Any, X: Any) -> Attribution:
         _of_trees(TreeModel(model), X) if is_tree else _of_logistic(LinearModel(model), X)
     )
     has_axis = len(base) > 1 or (is_tree and TreeModel(model).held.classifier)
-    return Attribution(values, base) if has_axis else Attribution(values[:, :, 0], base[0])
+    found = Attribution(values, base) if has_axis else Attribution(values[:, :, 0], base[0])
+    if isinstance(classes := getattr(model, "classes_", None), np.ndarray):
+        found.classes = tuple(classes[-len(base) :].tolist())
+    return found
 
 
 def _has_a_rare_gap(X: Float[NDArray, "rows flags"], columns: Columns) -> Bool[NDArray, " rows"]:

@@ -47,10 +47,13 @@ def _leaf_values(tree: CompactTree, votes: bool) -> SparseTable:
     return table.only(np.flatnonzero(tree.left.take(table.rows) == 0))
 
 
-def leaf_table(tree: CompactTree, votes: bool = False) -> scipy.sparse.csr_array:
-    """The values or the votes of the leaves, with an empty row for each split."""
-    nodes, outputs, values, shape = _leaf_values(tree, votes)
-    return scipy.sparse.csr_array((values, (nodes, outputs)), shape)
+def leaf_table(trees: Sequence[CompactTree], votes: bool = False) -> scipy.sparse.csr_array:
+    """The values or the votes of the leaves, tree after tree, with an empty row for each split."""
+    tables = [_leaf_values(tree, votes) for tree in trees]
+    firsts = np.cumsum([0, *(table.shape[0] for table in tables)])
+    nodes, outputs, values = (np.concatenate([table[i] for table in tables]) for i in range(3))
+    nodes = nodes + firsts[:-1].repeat([len(table.rows) for table in tables])
+    return scipy.sparse.csr_array((values, (nodes, outputs)), (firsts[-1], tables[0].shape[1]))
 
 
 def _leaf_limit(n_listed: Any, first: Any) -> Any:

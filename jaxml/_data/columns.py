@@ -16,7 +16,15 @@ from jaxml._compact import Rounding
 from jaxml._data.kinds import as_dates, as_numbers, decide
 from jaxml._data.levels import codes_of, levels_of, with_new_levels
 from jaxml._data.notation import Notation
-from jaxml._data.values import Frame, Values, from_array, from_series, warn_if_merged
+from jaxml._data.values import (
+    Frame,
+    Spelling,
+    Values,
+    from_array,
+    from_series,
+    name_among,
+    warn_if_merged,
+)
 from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Categories
 from jaxml._runtime import form_for, local_device, on_own_devices
@@ -51,6 +59,8 @@ class Columns:
     """Whether the table was float32."""
     rounding: Rounding | None = field(default=None, compare=False)
     """None if it is not known."""
+    spellings: tuple[tuple[int, Spelling], ...] = ()
+    """Of the columns whose numbers were text with marks, a unit or a word for gaps."""
 
     @property
     def categories(self) -> Categories:
@@ -120,6 +130,11 @@ class Columns:
 
     def _matched(self, names: tuple[str, ...], source: list[Values]) -> list[Values]:
         assert self.names is not None
+        known, given = {*self.names, *self.unused}, set(names)
+        spelt = [
+            name_among(name, known - given) or name if name not in known else name for name in names
+        ]
+        names = tuple(spelt) if len(set(spelt)) == len(names) else names
         absent, extra = set(self.names) - set(names), set(names) - {*self.names, *self.unused}
         if absent or extra:
             faults = {"lacks": absent, "has no use for": extra}
@@ -144,13 +159,15 @@ class Columns:
             notation.over(self.notation),
             notation.over(Notation(missing=self.notation.missing)),
         )
+        spellings = dict(self.spellings)
         for j in self.usable.tolist():
             if j in self.levels:
                 table[:, j] = codes_of(columns[j], self.levels[j])
             elif j in self.dates:
                 table[:, j] = self._dates(j, columns[j], notations[0])
             else:
-                table[:, j] = as_numbers(columns[j], *notations).array
+                known = spellings.get(j, Spelling())
+                table[:, j] = as_numbers(columns[j], *notations, known=known).array
         return table
 
     @on_own_devices
@@ -327,13 +344,23 @@ def _learn(X: Any, categorical_features: Any) -> tuple[Columns, Table]:
     }
     left_out = tuple(j for j, values in enumerate(source) if values.kind == "free text")
     columns = Columns(
-        n_features, names, levels, tuple(dates), left_out, tuple(dates.values()), notation, unused
+        n_features,
+        names,
+        levels,
+        tuple(dates),
+        left_out,
+        tuple(dates.values()),
+        notation,
+        unused,
+        spellings=tuple(
+            (j, v.spelling) for j, v in enumerate(source) if v.spelling and j not in named
+        ),
     )
     if left_out:
+        listed = ", ".join(f"{columns.label(j)} (such as {source[j].example()})" for j in left_out)
         message = (
-            "Columns that look like names or ids are left out: "
-            f"{', '.join(map(columns.label, left_out))}. Each has many values that occur only "
-            "once. Name one in categorical_features to use it."
+            f"Columns that look like names or ids are left out: {listed}. Each has many values "
+            "that occur only once. Name one in categorical_features to use it."
         )
         if not len(columns.usable):
             raise ValueError(f"X has no usable column. {message}")

@@ -1,9 +1,10 @@
-"""Text that spells numbers or dates."""
+"""How a table writes its cells, and text that spells dates."""
 
 import datetime
 import functools
 import re
-from collections.abc import Callable, Collection
+import unicodedata
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,61 +30,16 @@ class Notation:
         return Notation(**vars(other) | {k: v for k, v in vars(self).items() if v is not None})
 
 
-_CURRENCY = "$¢£¥฿₩₪₫€₱₴₹₺₽"
-_UNIT = re.compile(f"[%{_CURRENCY}]")
-_DRESSED = re.compile(rf"([-+]?)\s*[{_CURRENCY}]?\s*([-+]?)(.*?)\s*[%{_CURRENCY}]?", re.S)
-# Digits with the signs, marks and units that people put around them.
-_NUMBER_LIKE = re.compile(
-    rf"[-+\u2212\u2013(<>~'\s{_CURRENCY}]*[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?"
-    rf"[-+)%\s{_CURRENCY}]*(\s[^\W\d_]{{1,3}})?|[-+]?(?i:inf|infinity)"
-)
-_VERSION = re.compile(r"(?!\d{1,3}(\.\d{3})+$)\d+(\.\d+){2,}")
+def normalised_text(word: str) -> str:
+    """With full-width and other variant letters in their usual forms. A power is left as it is."""
+    return word if word.isascii() or _POWER.search(word) else unicodedata.normalize("NFKC", word)
+
+
+_POWER = re.compile(r"\d[²³¹\u2070-\u2089]")
 _LONGEST = 400
-
-
-def looks_like_a_number(word: str) -> bool:
-    return (
-        len(word) <= _LONGEST
-        and bool(_NUMBER_LIKE.fullmatch(word))
-        and not _VERSION.fullmatch(word)
-    )
-
-
-def unit_of(word: str) -> str:
-    return "".join(_UNIT.findall(word))
-
-
-def number_reader(notation: Notation) -> Callable[[str], float | None]:
-    """A function from a word to its number, or to None if it spells none."""
-    decimal = notation.decimal or ("," if notation.thousands == "." else ".")
-    mark = notation.thousands or ("." if decimal == "," else "")
-    grouping = re.compile(r"\s" if mark.isspace() else re.escape(mark) or "(?!)")
-    whole = (
-        rf"[0-9]{{1,3}}(?:(?:{grouping.pattern}[0-9]{{2,3}})*{grouping.pattern}[0-9]{{3}})|[0-9]*"
-    )
-    digits = re.compile(rf"({whole})(?:{re.escape(decimal)}([0-9]*))?([eE][-+]?[0-9]+)?")
-
-    def read(word: str) -> float | None:
-        text = word.replace("\u2212", "-")
-        if (
-            text.lower().lstrip("+-") in ("inf", "infinity", "nan")
-            and len(text) - len(text.lstrip("+-")) < 2
-        ):
-            return float(text)
-        text = f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text
-        dressed = _DRESSED.fullmatch(text) if len(text) <= _LONGEST else None
-        parts = dressed and not (dressed[1] and dressed[2]) and digits.fullmatch(dressed[3])
-        if not (dressed and parts and (parts[1] or parts[2])):
-            return FLAGS.get(word.lower())
-        sign, before = dressed[1] + dressed[2], grouping.sub("", parts[1])
-        return float(f"{sign}{before}.{parts[2] or ''}{parts[3] or ''}")
-
-    return read
-
-
 ISO = "%Y-%m-%d"
 _DAYS = (
-    *(ISO, "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y/%m", "%m/%Y", "%b-%y", ""),
+    *(ISO, "%Y-%m", "%Y/%m", "%m/%Y", "%b-%y", ""),
     *(
         f"{a}{mark}{b}{mark}{year}"
         for year in ("%Y", "%y")
@@ -118,7 +74,12 @@ _TIMES = tuple(
 )
 _DAY_AND_TIME = re.compile(r"(.*?)(?:(?:^|[ T,]+)(\d\d?:\d\d.*))?", re.S)
 _DATE_LIKE = re.compile(
-    r"\d{4}[-/.]\d|\d[-/.]\d{4}|\d\d?([-/])\d\d?\1\d\d|\d\d\.\d\d\.\d\d|\d:\d\d|[A-Za-z]{3}[-/ ]?\d"
+    r"\d{4}\D{1,3}\d|\d[-/.]\d{4}|\d\d?([-/])\d\d?\1\d\d|"
+    r"\d\d\.\d\d\.\d\d|\d:\d\d|[A-Za-z]{3}[-/ ]?\d"
+)
+# A year and a month alone count only if a letter follows each, or 2020.5 would be a date.
+_YEAR_FIRST = re.compile(
+    r"([12]\d{3})\D{1,3}(\d\d?)\D{1,3}(\d\d?)\D{0,8}|([12]\d{3})[^\W\d] ?(\d\d?)[^\W\d]"
 )
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -126,13 +87,20 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 @functools.lru_cache(maxsize=2**17)
 def _parse(text: str, form: str) -> datetime.datetime | None:
     try:
+        if form == ISO and (found := _YEAR_FIRST.fullmatch(text)):
+            year, month, day = [*map(int, filter(None, found.groups())), 1][:3]
+            return datetime.datetime(year, month, day)
         return datetime.datetime.strptime(text, form) if text or form else _EPOCH
     except (ValueError, re.error):
         return None
 
 
 def read_date(word: str, form: str) -> datetime.datetime | None:
-    """A word in this `strptime` format, to which any usual time of day may be added."""
+    """A word in this `strptime` format, to which any usual time of day may be added.
+
+    `ISO` takes any date that is written year first, whatever stands between its parts.
+    """
+    word, form = normalised_text(word), normalised_text(form)
     if form == ISO and word[4:5] == "-":
         with suppress(ValueError):
             return datetime.datetime.fromisoformat(word)
@@ -148,7 +116,7 @@ def read_date(word: str, form: str) -> datetime.datetime | None:
 
 def date_formats(sample: Collection[str]) -> list[str]:
     """The usual formats that read some of these words."""
-    dates = [word for word in sample if len(word) < 50 and _DATE_LIKE.search(word)]
+    dates = [word for word in sample if len(word) < 50 and _DATE_LIKE.search(normalised_text(word))]
     if 2 * len(dates) <= len(sample):
         return []
     return [form for form in _DAYS if any(read_date(word, form) for word in dates)]

@@ -3,7 +3,7 @@
 import datetime
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -19,6 +19,16 @@ Kind = Literal["number", "date", "category", "text", "cells", "free text"]
 """A frame's text and a file's cells have yet to be given one of the other kinds."""
 
 
+class Spelling(NamedTuple):
+    """How a column of text wrote its numbers. Later tables are read in the same way."""
+
+    decimal: str = "."
+    thousands: str = ""
+    unit: str = ""
+    gap: str | None = None
+    """The word without digits that stood among them."""
+
+
 class Values(NamedTuple):
     """Numbers and dates are numeric, with NaN for missing; the rest are objects, with None."""
 
@@ -29,6 +39,13 @@ class Values(NamedTuple):
     """Whether dates name their time zone."""
     form: str | None = None
     """The format of dates that were text."""
+    spelling: Spelling | None = None
+    """Of numbers that were text, unless they were plain ones."""
+
+    def example(self) -> str:
+        """Its first cell that is not missing, for a message."""
+        cell = next((v for v in self.array if not is_missing(v)), "")
+        return repr(cell[:40]) if isinstance(cell, str) else str(cell).removesuffix(".0")
 
 
 @dataclass(frozen=True)
@@ -145,3 +162,11 @@ def from_series(series: nw.Series) -> Values:
     ):
         raise ValueError(f"Column {name!r} holds lists or other containers. Flatten or drop it.")
     return values
+
+
+def name_among(name: str, names: Collection[str]) -> str | None:
+    """The name itself, or else the only one that differs from it in letter case alone."""
+    if name in names:
+        return name
+    alike = [other for other in names if other.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml._compact import Rounding
-from jaxml._data import Columns, Notation, goes_by_keys
+from jaxml._data import Columns, Notation, Spelling, goes_by_keys
 from jaxml._format.trees import pack_stack, pack_trees, unpack_held, unpack_stack
 from jaxml._host import HeldTrees, Residuals, Samples, StoredLeaves
 from jaxml._migrations import version_1_trees
@@ -54,6 +54,7 @@ _RECORDS: dict[str, Any] = {
     "Softmax": Softmax,
     "Columns": Columns,
     "Notation": Notation,
+    "Spelling": Spelling,
     "Rounding": Rounding,
     "Bags": Samples,
     "StoredLeaves": StoredLeaves,

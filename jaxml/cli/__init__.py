@@ -18,7 +18,7 @@ from jaxml.cli._console import note
 from jaxml.cli._flags import Reading, with_reading_flags
 
 app = typer.Typer(
-    help="Trees, forests and softmax regression on CSV, TSV, gzip and Parquet files.",
+    help="Trees, forests and softmax regression on CSV, TSV, Excel and Parquet files.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -28,6 +28,7 @@ app = typer.Typer(
 
 class Kind(StrEnum):
     forest = "forest"
+    auto = "auto"
     tree = "tree"
     logistic = "logistic"
 
@@ -37,7 +38,7 @@ class Task(StrEnum):
     regression = "regression"
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV or Parquet file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, .xlsx or Parquet file.")]
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A file written by jaxml fit or jaxml.save.")
 ]
@@ -58,6 +59,13 @@ Keep = Annotated[
     typer.Option(
         metavar="COLUMN", help="Copy this column, such as an id, to the output. May be repeated."
     ),
+]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="One of scikit-learn's scorers, such as roc_auc or f1."),
+]
+KnownTarget = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="By default, the model's target.")
 ]
 Results = Annotated[
     Path | None,
@@ -90,7 +98,7 @@ def compare(
     file: File,
     target: Target = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also write plots there.")
+        Path | None, typer.Option(metavar="FOLDER", help="Also write plots and a page there.")
     ] = None,
     task: TaskOption = None,
     categorical: Categorical = None,
@@ -120,6 +128,13 @@ def fit(
     tune: Annotated[
         bool, typer.Option("--tune", help="Choose settings by cross-validation.")
     ] = False,
+    metric: Metric = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="Rows that share this, such as a patient, stay together."
+        ),
+    ] = None,
     task: TaskOption = None,
     categorical: Categorical = None,
     drop: Drop = None,
@@ -127,8 +142,10 @@ def fit(
     """Train a model on all the rows, say how good it is, and save it."""
     from jaxml.cli import _fitting
 
-    choices = _fitting.Choices(target, task, categorical or [], drop or [], reading.notation())
-    _fitting.fit(reading.dialect().read(file), choices, model, settings or [], tune, output)
+    choices = _fitting.Choices(
+        target, task, categorical or [], drop or [], reading.notation(), groups
+    )
+    _fitting.fit(reading.dialect().read(file), choices, model, settings or [], tune, metric, output)
 
 
 @app.command()
@@ -141,6 +158,12 @@ def predict(
     quantile: Annotated[
         list[float] | None, typer.Option(metavar="Q", help="Add this quantile. May be repeated.")
     ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="Add bounds that hold this share of targets, such as 0.9."
+        ),
+    ] = None,
     keep: Keep = None,
     output: Results = None,
 ) -> None:
@@ -148,7 +171,7 @@ def predict(
     from jaxml.cli import _applying
 
     job = _applying.Job.of(model, file, reading.dialect(), reading.notation())
-    _applying.predict(job, proba, quantile or [], keep or [], output)
+    _applying.predict(job, proba, quantile or [], interval, keep or [], output)
 
 
 @app.command()
@@ -169,14 +192,31 @@ def evaluate(
     reading: Reading,
     model: Model,
     file: File,
-    target: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="By default, the model's target.")
-    ] = None,
+    target: KnownTarget = None,
+    metric: Metric = None,
 ) -> None:
     """Score a model on a table that has its target."""
     from jaxml.cli import _applying
 
-    _applying.evaluate(_applying.Job.of(model, file, reading.dialect(), reading.notation()), target)
+    job = _applying.Job.of(model, file, reading.dialect(), reading.notation())
+    _applying.evaluate(job, target, metric)
+
+
+@app.command()
+@with_reading_flags
+def report(
+    reading: Reading,
+    model: Model,
+    file: File,
+    output: Output = Path("report.html"),
+    target: KnownTarget = None,
+) -> None:
+    """Write one HTML page about a model, from a table that has its target."""
+    from jaxml.cli import _applying, _report
+
+    _report.report(
+        _applying.Job.of(model, file, reading.dialect(), reading.notation()), target, output
+    )
 
 
 @app.command()
@@ -217,11 +257,16 @@ def benchmark(
 
 
 @app.command()
-def show(model: Model) -> None:
+def show(
+    model: Model,
+    depth: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Stop a tree at this depth.")
+    ] = None,
+) -> None:
     """Describe a model: its tree, importances or weights."""
     from jaxml.cli import _showing
 
-    _showing.show(model)
+    _showing.show(model, depth)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """The commands that run a saved model on a table."""
 
+import itertools
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jaxml
-from jaxml._data import Frame, Notation, Values, as_numbers, find
-from jaxml.cli._console import listing, note, print_table
-from jaxml.cli._dataset import rows_with_target
-from jaxml.cli._reading import Dialect, Table, is_parquet
+from jaxml._data import (
+    Frame,
+    Notation,
+    Spelling,
+    Values,
+    as_numbers,
+    as_objects,
+    find,
+    name_among,
+    place_labels,
+)
+from jaxml.cli._console import listing, note
+from jaxml.cli._dataset import Dataset, rows_with_target
+from jaxml.cli._layout import without_totals
+from jaxml.cli._parquet import is_parquet
+from jaxml.cli._reading import Dialect
+from jaxml.cli._recipe import recipe_of, seen_rows
+from jaxml.cli._scores import Predictions, check_metric, print_scores
+from jaxml.cli._table import Table
 from jaxml.cli._writing import Column, check_output, write_columns
 from jaxml.estimators import Estimator, record_of
 
@@ -23,11 +39,6 @@ def load_estimator(path: Path) -> Any:
             f"{path} holds a bare {type(model).__name__}. The command takes estimators."
         )
     return model
-
-
-def recipe_of(model: Any) -> dict[str, Any]:
-    """What `jaxml fit` noted about the file: its target, and whether it had a header."""
-    return {"target": None, "header": True} | (record_of(model).recipe or {})
 
 
 class Job(NamedTuple):
@@ -62,13 +73,49 @@ class Job(NamedTuple):
         values = [table.values(name, self.whole_notation) for name in names]
         return Frame(values, self.notation, named=bool(columns.names))
 
-    def kept(self, names: list[str], output: Path | None) -> list[Column]:
+    def kept(self, names: list[str], output: Path | None) -> dict[str, str]:
+        """For `write_columns`."""
         check_output(output, *self.sources)
         if len(empty := self.table.empty_rows()):
             note(
                 f"Empty rows get a prediction too: {listing(empty + 1)} (counted below the header)."
             )
-        return [(name, self.table.written(name)) for name in names]
+        return {name: name for name in map(self.table.name_of, names)}
+
+    def labelled(self, target: str | None) -> Dataset:
+        """The rows that have a target, with the model's columns as they are written."""
+        model, recipe, notation = self.model, recipe_of(self.model), self.whole_notation
+        table = without_totals(self.table, notation)
+        X = self._replace(table=table).features()
+        target = table.name_of(target or recipe["target"] or table.names[-1])
+        if (
+            target in (table.name_of(v.name) for v in X.columns)
+            or getattr(model, "n_outputs_", 1) > 1
+        ):
+            raise ValueError(
+                "This needs a single target that is not among the model's columns. Name it with "
+                "--target."
+            )
+        y = table.objects(target, notation)
+        rows, has_classes = rows_with_target(table, target, y), hasattr(model, "classes_")
+        if not has_classes:
+            known = recipe["spelling"] or (Spelling() if recipe["target"] else None)
+            y = as_numbers(
+                Values(target, "cells", y), notation, self.notation, known=known, may_have_gap=False
+            ).array
+            if not np.isfinite(y[rows]).all():
+                raise ValueError(
+                    f"The target {target!r} holds infinity. Correct or empty those cells."
+                )
+        else:
+            classes, labels = model.classes_.tolist(), set(y[rows].tolist())
+            places = find(labels, classes)
+            if unseen := sorted(labels - places.keys(), key=str):
+                note(f"Labels that the model never saw count as errors: {listing(unseen)}.")
+            y = as_objects(classes[places[v]] if v in places else v for v in y.tolist())
+        has_groups = recipe["groups"] and name_among(recipe["groups"], table.cells)
+        groups = table.objects(recipe["groups"], notation)[rows].astype(str) if has_groups else None
+        return Dataset(X.take(rows), y[rows], target, has_classes, groups=groups)
 
 
 def _numbered(name: str, table: Any) -> list[Column]:
@@ -78,17 +125,26 @@ def _numbered(name: str, table: Any) -> list[Column]:
 
 
 def predict(
-    job: Job, proba: bool, quantiles: list[float], keep: list[str], output: Path | None
+    job: Job,
+    proba: bool,
+    quantiles: list[float],
+    coverage: float | None,
+    keep: list[str],
+    output: Path | None,
 ) -> None:
     model = job.model
     if proba and not isinstance(getattr(model, "classes_", None), np.ndarray):
         raise ValueError("--proba needs a classifier of one target, which this model is not.")
-    if quantiles and not getattr(model, "store_leaves", False):
+    if quantiles and not (hasattr(model, "predict_quantiles") and model.store_leaves):
         raise ValueError(
             "--quantile needs a regression forest fitted with --set store_leaves=true."
         )
     if not all(0 <= level <= 1 for level in quantiles):
         raise ValueError("--quantile takes a number from 0 to 1, such as 0.9.")
+    if coverage is not None and not hasattr(model, "predict_interval"):
+        raise ValueError("--interval needs a regression forest. Fit with --model forest or auto.")
+    if coverage is not None and not 0 < coverage < 1:
+        raise ValueError("--interval takes a share between 0 and 1, such as 0.9.")
     kept, X = job.kept(keep, output), job.features()
     columns = _numbered("prediction", model.predict(X))
     if proba:
@@ -100,56 +156,45 @@ def predict(
             quantiles, model.predict_quantiles(X, quantiles).swapaxes(0, 1), strict=True
         ):
             columns += _numbered(f"quantile_{level:g}", found)
-    write_columns([*kept, *columns], output)
+    if coverage is not None:
+        lower, upper = model.predict_interval(X, coverage).swapaxes(0, 1)
+        columns += _numbered("lower", lower) + _numbered("upper", upper)
+    write_columns(job.table, kept, columns, output)
 
 
 def explain(job: Job, keep: list[str], output: Path | None) -> None:
+    """Of two classes the second is explained, and of more each row's predicted class."""
     model, kept, X = job.model, job.kept(keep, output), job.features()
     if getattr(model, "n_outputs_", 1) > 1:
         raise ValueError("explain takes a model of one target. In Python, use explain.shap_values.")
-    values = jaxml.explain.shap_values(model, X).values
+    values, base = jaxml.explain.shap_values(model, X)
+    about = {"base": np.broadcast_to(base, len(X)) if values.ndim == 2 else base}
     if hasattr(model, "classes_"):
-        predicted = (model.predict(X)[:, None] == model.classes_).argmax(1)
-        if values.ndim == 2:  # the second class's score over the first's
-            values = np.stack([-values, values], axis=2)
-        values = values[np.arange(len(values)), :, predicted]
+        places = np.full(len(X), len(model.classes_) - 1)
+        if len(model.classes_) > 2:
+            places = place_labels(model.predict(X), model.classes_)
+        if values.ndim == 3:
+            values, about["base"] = values[np.arange(len(X)), :, places], base[places]
+        about = {"class": model.classes_[places]} | about
     names = [column.name for column in X.columns]
-    kept = [(f"{name}_value" if name in names else name, cells) for name, cells in kept]
-    write_columns([*kept, *zip(names, values.T + 0.0, strict=True)], output)
+    kept = {f"{name}_value" if name in names else name: name for name in kept}
+    columns = []
+    for name, cells in about.items():
+        free = next(n for i in itertools.count() if (n := name + "_" * i) not in (*names, *kept))
+        if free != name:
+            note(f"The file has a column {name!r}, so the explained {name} is written as {free!r}.")
+        columns.append((free, cells))
+    write_columns(job.table, kept, [*columns, *zip(names, values.T + 0.0, strict=True)], output)
 
 
-def evaluate(job: Job, target: str | None) -> None:
-    from sklearn import metrics  # Slow to import, and predicting does without it.
-
-    model, table, X = job.model, job.table, job.features()
-    target = target or recipe_of(model)["target"] or table.names[-1]
-    if target in (values.name for values in X.columns) or getattr(model, "n_outputs_", 1) > 1:
-        raise ValueError(
-            "evaluate needs a single target that is not among the model's columns. Name it "
-            "with --target."
+def evaluate(job: Job, target: str | None, metric: str | None) -> None:
+    check_metric(metric)
+    data = job.labelled(target)
+    print_scores(Predictions.of(job.model, data.X, data.y), metric, 4)
+    with warnings.catch_warnings(action="ignore"):
+        seen = seen_rows(job.model, record_of(job.model).columns.encode(data.X, ""))
+    if seen is not None and seen.any():
+        note(
+            f"warning: {seen.sum():,} of these {len(seen):,} rows are like rows that the model was "
+            "fitted on. A score on its own training rows flatters it."
         )
-    cells = table.objects(target, job.whole_notation)
-    rows = rows_with_target(table, target, cells)
-    predicted = model.predict(X)[rows]
-    if not hasattr(model, "classes_"):
-        y = as_numbers(Values(target, "cells", cells), job.whole_notation, job.notation).array[rows]
-        scores = {
-            "R²": metrics.r2_score(y, predicted),
-            "root mean squared error": metrics.root_mean_squared_error(y, predicted),
-            "mean absolute error": metrics.mean_absolute_error(y, predicted),
-        }
-    else:
-        labels, classes = cells[rows].tolist(), model.classes_.tolist()
-        places = find(set(labels), classes)
-        if unseen := sorted(set(labels) - places.keys(), key=str):
-            note(f"Labels that the model never saw count as errors: {listing(unseen)}.")
-        places |= {label: len(classes) + i for i, label in enumerate(unseen)}
-        y, predicted = list(map(places.get, labels)), list(map(classes.index, predicted.tolist()))
-        with warnings.catch_warnings(action="ignore"):
-            scores = {
-                "accuracy": metrics.accuracy_score(y, predicted),
-                "balanced accuracy": metrics.balanced_accuracy_score(y, predicted),
-            }
-    print_table(
-        ["rows", str(len(rows))], ([name, f"{score:.4f}"] for name, score in scores.items())
-    )

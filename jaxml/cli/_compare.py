@@ -15,10 +15,13 @@ import jaxml
 from jaxml import display
 from jaxml._data import flag_names, learn_columns, medians_of, with_flags
 from jaxml._host import densify
+from jaxml.cli._charts import pyplot_for_files
 from jaxml.cli._console import note, print_table
 from jaxml.cli._dataset import Choices, Dataset, read_dataset
-from jaxml.cli._reading import Table
+from jaxml.cli._findings import own_evidence
+from jaxml.cli._report import write_report
 from jaxml.cli._showing import print_importances
+from jaxml.cli._table import Table
 
 _LEAST_ROWS = 7
 _MOST_FLAGS = 2**29
@@ -79,7 +82,7 @@ def compare(table: Table, choices: Choices, report: Path | None) -> None:
             f"compare needs at least {_LEAST_ROWS} rows, but {table.path} has {len(data.y)}."
         )
     if report is not None:
-        _pyplot()  # fail now, not after the fits
+        pyplot_for_files()  # fail now, not after the fits
         report.mkdir(parents=True, exist_ok=True)
     as_read, flags, scaled, scaled_names = _splits(data)
     metric = accuracy_score if data.classification else r2_score
@@ -139,21 +142,25 @@ def compare(table: Table, choices: Choices, report: Path | None) -> None:
     print_importances(trials["forest, 100 trees"][0].model)
     if report is not None:
         models = {title: ours.model for title, (ours, _) in trials.items()}
-        _write_report(report, models, as_read, scaled_names)
+        forest, test = (
+            models["forest, 100 trees"],
+            data._replace(X=as_read.X_test, y=as_read.y_test),
+        )
+        about = (
+            "Scores on unseen rows",
+            f"The forest was fitted on {len(as_read.y_train):,} other rows.",
+        )
+        write_report(
+            forest,
+            test,
+            table.path,
+            report / "report.html",
+            lambda rows, _: own_evidence(forest, rows, *about),
+        )
+        _write_plots(report, models, as_read, scaled_names)
 
 
-def _pyplot() -> Any:
-    try:
-        import matplotlib
-    except ImportError:
-        raise ImportError("--report needs the matplotlib package: pip install matplotlib") from None
-    matplotlib.use("agg")
-    from matplotlib import pyplot
-
-    return pyplot
-
-
-def _write_report(
+def _write_plots(
     folder: Path, models: dict[str, Any], split: Split, scaled_names: list[str]
 ) -> None:
     logistic, stump = models.pop("softmax regression", None), models["tree, depth 2"]
@@ -172,4 +179,5 @@ def _write_report(
         plots["softmax_weights"] = display.plot_softmax_weights(logistic, scaled_names)
     for name, ax in plots.items():
         ax.figure.savefig(folder / f"{name}.png", dpi=130)
-    note(f"Wrote {len(plots)} plots to {folder}")
+        pyplot_for_files().close(ax.figure)
+    note(f"Wrote {len(plots)} plots and report.html to {folder}")

@@ -6,9 +6,13 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 
+def one_line(text: str) -> str:
+    """Whatever the user's text in it holds."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def note(text: str) -> None:
-    """One line, whatever the user's text in it holds."""
-    print("".join(c if c.isprintable() else " " for c in text), file=sys.stderr)
+    print(one_line(text), file=sys.stderr)
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -1,4 +1,4 @@
-"""`jaxml fit`: choosing settings, fitting, and judging the model on rows that it has not seen."""
+"""`jaxml fit`: fitting a model, and saying how it does on rows that it has not seen."""
 
 import ast
 import warnings
@@ -6,118 +6,54 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import jaxml
-from jaxml._data import learn_columns
 from jaxml.cli._console import note
 from jaxml.cli._dataset import Choices, Dataset, read_dataset
-from jaxml.cli._reading import Table
+from jaxml.cli._judging import FEWEST_ROWS, fit_on, guess_of, tune, unseen_predictions
+from jaxml.cli._leaks import warn_of_leaks
+from jaxml.cli._recipe import with_recipe
+from jaxml.cli._scores import Predictions, check_metric, print_scores
+from jaxml.cli._showing import choices_of
+from jaxml.cli._table import Table
 from jaxml.cli._writing import check_output
-from jaxml.estimators import with_record
+from jaxml.estimators import AutoForest, BaseForest, learnt_attributes
 
-_FEWEST_ROWS = 10
-_ROWS_FOR_FOLDS = 5_000
-_ROWS_FOR_LEAKS = 3_000
-_LEAK = 0.06
-"""A column is suspect if it leaves this share of the target's spread, or less."""
-
-_GRIDS: dict[str, dict[str, list[Any]]] = {
-    "forest": {"max_features": ["sqrt", 0.5, 1.0], "min_samples_leaf": [1, 3, 10]},
-    "tree": {"max_depth": [2, 3, 4, 6, 8, 12, None], "min_samples_leaf": [1, 3, 10, 30]},
-    "logistic": {"C": [0.001, 0.01, 0.1, 1.0, 10.0, 100.0]},
-}
 _MODELS = {
     ("forest", True): "RandomForestClassifier",
     ("forest", False): "RandomForestRegressor",
+    ("auto", True): "AutoForestClassifier",
+    ("auto", False): "AutoForestRegressor",
     ("tree", True): "DecisionTreeClassifier",
     ("tree", False): "DecisionTreeRegressor",
     ("logistic", True): "LogisticRegression",
 }
 
 
-def _cross_validate(
-    model: Any, data: Dataset, grid: dict[str, list[Any]]
-) -> tuple[Any, float, str]:
-    """The best settings, their score, and how it was found."""
-    # These take most of a second to import, and a forest is judged without them.
-    from sklearn.model_selection import KFold, ShuffleSplit
-
-    from jaxml.selection import sweep
-
-    few = len(data.y) <= _ROWS_FOR_FOLDS
-    folds = (
-        KFold(5, shuffle=True, random_state=0)
-        if few
-        else ShuffleSplit(1, test_size=0.2, random_state=0)
-    )
-    with warnings.catch_warnings(action="ignore"):
-        results = sweep(model, data.X, data.y, grid, cv=folds)
-    best = results["rank_test_score"].argmin()
-    how = "5-fold cross-validation" if few else "a held-out fifth"
-    return results["params"][best], results["mean_test_score"][best], how
-
-
-def tune(model: Any, kind: str, data: Dataset, fixed: set[str]) -> None:
-    """Set the best of a few settings, but for those that the user has `fixed`."""
-    fixed = fixed | ({"C"} if "alpha" in fixed else set())
-    grid = {name: values for name, values in _GRIDS[kind].items() if name not in fixed}
-    if not grid or len(data.y) < _FEWEST_ROWS:
-        raise ValueError(
-            f"--tune needs {_FEWEST_ROWS} rows, and one of {', '.join(_GRIDS[kind])} left unset."
-        )
-    note(f"Tuning {', '.join(grid)}")
-    best, _, how = _cross_validate(model, data, grid)
-    model.set_params(**best)
-    print(f"Chosen by {how}: {', '.join(f'{name}={value}' for name, value in best.items())}")
-
-
-def fit_and_judge(model: Any, data: Dataset) -> None:
-    """Fit on all the rows, and print the score on unseen ones beside that of a constant guess."""
-    draws = getattr(model, "bootstrap", False) is True and len(data.y) >= _FEWEST_ROWS
-    asked = model.get_params()
-    shown = {"verbose": 1} if hasattr(model, "n_estimators") else {}
+def _fit_and_predict(model: Any, data: Dataset) -> tuple[Predictions, str] | None:
+    """Fit on all the rows. Returns the `unseen_predictions`, if there are enough rows."""
+    asked, is_enough = model.get_params(), len(data.y) >= FEWEST_ROWS
+    changes = {"verbose": 1} if isinstance(model, BaseForest | AutoForest) else {}
+    if is_enough and getattr(model, "bootstrap", False) is True:
+        changes["oob_score"] = True
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*never out of bag")
-        model.set_params(**shown, **({"oob_score": True} if draws else {})).fit(data.X, data.y)
+        fit_on(model.set_params(**changes), data)
     model.set_params(**asked)
-    if len(data.y) < _FEWEST_ROWS:
-        note(f"With under {_FEWEST_ROWS} rows there are too few to score the model on.")
-        return
-    score, how = getattr(model, "oob_score_", np.nan), "out of bag"
-    if np.isnan(score):
-        score, how = _cross_validate(model, data, {})[1:]
-    for name in [name for name in vars(model) if name.startswith("oob_") and name.endswith("_")]:
-        if not model.oob_score:
+    unseen = unseen_predictions(model, data) if is_enough else None
+    if asked.get("oob_score") is False:
+        for name in [name for name in learnt_attributes(model) if name.startswith("oob_")]:
             delattr(model, name)
-    measure, guess = "R²", 0.0
-    if data.classification:
-        measure, guess = "Accuracy", np.unique(data.y, return_counts=True)[1].max() / len(data.y)
+    return unseen
+
+
+def _print_judgement(found: Predictions, how: str, metric: str | None) -> None:
+    measure = found.title_of(metric) if metric else "Accuracy" if found.classes else "R²"
+    score, guess = (round(one.score(metric), 3) + 0.0 for one in (found, found.constant()))
     print(f"{measure} on unseen rows ({how}): {score:.3f}. A constant guess scores {guess:.3f}.")
-
-
-def warn_of_leaks(data: Dataset) -> None:
-    """Name each column in whose order neighbouring rows have nearly the same target."""
-    rows = np.random.default_rng(0).permutation(len(data.y))[:_ROWS_FOR_LEAKS]
-    y = np.unique(data.y[rows], return_inverse=True)[1] if data.classification else data.y[rows]
-
-    def roughness(targets: NDArray) -> NDArray:
-        steps = np.diff(targets, axis=0)
-        return (steps != 0 if data.classification else steps**2).sum(0)
-
-    if len(rows) < 3 * _FEWEST_ROWS or roughness(y) < (
-        _FEWEST_ROWS if data.classification else 1e-300
-    ):
-        return
-    with warnings.catch_warnings(action="ignore"):
-        columns, X = learn_columns(data.X.take(rows), "from_dtype")
-    unavoidable = y.max() if data.classification else 0
-    left = (roughness(y[X.argsort(0, kind="stable")]) - unavoidable) / roughness(y)
-    for j in [j for j in np.argsort(left) if left[j] <= _LEAK][:3]:
-        note(
-            f"warning: {columns.label(j)} alone predicts {data.target!r} almost perfectly. If it "
-            f"is not known in advance, it is a leak: pass --drop {columns.label(j)}."
-        )
+    if found.classes:
+        print()
+        print_scores(found, None, 3)
 
 
 def _parse_setting(setting: str, model: Any) -> tuple[str, Any]:
@@ -135,22 +71,36 @@ def _parse_setting(setting: str, model: Any) -> tuple[str, Any]:
 
 
 def fit(
-    table: Table, choices: Choices, kind: str, settings: list[str], tuned: bool, output: Path
+    table: Table,
+    choices: Choices,
+    kind: str,
+    settings: list[str],
+    tuned: bool,
+    metric: str | None,
+    output: Path,
 ) -> None:
     check_output(output, table.path)
+    check_metric(metric)
     data = read_dataset(table, choices)
     if (kind, data.classification) not in _MODELS:
         raise ValueError(
             "--model logistic needs classes. Pass --task classification, or choose forest or tree."
         )
+    if metric:  # Whether it suits the target is better known before the fit.
+        guess_of(data).score(metric)
     model = getattr(jaxml, _MODELS[kind, data.classification])(random_state=0)
     given = dict(_parse_setting(setting, model) for setting in settings)
     model.set_params(**given)
     warn_of_leaks(data)
     if tuned:
-        tune(model, kind, data, set(given))
+        tune(model, kind, data, set(given), metric)
     note(f"Fitting {model!r}")
-    fit_and_judge(model, data)
-    recipe = {"target": data.target, "header": table.has_header}
-    jaxml.save(with_record(model, recipe=recipe), output)
+    unseen = _fit_and_predict(model, data)
+    jaxml.save(with_recipe(model, table, choices, data, unseen), output)
+    if isinstance(model, AutoForest):
+        note(f"Chose {'; '.join(choices_of(model))}.")
+    if unseen:
+        _print_judgement(*unseen, metric)
+    else:
+        note(f"With under {FEWEST_ROWS} rows there are too few to score the model on.")
     note(f"Saved {output}")

@@ -20,11 +20,14 @@ class Reading:
         _flag(help="The separator, such as ';', 'tab' or 'whitespace'. By default, detected."),
     ] = None
     encoding: Annotated[
-        str, _flag(help="The text encoding, such as cp1252. By default, UTF-8.")
+        str, _flag(help="The text encoding, such as cp1252 or cp932. By default, UTF-8.")
     ] = "utf-8"
     skip_rows: Annotated[int, _flag(min=0, help="Lines to skip above the header.")] = 0
     header: Annotated[
         bool | None, _flag("--header/--no-header", help="Whether the first line holds names.")
+    ] = None
+    sheet: Annotated[
+        str | None, _flag(metavar="NAME", help="A workbook's sheet. By default, the first.")
     ] = None
     decimal: Annotated[str | None, _flag(help="The decimal mark: '.' or ','.")] = None
     thousands: Annotated[str | None, _flag(metavar="MARK", help="The mark between thousands.")] = (
@@ -45,7 +48,7 @@ class Reading:
 
         if self.sep in ("", '"', "\n"):
             raise ValueError(f"--sep cannot be {self.sep!r}. Pass a mark such as ';', or 'tab'.")
-        return Dialect(self.sep, self.encoding, self.skip_rows, self.header)
+        return Dialect(self.sep, self.encoding, self.skip_rows, self.header, self.sheet)
 
     def notation(self) -> Any:
         from jaxml._data import Notation

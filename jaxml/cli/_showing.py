@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 import jaxml
-from jaxml.cli._applying import load_estimator, recipe_of
+from jaxml.cli._applying import load_estimator
 from jaxml.cli._console import listing, note, print_table
+from jaxml.cli._recipe import recipe_of
 from jaxml.cli._writing import check_output
-from jaxml.display import coefficient_names, names_of, printable
-from jaxml.estimators import TreeModel, record_of
+from jaxml.display import Wording, coefficient_names, names_of, printable, tree_as_text
+from jaxml.estimators import AutoForest, DecisionTree, TreeModel, record_of
 
 
 def print_importances(model: Any) -> None:
@@ -21,8 +22,25 @@ def print_importances(model: Any) -> None:
         print(f"and {len(order) - 30} more")
 
 
-def show(path: Path) -> None:
+def choices_of(model: Any) -> list[str]:
+    """An automatic forest's, in words."""
+    return [
+        f"{one['n_estimators']} {'extra-' * (one['splitter'] == 'random')}trees with "
+        f"max_features={one['max_features']} and min_samples_leaf={one['min_samples_leaf']}"
+        for one in model.forests_
+    ]
+
+
+def readable_tree(model: Any, depth: int | None) -> str:
+    return tree_as_text(Wording(model, None, merge_leaves=True, in_full=True), depth, counts=True)
+
+
+def show(path: Path, depth: int | None) -> None:
     model = load_estimator(path)
+    if depth is not None and not isinstance(model, DecisionTree):
+        raise ValueError(
+            f"--depth is for a single tree, but {path} holds a {type(model).__name__}."
+        )
     target = recipe_of(model)["target"]
     print(model)
     if target is not None:
@@ -40,11 +58,14 @@ def show(path: Path) -> None:
         )
         return
     trees = TreeModel(model).trees
-    n_leaves, depth = sum(t.n_nodes // 2 + 1 for t in trees), max(t.depth.max() for t in trees)
-    print(f"trees: {len(trees)}, leaves: {n_leaves:,}, depth: {depth}\n")
+    n_leaves, deepest = sum(t.n_nodes // 2 + 1 for t in trees), max(t.depth.max() for t in trees)
+    print(f"trees: {len(trees)}, leaves: {n_leaves:,}, depth: {deepest}\n")
+    if isinstance(model, AutoForest):
+        calibration = ", ".join(f"{name} {value:g}" for name, value in model.calibration_.items())
+        print(*choices_of(model), f"calibration: {calibration}\n", sep="\n")
     print_importances(model)
-    if not hasattr(model, "n_estimators"):
-        print(f"\n{jaxml.display.format_tree(model)}")
+    if isinstance(model, DecisionTree):
+        print(f"\n{readable_tree(model, depth)}")
 
 
 def export(path: Path, output: Path) -> None:

@@ -1,6 +1,7 @@
 """Models as text and as plots. The plots need matplotlib; each draws on `ax` and returns it."""
 
 from jaxml._migrations import publish
+from jaxml.display._axes import Axes, axes_or_new, literal, with_fonts
 from jaxml.display._plots import (
     plot_accuracy_by_depth,
     plot_accuracy_by_forest_size,
@@ -10,8 +11,8 @@ from jaxml.display._plots import (
     plot_shap,
     plot_softmax_weights,
 )
-from jaxml.display._trees import format_tree, plot_tree
-from jaxml.display._wording import coefficient_names, names_of, printable
+from jaxml.display._trees import format_tree, plot_tree, tree_as_text
+from jaxml.display._wording import Wording, coefficient_names, names_of, printable
 
 __all__ = [
     "format_tree",

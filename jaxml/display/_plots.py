@@ -5,36 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.stats import rankdata
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from jaxml._data import learn_columns
 from jaxml._host import densify
-from jaxml.display._wording import coefficient_names, names_of, printable
+from jaxml.display._axes import Axes, axes_or_new, literal, with_fonts
+from jaxml.display._wording import coefficient_names, names_of
 from jaxml.estimators import BaseForest, DecisionTree, LinearModel, LogisticRegression, TreeModel
 from jaxml.selection import Score, evaluate
 
-Axes = Any
 _MOST_FEATURES = 25
-
-
-def axes_or_new(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError("Plots need the matplotlib package: pip install matplotlib") from None
-    ax = pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
-def literal(text: Any, longest: int = 40) -> str:
-    """A user's text, shortened, in a form that matplotlib will not read as mathematics."""
-    shown = printable(text)
-    return (shown if len(shown) <= longest else shown[: longest - 1] + "…").replace("$", r"\$")
+_MOST_LEVELS = 5
 
 
 def _measure(model: Any) -> str:
@@ -156,7 +140,7 @@ def plot_importances(
     ax.set(xlabel="share of the impurity removed", ylim=(len(top) - 0.5, -0.5))
     ax.set_title(f"Feature importances{_shown(len(top), len(names))}")
     ax.legend(bars, list(map(literal, named)), loc="lower right", frameon=False)
-    return ax
+    return with_fonts(ax)
 
 
 def plot_softmax_weights(
@@ -177,18 +161,33 @@ def plot_softmax_weights(
     )
     ax.set(xlabel="class", title=f"Softmax weights{_shown(len(top), len(names))}")
     ax.figure.colorbar(image, ax=ax, label="weight")
-    return ax
+    return with_fonts(ax)
 
 
-def plot_shap(attribution: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+def _lines_of(name: str, cells: NDArray, levels: Sequence[Any] | None) -> dict[str, NDArray]:
+    """A feature's lines in `plot_shap`, with the rows of each. Common levels have their own."""
+    if levels is None:
+        return {literal(name): np.ones(len(cells), bool)}
+    sizes = np.bincount(cells[cells == cells].astype(int), minlength=len(levels))
+    common = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]
+    lines = {f"{literal(name, 24)} = {literal(levels[k], 20)}": cells == k for k in common}
+    lines[f"{literal(name, 24)}: other or missing"] = ~np.isin(cells, common)
+    return {title: rows for title, rows in lines.items() if rows.any()}
+
+
+def plot_shap(attribution: Any, X: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
     """Each feature's SHAP values over the rows of `X`, the largest first.
 
-    Of several outputs it shows the last. A dot's colour is the rank of the row's own value.
+    It shows the class `label`, or else the last class or output. A dot's colour is the rank of the
+    row's own value. A categorical feature has a line for each of its commonest levels.
     """
-    values = np.asarray(attribution.values)
-    values, of_last = (
-        (values[:, :, -1], values.shape[2] > 1) if values.ndim == 3 else (values, False)
-    )
+    values, classes = np.asarray(attribution.values), list(getattr(attribution, "classes", ()))
+    if label is not None and label not in classes:
+        raise ValueError(f"label must be one of the classes that were explained: {classes}.")
+    place = -1 if label is None else classes.index(label)
+    subject = " of the last output" * (values.shape[2:] > (1,))
+    subject = f" for the class {literal(classes[place])}" if classes else subject
+    values = values[:, :, place] if values.ndim == 3 else values
     with warnings.catch_warnings(action="ignore"):
         columns, table = learn_columns(X, "from_dtype")
     if table.shape != values.shape:
@@ -197,22 +196,24 @@ def plot_shap(attribution: Any, X: Any, *, ax: Axes | None = None) -> Axes:
         )
     names = names_of(None, columns.names, table.shape[1])
     top = np.argsort(-np.abs(values).mean(0), kind="stable")[:_MOST_FEATURES]
-    ax = axes_or_new(ax, height=1.6 + 0.3 * len(top))
-    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(values))
+    lines = []
+    for j in top:
+        cells = np.asarray(densify(table[:, [j]]), np.float64)[:, 0]
+        ranks = rankdata(cells, nan_policy="omit") / (np.count_nonzero(cells == cells) + 1)
+        shade = ranks * np.nan if j in columns.levels or j in columns.left_out else ranks
+        own = _lines_of(names[j], cells, columns.levels.get(j)).items()
+        lines += [(title, values[rows, j], shade[rows]) for title, rows in own]
+    ax, random = axes_or_new(ax, height=1.6 + 0.25 * len(lines)), np.random.default_rng(0)
     from matplotlib import colormaps
 
     colours = colormaps["coolwarm"].with_extremes(bad="grey")
-    for place, j in enumerate(top):
-        cells = np.asarray(densify(table[:, [j]]), np.float64)[:, 0]
-        ranks = rankdata(cells, nan_policy="omit") / (np.count_nonzero(cells == cells) + 1)
-        shade = ranks * np.nan if j in columns.levels else ranks
-        dots = ax.scatter(
-            values[:, j], place + jitter, 8, shade, cmap=colours, vmin=0, vmax=1, plotnonfinite=True
-        )
+    for line, (_, x, shade) in enumerate(lines):
+        y = line + random.uniform(-0.3, 0.3, len(x))
+        dots = ax.scatter(x, y, 8, shade, cmap=colours, vmin=0, vmax=1, plotnonfinite=True)
     ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_yticks(range(len(top)), [literal(names[j]) for j in top])
-    ax.set(xlabel="SHAP value" + " of the last output" * of_last, ylim=(len(top) - 0.5, -0.5))
+    ax.set_yticks(range(len(lines)), [title for title, *_ in lines])
+    ax.set(xlabel=f"SHAP value{subject}", ylim=(len(lines) - 0.5, -0.5))
     ax.set_title(f"What each column adds{_shown(len(top), len(names))}")
     bar = ax.figure.colorbar(dots, ax=ax, label="the row's value; grey for levels and gaps")
     bar.set_ticks([0, 1], labels=["low", "high"])
-    return ax
+    return with_fonts(ax)

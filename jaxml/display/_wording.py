@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxml._compact import CompactTree
 from jaxml._data import Columns, flag_names, likeliest
+from jaxml._grower import MAX_LEVELS
 from jaxml._nodes import Tree, expanded
 from jaxml.estimators import DecisionTree, TreeModel, record_of
 
@@ -44,7 +45,15 @@ def format_number(value: float) -> str:
 
 
 class Wording:
-    def __init__(self, model: Any, feature_names: Sequence[Any] | None, merge_leaves: bool) -> None:
+    """`in_full` is for a reader with no manual: no digit is needless, and gaps have a side."""
+
+    def __init__(
+        self,
+        model: Any,
+        feature_names: Sequence[Any] | None,
+        merge_leaves: bool,
+        in_full: bool = False,
+    ) -> None:
         if not isinstance(model, DecisionTree | Tree) or (
             isinstance(model, Tree) and model.left.ndim != 1
         ):
@@ -56,6 +65,7 @@ class Wording:
             self.tree, self.columns = expanded(CompactTree.of(model)), Columns(model.n_features)
         else:
             self.tree, self.columns = expanded(TreeModel(model).trees[0]), TreeModel(model).columns
+        self.in_full = in_full
         self.classes = getattr(model, "classes_", np.arange(self.tree.value.shape[1]))
         self.names = names_of(model, feature_names, self.tree.n_features)
         self.left, self.label = self.tree.left.copy(), self.tree.label.copy()
@@ -72,6 +82,7 @@ class Wording:
         if isinstance(self.classes, list):
             return ", ".join(map(printable, likeliest(tree.value[node][None], self.classes)[0]))
         outputs = [_short(value) for value in tree.value[node]]
+        outputs = list(map(_trimmed, outputs)) if self.in_full else outputs
         if tree.slope is not None and tree.centre is not None:
             for j, output in zip(*np.nonzero(tree.slope[node]), strict=True):
                 slope, centre = tree.slope[node, j, output], tree.centre[node, j]
@@ -87,9 +98,11 @@ class Wording:
         if not tree.classifier:
             return rows
         shares = zip(map(printable, self.classes), tree.value[node], strict=True)
-        return f"{rows}: {', '.join(f'{label} {share:.0%}' for label, share in shares if share)}"
+        after_rows, after_label = (";", ":") if self.in_full else (":", "")
+        rates = ", ".join(f"{label}{after_label} {share:.0%}" for label, share in shares if share)
+        return f"{rows}{after_rows} {rates}"
 
-    def conditions(self, node: int) -> tuple[str, str]:
+    def conditions(self, node: int, most_levels: int = MAX_LEVELS) -> tuple[str, str]:
         """When a row goes left, and when right."""
         tree, column = self.tree, int(self.tree.feature[node])
         name = self.names[column]
@@ -98,24 +111,32 @@ class Wording:
         if n_levels := dict(tree.categories).get(column):
             levels = self.columns.levels.get(column, range(n_levels))
             bits = np.unpackbits(tree.levels[node].view(np.uint8), bitorder="little")
-            listed = ", ".join(
+            listed = [
                 printable(v) for v, bit in zip(levels, bits, strict=False) if bit != missing_left
-            )
-            if not listed or listed == ", ".join(map(printable, levels)):
+            ]
+            if len(listed) in (0, len(levels)):
                 pair = f"{name} is not missing", f"{name} is missing"
             else:
-                pair = f"{name} in {{{listed}}}", f"{name} not in {{{listed}}}"
+                rest = f" and {len(listed) - most_levels} more" * (len(listed) > most_levels)
+                text = f"{{{', '.join(listed[:most_levels])}{rest}}}"
+                pair = f"{name} in {text}", f"{name} not in {text}" + " or missing" * self.in_full
             return (pair[1], pair[0]) if missing_left else pair
         if threshold == np.inf:
             return f"{name} is not missing", f"{name} is missing"
         cut = _date(threshold) if column in self.columns.dates else format_number(threshold)
+        if self.in_full:
+            cut = cut.removesuffix(" 00:00:00") if column in self.columns.dates else _trimmed(cut)
         # Missing values follow the larger child unless the text says otherwise.
         larger_left = tree.n_rows[tree.left[node]] > tree.n_rows[tree.left[node] + 1]
-        note = " or missing" * int(missing_left != larger_left)
+        note = " or missing" * int(self.in_full or missing_left != larger_left)
         return (
             f"{name} <= {cut}{note * int(missing_left)}",
             f"{name} > {cut}{note * int(not missing_left)}",
         )
+
+
+def _trimmed(number: str) -> str:
+    return number.rstrip("0").removesuffix(".") if "." in number and "e" not in number else number
 
 
 def _short(value: float) -> str:

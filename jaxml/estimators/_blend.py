@@ -20,25 +20,33 @@ from numpy.typing import NDArray
 from jaxml._compact import CompactTree, leaf_table
 from jaxml._data import choose_smoothing, hold_out
 from jaxml._host import HeldTrees, Samples
+from jaxml._nodes import dense
 from jaxml._runtime import in_threads, local_device
 from jaxml.estimators._fitted import count_threads
 from jaxml.estimators._growing import Data
 from jaxml.estimators._trees import DecisionTreeClassifier, DecisionTreeRegressor
 
-_FIRST_TREES = 12
+_FIRST_TREES = 16
 _NUMBERS_PER_KIND = 2**12
 """Each kind numbers its trees apart, so that all draw different samples."""
-_BUDGET = 400
-"""In trees of the default forest."""
 _MOST_TREES = 500
 CORRECTING_TREES = 80
-_ROUNDS = 0.4, 1.0
-"""The shares of the budget that are spent before each new choice."""
+_FEW_OUTPUTS = 8
 _MOST_JUDGED_SHARES = 2**22
 _LEAST_TO_CALIBRATE = 30
-_DOUBT, _DOUBT_IN_ROWS = 0.2, 3.0
-"""A blend that leans on one kind pays this share of its loss, plus the second over the number of
-rows. Calibration gains most from a varied blend, and few rows may favour a kind by chance."""
+_DOUBT_IN_ROWS = 10.0
+
+
+class Effort(NamedTuple):
+    n_trees: int
+    """The whole blend costs as much as this many trees of the default forest."""
+    doubt: float
+    """A blend that leans on one kind pays this share of its loss, plus `_DOUBT_IN_ROWS` over the
+    number of rows. Calibration gains most from a varied blend, and few rows may favour a kind by
+    chance."""
+
+
+_FOR_CLASSES, _FOR_NUMBERS = Effort(340, 0.12), Effort(240, 1.0)
 
 
 class TreeKind(NamedTuple):
@@ -76,7 +84,8 @@ def correcting_kind(n_features: int) -> TreeKind:
 def foreseen_work(kinds: list[TreeKind], corrects: bool) -> float:
     """The most that the costs of all the trees come to."""
     correction = CORRECTING_TREES * correcting_kind(kinds[0].max_features).cost()
-    return _BUDGET * kinds[0].cost() + corrects * correction
+    effort = _FOR_NUMBERS if corrects else _FOR_CLASSES
+    return effort.n_trees * kinds[0].cost() + corrects * correction
 
 
 class BagSums(NamedTuple):
@@ -109,12 +118,14 @@ def out_of_bag_sums(trees: Sequence[CompactTree], leaves: NDArray, is_out: NDArr
     reached = scipy.sparse.csr_array(
         (np.ones(len(nodes)), nodes, starts), (len(n_trees), firsts[-1])
     )
-    values = scipy.sparse.vstack(list(map(leaf_table, trees)), format="csr")
     impurities = np.concatenate([tree.impurity for tree in trees])
-    squares = values.multiply(values).sum(1)
-    return BagSums(
-        1.0 * n_trees, (reached @ values).toarray(), reached @ squares, reached @ impurities
-    )
+    if trees[0].value.shape[1] <= _FEW_OUTPUTS:
+        values = np.concatenate([dense(tree.value) for tree in trees])
+        totals, squares = reached @ values, np.einsum("nc,nc->n", values, values)
+    else:
+        table = leaf_table(trees)
+        totals, squares = (reached @ table).toarray(), table.power(2).sum(1)
+    return BagSums(1.0 * n_trees, totals, reached @ squares, reached @ impurities)
 
 
 class Member:
@@ -135,7 +146,12 @@ Grow = Callable[[TreeKind, int, int], tuple[list[CompactTree], BagSums]]
 
 
 def _best_sizes(
-    members: list[Member], least: NDArray, budget: float, wanted: NDArray, weight: NDArray
+    members: list[Member],
+    least: NDArray,
+    budget: float,
+    effort: Effort,
+    wanted: NDArray,
+    weight: NDArray,
 ) -> Int[NDArray, " members"]:
     """Add one tree after another, each of the kind that lowers the foreseen loss most."""
     rows = np.flatnonzero(np.min([m.sums.n_trees for m in members], 0) * (weight > 0) > 1)
@@ -145,7 +161,7 @@ def _best_sizes(
     variance = np.array([m.sums.variance[rows] * share for m in members])
     noise = (variance / [m.sums.n_trees[rows] for m in members]).sum(1)
     products -= np.diag(noise)
-    doubt = (_DOUBT + _DOUBT_IN_ROWS * (share**2).sum()) * np.abs(products.diagonal()).mean()
+    doubt = (effort.doubt + _DOUBT_IN_ROWS * (share**2).sum()) * np.abs(products.diagonal()).mean()
     # If nothing can be told, the doubt alone decides, and spreads the trees evenly.
     products += np.eye(len(members)) * (doubt or 1.0)
 
@@ -153,24 +169,27 @@ def _best_sizes(
     while sizes @ costs < budget and sizes.sum() < _MOST_TREES:
         options = (sizes + np.eye(len(sizes))) / (sizes.sum() + 1)
         loss = np.einsum("ok,kl,ol->o", options, products, options)
-        sizes[np.argmin(loss + options @ variance.sum(1) / _BUDGET)] += 1
+        sizes[np.argmin(loss + options @ variance.sum(1) / effort.n_trees)] += 1
     return sizes
 
 
 def blend(kinds: list[TreeKind], grow: Grow, wanted: NDArray, weight: NDArray) -> list[Member]:
     """`wanted` and `weight` are those of the judged rows."""
-    members, budget = list(map(Member, kinds, itertools.count())), _BUDGET * kinds[0].cost()
+    effort = _FOR_CLASSES if wanted.dtype == bool else _FOR_NUMBERS
+    members, budget = list(map(Member, kinds, itertools.count())), effort.n_trees * kinds[0].cost()
     for member in members:
         member.grow_to(_FIRST_TREES, grow)
     spent = _FIRST_TREES * sum(kind.cost() for kind in kinds)
-    sizes = _best_sizes(members, np.zeros(len(members), int), budget - spent, wanted, weight)
+    sizes = _best_sizes(
+        members, np.zeros(len(members), int), budget - spent, effort, wanted, weight
+    )
     members = [m for m, size in zip(members, sizes, strict=True) if 2 * size >= _FIRST_TREES]
     budget -= spent - _FIRST_TREES * sum(m.kind.cost() for m in members)
-    for share in _ROUNDS:
-        grown = np.array([len(m.trees) for m in members])
-        sizes = _best_sizes(members, grown, share * budget, wanted, weight)
-        for member, size in zip(members, sizes.tolist(), strict=True):
-            member.grow_to(size, grow)
+    sizes = _best_sizes(
+        members, np.full(len(members), _FIRST_TREES), budget, effort, wanted, weight
+    )
+    for member, size in zip(members, sizes.tolist(), strict=True):
+        member.grow_to(size, grow)
     return members
 
 
@@ -209,7 +228,8 @@ class KindGrower:
             return out_of_bag_sums(part.compact, part.leaves(self.judged, device, 1), is_out)
 
         # The parts do not follow the threads, so neither does the rounding of their sums.
-        step = max(min(2**22 // len(self.rows), -(-n_trees // 4)), 1)
+        size = max(n_trees // 4, 2**17 // len(self.rows))
+        step = max(min(size, 2**22 // len(self.rows)), 1)
         parts = (range(n_trees)[start : start + step] for start in range(0, n_trees, step))
         return trees, functools.reduce(BagSums.plus, in_threads(n_threads, judge, parts))
 

@@ -149,7 +149,7 @@ def out_of_bag_results(
         if data.classes is None:
             found.add(out, dense(tree.value).take(leaves[out], axis=0))
         else:
-            found.add_shares(out, leaf_table(tree, votes)[leaves[out]])
+            found.add_shares(out, leaf_table([tree], votes)[leaves[out]])
         if spread:
             spread.add(tree, leaves[out], out)
         scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))

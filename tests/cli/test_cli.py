@@ -30,6 +30,23 @@ CLEAN = "\n".join(map(",".join, [["id", "größe", "town", "day", "label"], *ROW
 DECIMAL_COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 
 
+def workbook(table):
+    """With a title, and labels that stay text although they look like formulas."""
+    openpyxl = pytest.importorskip("openpyxl")
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row in (
+        ["Report"],
+        [],
+        list(table),
+        *table.astype(object).where(table.notna(), None).to_numpy().tolist(),
+    ):
+        book.active.append(row)
+    for cell in book.active["E"]:
+        cell.data_type = "s"
+    book.save(content)
+    return content.getvalue()
+
+
 @pytest.fixture(autouse=True)
 def _a_clean_file(run):
     Path("clean.csv").write_text(CLEAN, "utf-8")
@@ -59,13 +76,17 @@ def cells(run, name, *options):
         ),
         ("a.csv.gz", gzip.compress(CLEAN.encode()), []),
         ("a.parquet", pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]).to_parquet(), []),
-        ("a.csv", f"Report\n{CLEAN}".encode(), ["--skip-rows", 1]),
-        ("a.csv", f"Report,,,,\n\n{CLEAN}".encode(), ["--skip-rows", 2]),
-        ("a.csv", DECIMAL_COMMAS.encode(), ["--decimal", ","]),
+        ("a.csv", f"Report\n{CLEAN}".encode(), []),
+        ("a.csv", f"Report,,,,\n\n,,,,\n{CLEAN}".encode(), []),
+        ("a.csv", f"Sales, by town\n\n{DECIMAL_COMMAS}".encode(), []),
+        ("a.csv", f"a,long,report,title\n{CLEAN}".encode(), ["--skip-rows", 1]),
+        ("a.csv", CLEAN.replace(",,", ",-,").encode(), []),
+        ("a.csv", CLEAN.replace(".5,", ".５ m²,").encode(), []),  # noqa: RUF001
+        ("a.xlsx", workbook(pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"])), []),
         ("a.csv", CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
         ("a.csv", CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_files_as_people_save_them(run, name, content, options):
     Path(name).write_bytes(content)
@@ -135,6 +156,7 @@ def test_compare_with_a_report(run):
         for line in output.split("\n")
         if line.startswith(("tree,", "softmax", "forest,"))
     ]
+    assert "Scores on unseen rows" in Path("plots/report.html").read_text("utf-8")
     assert len(rows) == 4 and all(float(row[-7]) > 0.9 for row in rows)
     assert "unlimited" in output and "  setosa\n" in output and "compilation" in output
 

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxml
 
-_reading = pytest.importorskip("jaxml.cli._reading", reason="needs duckdb")
+_table = pytest.importorskip("jaxml.cli._table")
+pytest.importorskip("duckdb", reason="needs duckdb")
 
 STEP = np.arange(90)
 LABELS = np.where(STEP < 45, "early", "late")
@@ -72,9 +74,11 @@ def test_an_unsettled_order_and_a_stray_date_are_not_guessed(run):
         ("{:.1f}%".format, []),
         ("€{:.0f}".format, []),
         (lambda x: f"({-x:.0f})" if x < 0 else f"{x:.0f}", []),
-        ("${:,.2f}".format, ["--thousands", ","]),
-        (lambda x: f"{x:,.0f}".replace(",", "\xa0"), ["--thousands", " "]),
-        (lambda x: f"{x:_.2f} €".replace(".", ",").replace("_", "."), ["--decimal", ","]),
+        ("${:,.2f}".format, []),
+        ("${:,.0f}".format, ["--thousands", ","]),
+        (lambda x: f"{x:_.0f}".replace("_", "."), ["--thousands", "."]),
+        (lambda x: f"{x:,.0f}".replace(",", "\xa0"), []),
+        (lambda x: f"{x:_.2f} €".replace(".", ",").replace("_", "."), []),
     ],
 )
 def test_numbers_as_spreadsheets_show_them(run, spell, flags):
@@ -156,7 +160,7 @@ def test_twenty_thousand_columns_and_the_limit(run, monkeypatch):
     X = np.random.default_rng(0).integers(0, 9, (9, 20_000))
     pd.DataFrame(X).add_prefix("c").assign(y=list("aaaabbbbb")).to_csv("a.csv", index=False)
     with monkeypatch.context() as patch:
-        patch.setattr(_reading, "MAX_COLUMNS", 10_000)
+        patch.setattr(_table, "MAX_COLUMNS", 10_000)
         assert "20,001 columns" in refusal(run)
     assert fitted(run).n_features_in_ == 20_000
 
@@ -193,8 +197,8 @@ def test_from_a_raw_table_to_a_submission(run):
     run("explain", "m", "a.csv", "--keep", "order_id", "-o", "why.csv")
     why = pd.read_csv("why.csv", index_col="order_id")
     assert (
-        why.columns.tolist() == ["size", "town"]
-        and np.ptp(saved.prediction - why.sum(axis=1).to_numpy()) < 1e-9
+        why.columns.tolist() == ["base", "size", "town"]
+        and np.abs(saved.prediction - why.sum(axis=1).to_numpy()).max() < 1e-9
     )
 
 
@@ -217,3 +221,84 @@ def test_the_version_does_not_wait_for_jax():
     )
     done = subprocess.run([sys.executable, "-c", code, "--version"], capture_output=True, text=True)
     assert done.stdout.split() == ["jaxml", jaxml.__version__, "False"]
+
+
+@pytest.mark.parametrize("at", [0, 90])
+def test_a_row_of_totals_is_dropped_and_named(run, at):
+    rows = [[f"2020-01-{i % 28 + 1:02}", i % 7 + 1, i / 90, 3.5 * i + 1] for i in STEP]
+    sums = np.sum([row[1:] for row in rows], 0)
+    rows.insert(at, ["合計", sums[0], sums[1] / 90, round(sums[2])])
+    pd.DataFrame(rows, columns=["day", "count", "rate", "sales"]).to_csv("a.csv", index=False)
+    assert (
+        f"row {at + 1} below the header, which totals the others: 合計"
+        in run("fit", "a.csv", *TREE)[2]
+    )
+    assert jaxml.load("m").tree_.n_node_samples[0] == 90
+    assert run("evaluate", "m", "a.csv")[1].split()[:2] == ["rows", "90"]
+
+
+def test_a_large_last_row_is_no_total(run):
+    write(a=[*STEP, 5000], b=[*STEP, 77], y=[*(STEP / 2), 2500.0])
+    assert fitted(run).tree_.n_node_samples[0] == 91
+
+
+def test_a_japanese_file(run):
+    rent = [f"{5 + i / 10:.1f}万円" for i in STEP]
+    days = [f"2020年{i // 28 + 1}月{i % 28 + 1}日" for i in STEP]
+    table = pd.DataFrame(
+        {"日付": days, "管理費": ["-", *(f"\\{i}0" for i in STEP[1:])], "家賃": rent}
+    )
+    table.to_csv("a.csv", index=False, encoding="cp932")
+    assert "cp932" in refusal(run)
+    notes = run("fit", "a.csv", *TREE, "--encoding", "cp932")[2]
+    assert "Dates: '日付'" in notes and "'-' is a gap" in notes and "'家賃' (in 万円)" in notes
+    found = predicted(run, "a.csv", "--encoding", "cp932").prediction.astype(float)
+    assert_allclose(found, 5 + STEP / 10)
+    table.assign(家賃="2億円").to_csv("b.csv", index=False)
+    assert "had the unit '万円'" in run("evaluate", "m", "b.csv")[2]
+
+
+def test_names_match_in_any_case_unless_two_do(run):
+    write(AREA=STEP / 2, Id=STEP, ID=STEP % 3, PRICE=STEP + 0.5)
+    fitted(run, "--target", "price", "--drop", "Id")
+    assert "no column 'id'" in run("fit", "a.csv", *TREE, "--drop", "id")[2]
+    write("b.csv", area=[20.0], id=[1])
+    assert predicted(run, "b.csv", "--keep", "Area").values.tolist() == [["20.0", "40.5"]]
+
+
+def test_sheets(run):
+    pytest.importorskip("openpyxl")
+    with pd.ExcelWriter("a.xlsx") as book:
+        pd.DataFrame({"x": [999, 1.036] * 45, "y": STEP % 2}).to_excel(
+            book, sheet_name="Old", index=False
+        )
+        pd.DataFrame({"z": STEP / 2, "y": LABELS}).to_excel(book, sheet_name="New", index=False)
+    assert fitted(run, file="a.xlsx").classes_.tolist() == [0, 1]
+    assert fitted(run, "--sheet", "new", file="a.xlsx").feature_names_in_.tolist() == ["z"]
+    assert "It has: Old, New" in run("fit", "a.xlsx", *TREE, "--sheet", "other")[2]
+    Path("b.xlsx").write_text("x,y")
+    assert "not a whole workbook" in run("fit", "b.xlsx", *TREE)[2]
+
+
+def test_parquet_keeps_its_types(run):
+    when = pd.Series(pd.date_range("2020-01-01", periods=90, unit="ns")) + pd.Timedelta(1)
+    ids = [Decimal(10**22 + int(i)) for i in STEP]
+    table = pd.DataFrame({"when": when, "key": ids, "KEY": STEP.astype("int8") % 2, "y": LABELS})
+    table.to_parquet("a.parquet")
+    fitted(run, "--drop", "key", file="a.parquet")
+    table.assign(when=when.where(STEP > 0)).to_parquet("b.parquet")
+    keep = "--keep", "key", "--keep", "when", "--keep", "KEY"
+    shown = predicted(run, "b.parquet", *keep)
+    assert_array_equal(shown.prediction[1:], LABELS[1:])
+    assert shown.key.tolist() == list(map(str, ids))
+    assert shown.when[:2].tolist() == ["", "2020-01-02 00:00:00.000000001"]
+    assert "'KEY_2'" in run("predict", "m", "b.parquet", *keep, "-o", "c.parquet")[2]
+    written = pd.read_parquet("c.parquet")
+    assert written.key.tolist() == ids and written.when[1:].equals(when[1:])
+    assert written.KEY_2.equals(table.KEY)
+
+
+def test_a_very_long_cell(run):
+    write(note=["w" * 200_000, *"z" * 89], x=STEP / 2, y=LABELS)
+    fitted(run)
+    assert len(predicted(run, "a.csv", "--keep", "note").note[0]) == 200_000

@@ -37,14 +37,13 @@ def test_dates_and_numbers_keep_their_order_in_any_dress(column):
 @pytest.mark.parametrize(
     "column",
     [
-        ["?", *map(str, STEP[1:])],
-        ["oops", *map("{:.1f}".format, STEP[1:])],
+        ["oops", "eh", *map("{:.1f}".format, STEP[2:])],
         [f"1/{i % 12 + 1}/2020" for i in STEP],
     ],
 )
 def test_unclear_text_is_named_unless_it_is_declared_categorical(column):
     X = pd.DataFrame({"when": column})
-    with pytest.warns(UserWarning, match="'when'.*categorical_features"):
+    with pytest.raises(ValueError, match=r"'when'.*categorical_features"):
         Tree().fit(X, Y)
     assert Tree(categorical_features=["when"]).fit(X, Y).is_categorical_.all()
 
@@ -106,7 +105,7 @@ def test_names_that_appear_or_vanish_get_scikit_learns_warning():
     jaxml.RandomForestClassifier(2).fit(X, Y).estimators_[0].predict(X.to_numpy())
 
 
-@pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.parametrize("name", [name for name in estimators.__all__ if "Auto" not in name])
 def test_scikit_learns_parameters_round_trip(name):
     homes = sklearn.tree, sklearn.ensemble, sklearn.linear_model
     given = next(getattr(home, name) for home in homes if hasattr(home, name))().get_params()

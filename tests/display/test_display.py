@@ -1,3 +1,5 @@
+import itertools
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -78,3 +80,33 @@ def test_plots_show_the_numbers_and_keep_names_as_text():
     assert axes[2].lines[0].get_ydata()[-1] == forest.score(X, y)
     assert list(axes[5].lines[0].get_ydata()) == [25 / 40, 1]
     matplotlib.pyplot.close("all")
+
+
+def test_boxes_of_category_splits_do_not_overlap():
+    r = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            f"A very long column name {j}": r.choice(
+                [f"WIDE level number {k}" for k in range(12)], 900
+            )
+            for j in range(3)
+        }
+    )
+    model = jaxml.DecisionTreeClassifier(max_depth=4).fit(X, r.integers(2, size=900))
+    ax = jaxml.display.plot_tree(model)
+    ax.figure.canvas.draw()
+    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    assert len(boxes) == 15 + 14
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_a_shap_plot_names_its_class_and_its_levels():
+    X = pd.DataFrame({"sex": ["f", "m"] * 30})
+    attribution = jaxml.explain.shap_values(
+        jaxml.DecisionTreeClassifier().fit(X, ["yes", "no"] * 30), X
+    )
+    for label, sign in (None, 1), ("no", -1):
+        ax = jaxml.display.plot_shap(attribution, X, label=label)
+        assert ax.get_xlabel().endswith(f"class {label or 'yes'}")
+        assert [tick.get_text() for tick in ax.get_yticklabels()] == ["sex = f", "sex = m"]
+        assert (ax.collections[0].get_offsets()[:, 0] == 0.5 * sign).all()

@@ -14,7 +14,6 @@ from jaxml.cli._judging import FEWEST_ROWS, fit_on, guess_of, tune, unseen_predi
 from jaxml.cli._leaks import warn_of_leaks
 from jaxml.cli._recipe import with_recipe
 from jaxml.cli._scores import Predictions, check_metric, print_scores
-from jaxml.cli._showing import choices_of
 from jaxml.cli._table import Table
 from jaxml.cli._writing import check_output
 from jaxml.estimators import AutoForest, BaseForest, learnt_attributes
@@ -98,6 +97,8 @@ def fit(
     unseen = _fit_and_predict(model, data)
     jaxml.save(with_recipe(model, table, choices, data, unseen), output)
     if isinstance(model, AutoForest):
+        from jaxml.cli._showing import choices_of  # It brings the metrics, which are slow to load.
+
         note(f"Chose {'; '.join(choices_of(model))}.")
     if unseen:
         _print_judgement(*unseen, metric)

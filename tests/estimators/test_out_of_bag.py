@@ -84,21 +84,22 @@ def fanned(seed, n):
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "widening"),
     [
-        jaxml.RandomForestRegressor(oob_score=True, random_state=0),
-        jaxml.RandomForestRegressor(min_samples_leaf=40, oob_score=True, random_state=0),
-        jaxml.AutoForestRegressor(random_state=0),
+        (jaxml.RandomForestRegressor(oob_score=True, random_state=0), 1.7),
+        (jaxml.AutoForestRegressor(random_state=0), 1.7),
+        # No cut seeks the noise, so a large leaf mixes rows of much and of little.
+        (jaxml.RandomForestRegressor(min_samples_leaf=40, oob_score=True, random_state=0), 1.3),
     ],
 )
-def test_intervals_cover_as_asked_and_follow_the_noise(model, tmp_path):
+def test_intervals_cover_as_asked_and_follow_the_noise(model, widening, tmp_path):
     jaxml.save(model.fit(*fanned(0, 2500)), tmp_path / "m")
     x, y = fanned(1, 4000)
     for coverage in 0.5, 0.9:
         low, high = jaxml.load(tmp_path / "m").predict_interval(x, coverage).T
         assert abs(np.mean((low <= y) & (y <= high)) - coverage) < 0.03
     assert_array_equal(model.predict_interval(x), np.column_stack([low, high]))
-    assert (high - low)[x[:, 0] > 0.8].mean() > 1.7 * (high - low)[x[:, 0] < 0.2].mean()
+    assert (high - low)[x[:, 0] > 0.8].mean() > widening * (high - low)[x[:, 0] < 0.2].mean()
 
 
 def test_intervals_at_their_limits():

@@ -51,11 +51,7 @@ def _of_trees(model: TreeModel, X: Any) -> Attribution:
         raise ValueError(
             "shap_values cannot explain leaf_model='linear'. Refit with constant leaves."
         )
-    means = [
-        (tree.weight * (tree.left == 0) / tree.weight[0]) @ value
-        for tree, value in zip(trees, model.values(), strict=True)
-    ]
-    return Attribution(model.shap_values(X), np.mean(means, 0))
+    return Attribution(model.shap_values(X), model.training_mean())
 
 
 def _of_logistic(model: LinearModel, X: Any) -> Attribution:

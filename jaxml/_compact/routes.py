@@ -152,16 +152,26 @@ def _level_tables(trees: Sequence[CompactTree], ends: NDArray, least: int) -> Le
     return LevelTables(places, entries)
 
 
-def advance_in(tree: Nodes, X: AnyArray) -> Callable[[AnyArray], Int[AnyArray, " rows"]]:
+def advance_in(tree: Nodes, X: AnyArray) -> Callable[..., Int[AnyArray, " rows"]]:
     """`stepper` for a `Tree` and a JAX table, or for a compact tree and a NumPy one."""
     is_compact = isinstance(tree, CompactTree)
     routes = host_routes([tree], votes=False) if is_compact else routes_of(as_stack(tree))  # type: ignore
     return stepper(routes, X, tree.categories)
 
 
+def leaves_below(
+    tree: Nodes, advance: Callable[..., AnyArray], start: Int[AnyArray, " rows"]
+) -> Int[AnyArray, " rows"]:
+    """Where each row ends, if it goes on from `start` by `advance`. In NumPy it then drops out."""
+    if not isinstance(start, np.ndarray):
+        return jax.lax.while_loop(lambda node: (tree.left[node] > 0).any(), advance, start)
+    node, rows = start.copy(), np.flatnonzero(tree.left[start])
+    while len(rows):
+        node[rows] = reached = advance(node[rows], rows)
+        rows = rows[tree.left[reached] > 0]
+    return node
+
+
 def leaves_in(tree: CompactTree, X: Float[NDArray, "rows features"]) -> Int[NDArray, " rows"]:
     """With no program."""
-    advance, node = advance_in(tree, X), np.zeros(len(X), np.int32)
-    for _ in range(tree.depth.max()):
-        node = advance(node)
-    return node
+    return leaves_below(tree, advance_in(tree, X), np.zeros(len(X), np.int32))

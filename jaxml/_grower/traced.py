@@ -38,7 +38,6 @@ def _grow_natively(static: StaticParams, weight: Array, seed: Array, shared: Sha
         nodes=n_slots,
         # The kernel would stop unless some room were always left.
         entries=(n_slots + 4) * max(layout.n_values * bool(layout.terms), facts.level_words, 1),
-        monotone=method.monotone,
     )
     target = jax.ShapeDtypeStruct(rows.target.shape[1:], rows.target.dtype)
 
@@ -46,7 +45,7 @@ def _grow_natively(static: StaticParams, weight: Array, seed: Array, shared: Sha
     def one(table: Ranks, rows: Rows, seed: Array, params: Params) -> Tree:
         starts, slots = jnp.int32([0, n_rows]), class_slots(layout, room.classes)
         tree = Input(rows.number, rows.weight, starts, seed[None], jnp.int32(1), jnp.int64(2**62))
-        memory = new_memory(jnp.zeros, room, layout, target)
+        memory = new_memory(jnp.zeros, room, method, target)
         memory = grow_nodes(
             method, memory, tree, rows.target, table, params, slots, jnp.bool_(False)
         )

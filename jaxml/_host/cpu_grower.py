@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -66,7 +66,7 @@ DrawnRows = tuple[Int[NDArray, " rows"], Float[NDArray, " rows"]]
 """A tree's rows, ascending, and their weights."""
 
 
-def _capacity_for(table: Ranks, n_rows: int, layout: Layout, monotone: bool) -> Capacity:
+def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
     facts, width = table.facts, round_up(layout.scored[1], 2)
     classes = capacity(layout.n_values, _LEAST_CLASSES) if layout.terms else 0
     level_channels = round_up(2 if layout.terms else math.prod(layout.scored), 2)
@@ -80,7 +80,6 @@ def _capacity_for(table: Ranks, n_rows: int, layout: Layout, monotone: bool) -> 
         nodes=max(2**18 // round_up(2 if layout.terms else layout.n_values, 2), 64),
         entries=max(2**17, 2 * classes),
         sparse=table.sparse is not None,
-        monotone=monotone,
     )
 
 
@@ -103,6 +102,18 @@ def _set_thresholds(output: Output, X: Float[NDArray, "rows features"]) -> None:
     floats[nodes, at] = exact.between(low, high, 0.5)
 
 
+def _batches(groups: Iterable[NDArray], most_rows: int) -> Iterator[list[NDArray]]:
+    """As many groups of rows at a time as one call takes."""
+    batch, n_rows = list[NDArray](), 0
+    for rows in groups:
+        if n_rows + len(rows) > most_rows or len(batch) == _MOST_TREES:
+            yield batch
+            batch, n_rows = [], 0
+        batch.append(rows)
+        n_rows += len(rows)
+    yield batch
+
+
 class CpuGrower:
     """Grows trees on one table. Several threads may share it.
 
@@ -120,7 +131,7 @@ class CpuGrower:
     ):
         params, method = settings.params, settings.static.method
         self.layout = layout = method.layout(y.shape[1:])
-        self.room = room = _capacity_for(table, len(y), layout, method.monotone)
+        self.room = room = _capacity_for(table, len(y), layout)
         # A bootstrap draws under two thirds of the rows.
         if room.rows > _MANY_ROWS and most_rows + VECTOR <= (sample := room.rows // 32 * 21):
             room = room._replace(sample=sample)
@@ -135,8 +146,8 @@ class CpuGrower:
         fit = min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), room.nodes // (self.most_nodes + 1)
         self.batch_size = max(min(*fit, _MOST_TREES), 1)
         """A call costs as much as a small tree does, so it takes as many as the memory holds."""
-        # Most criteria score a cut from every statistic. Gini changes one class's term.
-        is_cheap = layout.terms and not layout.terms.score_terms_use_weight
+        # Most criteria score a cut from every statistic. Gini seldom does.
+        is_cheap = layout.terms and layout.terms.gains_are_scores
         cost_of_a_cell = 1 if is_cheap else 1 + layout.n_statistics // 4
         self.most_cells = np.int64(_CELLS_AT_ONCE * (8 if room.sparse else 1) // cost_of_a_cell)
 
@@ -154,7 +165,7 @@ class CpuGrower:
         )
         target = jax.ShapeDtypeStruct(y.shape[1:], y.dtype)
         self.kernel_for = lambda depth: Kernel(
-            program, new_memory, room._replace(depth=depth), method.layout(y.shape[1:]), target
+            program, new_memory, room._replace(depth=depth), method, target
         )
         # Under a limit on the nodes they are taken breadth first, and any number may be waiting.
         is_short = room.rows > _USUAL_DEPTH and params.max_nodes == UNLIMITED
@@ -201,14 +212,12 @@ class CpuGrower:
         self.floor = self.least_gain
         return self._trees(sample, seed, self.least_gain)[0]
 
-    def roots(self, groups: Sequence[NDArray], weight: NDArray) -> Description:
+    def roots(self, groups: Iterable[NDArray], weight: NDArray) -> Description:
         """The node that each group of rows makes, by a grower of depth 0 on a table of no rows."""
-        parts, step = [], 0
-        while groups := groups[step:]:
-            fit = np.cumsum([len(rows) for rows in groups[:_MOST_TREES]]) <= self.room.rows
-            step = int(fit.sum())
-            samples = [(rows, weight[rows]) for rows in groups[:step]]
-            nodes = self._grow(samples, np.zeros(step, np.uint64), 0.0)
+        parts = []
+        for batch in _batches(groups, self.room.rows):
+            samples = [(rows, weight[rows]) for rows in batch]
+            nodes = self._grow(samples, np.zeros(len(batch), np.uint64), 0.0)
             parts.append([dense(getattr(nodes, name)) for name in Description._fields])
         return Description._make(map(np.concatenate, zip(*parts, strict=True)))
 

@@ -17,6 +17,7 @@ from jaxml._nodes import (
     Paths,
     Quadrature,
     Routes,
+    ShapSizes,
     add_leaves,
     add_up_shap,
     keys_of,
@@ -36,6 +37,7 @@ from jaxml._runtime import (
 )
 
 _LEAST_VECTORS = 2**14
+_USUAL_VECTORS = 2**17
 _MOST_VECTORS = 2**22
 _SHAP = Program(add_up_shap, about="SHAP values", is_kernel=True)
 _BYTES_AT_ONCE = 2**28
@@ -62,19 +64,23 @@ def shap_on_host(
     depths = np.array([tree.depth.max() for tree in trees], np.int64)
     n_used = [len(np.unique(tree.feature[tree.left > 0])) for tree in trees]
     n_points = np.maximum((np.minimum(depths, n_used) + 1) // 2, 1)
-    n_vectors = n_values * max(int(((depths + 1) * n_points).max()), n_features)
-    if n_vectors > _MOST_VECTORS:
+    per_output = max(int(((depths + 1) * n_points).max()), n_features)
+    if per_output > _MOST_VECTORS:
         raise ValueError(
-            f"SHAP values of {n_values:,} outputs would need too much memory for {n_features:,} "
-            f"columns and a depth of {depths.max():,}. Lower max_depth, or use fewer columns."
+            f"SHAP values would need too much memory for {n_features:,} columns and a depth of "
+            f"{depths.max():,}. Lower max_depth, or use fewer columns."
         )
-    room, n_nodes = capacity(n_vectors, _LEAST_VECTORS), sum(len(tree.left) for tree in trees)
+    # Each call visits every node, so it takes as many outputs as a modest memory holds.
+    step = min(n_values, max(_USUAL_VECTORS // per_output, 1))
+    room, n_nodes = (
+        capacity(step * per_output, _LEAST_VECTORS),
+        sum(len(tree.left) for tree in trees),
+    )
     weight = with_room(len(routes.records) // 2, 1, "float64")
     np.concatenate([tree.weight for tree in trees], out=weight[:n_nodes])
     shared = on_host((weight, _quadrature(n_points, len(routes.roots))))
     kernel = Kernel(_SHAP, new_shap_memory, room)
     result = np.empty((n_rows, n_features, n_values))
-    sizes = tuple(np.array([len(trees), n_features, n_values], np.int32))
 
     def explain(rows: slice, block: NDArray) -> None:
         keys = aligned_zeros((room, SHAP_ROWS), "int64", cleared=False)
@@ -82,13 +88,15 @@ def shap_on_host(
         block = with_unseen_as_missing(block, trees[0].categories)
         keys[:n_features, : len(block)] = keys_of(block).T
         with kernel.borrowed() as call:
-            found = call(routes, *shared, keys.ravel(), sizes).values
-            found = (
-                np.asarray(found)[: result[0].size * SHAP_ROWS]
-                .reshape(-1, n_values, SHAP_ROWS)
-                .copy()
-            )
-        result[rows] = found.transpose(2, 0, 1)[: len(block)]
+            for first in range(0, n_values, step):
+                out = result[rows, :, first : first + step]
+                sizes = ShapSizes(
+                    *np.array([len(trees), n_features, first, out.shape[2]], np.int32)
+                )
+                found = np.asarray(call(routes, *shared, keys.ravel(), sizes).values)
+                found = found[: out[0].size * SHAP_ROWS].reshape(n_features, -1, SHAP_ROWS)
+                out[...] = found.transpose(2, 0, 1)[: len(block)]
+                del found  # A view of the memory would make the next call copy it.
 
     for_blocks(explain, X, SHAP_ROWS, n_threads)
     return result

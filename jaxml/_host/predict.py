@@ -4,7 +4,8 @@ A block's size follows from the model alone. A table of any length then needs no
 one block, and no program of its own.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from jaxml._kernel import VECTOR
 from jaxml._nodes import (
     Categories,
     Routes,
+    SparseRows,
     SparseTable,
     WalkSizes,
     add_trees,
@@ -49,7 +51,9 @@ _MOST_CELLS = 2**22
 _LEAST_CELLS = 2**18
 _LEAST_RESULTS = 2**19
 _STEPS_PER_THREAD = 2**13
-
+_LEAST_COLUMNS = 2**20
+_MOST_FILLED_IN = 256
+"""Sparse rows of up to so many columns are walked as dense ones, which needs no other program."""
 
 _WALK = Program(walk_rows, about="prediction", is_kernel=True)
 _TREES_AT_ONCE = 128
@@ -105,11 +109,59 @@ def by_blocks(
 
 def prepare_walk(with_levels: bool) -> None:
     """Have the usual program compile while the grower does."""
-    kernel = Kernel(_WALK, new_walk_memory, _LEAST_CELLS, _LEAST_RESULTS, _LEAST_RESULTS)
+    kernel = Kernel(_WALK, new_walk_memory, _LEAST_CELLS, _LEAST_RESULTS, _LEAST_RESULTS, 0)
     sizes = WalkSizes(*np.zeros(len(WalkSizes._fields), np.int32))
     kernel.prepare(
         usual_routes(with_levels), jax.ShapeDtypeStruct((_LEAST_CELLS,), np.float64), sizes
     )
+
+
+class _DenseCalls:
+    """Hands a table to the kernel, some rows in each call. A narrow sparse one is filled in."""
+
+    n_columns = 0
+
+    def __init__(self, X: Any, categories: Categories) -> None:
+        self.X, self.categories = X, categories
+        self.n_cells = capacity(X.shape[1] + VECTOR, _LEAST_CELLS)
+        self.most_rows = (self.n_cells - VECTOR) // X.shape[1]
+
+    def parts(self, start: int, stop: int) -> Iterator[tuple[slice, Any]]:
+        block = with_unseen_as_missing(dense_rows(self.X, start, stop - start), self.categories)
+        values = aligned_zeros(self.n_cells, "float64", cleared=False)
+        values[block.size :][:VECTOR] = 0
+        values[: block.size].reshape(block.shape)[...] = block
+        yield slice(start, stop), values
+
+
+class _SparseCalls:
+    """The same for a CSR table, which has no levels, at a cost that follows its entries."""
+
+    most_rows = _MOST_ROWS - 1
+
+    def __init__(self, X: Any) -> None:
+        self.X, self.n_columns = X, capacity(X.shape[1], _LEAST_COLUMNS)
+        self.n_cells = capacity(int(np.diff(X.indptr).max()) + 1, _LEAST_CELLS)
+
+    def parts(self, start: int, stop: int) -> Iterator[tuple[slice, Any]]:
+        ends = self.X.indptr
+        while start < stop:
+            end = min(int(ends.searchsorted(int(ends[start]) + self.n_cells, "right")) - 1, stop)
+            yield slice(start, end), self._rows(self.X[start:end])
+            start = end
+
+    def _rows(self, part: Any) -> SparseRows:
+        if not part.has_canonical_format:
+            (part := part.copy()).sum_duplicates()
+        n_keys = 2 * self.n_cells
+        # A run of rows has no more columns than it has entries, or than the table has.
+        by_entries = math.isqrt(n_keys // (int(np.diff(part.indptr).max()) + 1))
+        return SparseRows(
+            pad_rows(part.indptr, _MOST_ROWS, "int32"),
+            pad_rows(part.indices, self.n_cells, "int32"),
+            pad_rows(part.data, self.n_cells, "float64"),
+            np.int32(max(by_entries, n_keys // (part.shape[1] + 1))),
+        )
 
 
 def walk_on_host(
@@ -117,29 +169,28 @@ def walk_on_host(
 ) -> NDArray:
     """Totals of shape (rows, n_values), or if that is zero the leaves, of shape (trees, rows)."""
     (n_rows, width), results_per_row = X.shape, n_values or n_trees
-    n_cells = capacity(width + VECTOR, _LEAST_CELLS)
+    stays_sparse = scipy.sparse.issparse(X) and width > _MOST_FILLED_IN and not categories
+    calls = _SparseCalls(X.tocsr()) if stays_sparse else _DenseCalls(X, categories)
     n_results = capacity(max(n_values, n_trees), _LEAST_RESULTS)
-    kernel = Kernel(_WALK, new_walk_memory, n_cells, n_results, n_results)
+    kernel = Kernel(_WALK, new_walk_memory, calls.n_cells, n_results, n_results, calls.n_columns)
 
     # Calls are filled evenly, and divide among the threads.
     n_threads = min(n_threads, 1 + n_rows * n_trees // _STEPS_PER_THREAD)
-    n_calls = -(-n_rows // min((n_cells - VECTOR) // width, n_results // results_per_row))
+    n_calls = -(-n_rows // min(calls.most_rows, n_results // results_per_row))
     step = -(-n_rows // (n_calls + -n_calls % n_threads))
     result = np.empty((n_rows, n_values)) if n_values else np.empty((n_trees, n_rows), np.int32)
 
-    def walk(rows: slice, block: NDArray) -> None:
-        values = aligned_zeros(n_cells, "float64", cleared=False)
-        values[block.size :][:VECTOR] = 0
-        values[: block.size].reshape(block.shape)[...] = with_unseen_as_missing(block, categories)
-        sizes = WalkSizes(*np.array([n_trees, len(block), width, n_values], np.int32))
-        with kernel.borrowed() as call:
-            memory = call(routes, values, sizes)
-            out, found = (
-                (result[rows], memory.totals) if n_values else (result[:, rows], memory.leaves)
-            )
-            out[...] = np.asarray(found)[: out.size].reshape(out.shape)
+    def walk(start: int) -> None:
+        for rows, table in calls.parts(start, min(start + step, n_rows)):
+            sizes = np.array([n_trees, rows.stop - rows.start, width, n_values], np.int32)
+            with kernel.borrowed() as call:
+                memory = call(routes, table, WalkSizes(*sizes))
+                out, found = (
+                    (result[rows], memory.totals) if n_values else (result[:, rows], memory.leaves)
+                )
+                out[...] = np.asarray(found)[: out.size].reshape(out.shape)
 
-    for_blocks(walk, X, step, n_threads)
+    list(in_threads(n_threads, walk, range(0, n_rows, step)))
     return result
 
 

@@ -1,6 +1,7 @@
 """Finishing a compact tree as the estimators do: pruning it, and fitting linear leaves."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -79,10 +80,15 @@ class Pruner(NamedTuple):
             found, n_rows = to_host(describe_by_levels(*placed, static, fields, self.first_seen))
             return CompactTree.of(refit(padded, found, n_rows, keep_leaves))
 
-        members = _members(tree, X, is_present(weight))
-        n_rows = np.array(list(map(len, members)), np.int32)
+        n_rows = np.zeros(len(tree.left), np.int32)
+
+        def groups() -> Iterator[NDArray]:
+            for node, rows in _members(tree, X, is_present(weight)):
+                n_rows[node] = len(rows)
+                yield rows
+
+        found = self._root_grower(y).roots(groups(), weight)
         nodes = np.flatnonzero(n_rows)
-        found = self._root_grower(y).roots([members[node] for node in nodes], weight)
         found = Description._make(scattered((len(n_rows), *a.shape[1:]), nodes, a) for a in found)
         return CompactTree.of(refit(expanded(tree), found, n_rows, keep_leaves))
 
@@ -101,15 +107,17 @@ def _total(values: NDArray) -> float:
     return math.fsum(values.tolist())
 
 
-def _members(tree: CompactTree, X: NDArray, present: NDArray) -> list[NDArray]:
-    """The rows that reach each node."""
-    advance, node, pairs = advance_in(tree, X), np.zeros(len(X), np.int32), []
-    for level in range(tree.depth.max() + 1):
-        rows = np.flatnonzero((tree.depth[node] == level) & present)
-        pairs.append(np.sort(node[rows].astype(np.int64) << 32 | rows))
-        node = advance(node)
-    joined = np.concatenate(pairs)
-    return np.split(joined.astype(np.int32), (joined >> 32).searchsorted(range(1, len(tree.left))))
+def _members(tree: CompactTree, X: NDArray, present: NDArray) -> Iterator[tuple[int, NDArray]]:
+    """Each node that rows reach, in order, with those rows. Only one level's are held at a time."""
+    advance, rows = advance_in(tree, X), np.flatnonzero(present)
+    node = np.zeros(len(rows), np.int32)
+    while len(rows):
+        starts = np.flatnonzero(np.diff(node, prepend=-1))
+        yield from zip(node[starts], np.split(rows, starts[1:]), strict=True)
+        goes_on = tree.left[node] > 0
+        node = advance(node[goes_on], rows := rows[goes_on])
+        order = np.argsort(node, kind="stable")
+        node, rows = node[order], rows[order]
 
 
 @np.errstate(divide="ignore")

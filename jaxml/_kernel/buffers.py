@@ -105,6 +105,22 @@ class Buffer(Cell):
         """`self[start : start + size]`, which must lie inside the buffer."""
         return self._read(_reader(size), start, size)
 
+    def places(self, start: Any, size: int) -> list[Array]:
+        """The indices from `start` on, which is a multiple of `size`, a power of two.
+
+        In this form their bounds are checked once for all.
+        """
+        start, last = steering.as_index(start), (len(self) - size) & -size
+        if len(self) & (len(self) - 1):
+            start = jnp.minimum(start & np.uint32(2**32 - size), np.uint32(last))
+        else:
+            start &= np.uint32(last)
+        return [start | np.uint32(i) for i in range(size)]
+
+    def elements(self, start: Any, size: int) -> list[Array]:
+        """Those at `places`, one by one."""
+        return [self[place] for place in self.places(start, size)]
+
     def set_block(self, start: Any, values: Any, size: int = VECTOR) -> None:
         """`values` may be a function that computes them, as for `vectorised`."""
 

@@ -64,8 +64,12 @@ def for_vectors(
     n: Any, size: int = VECTOR, only_if: Any = None
 ) -> Callable[[Callable[[Array], None]], None]:
     """`@for_vectors(n)` runs the function below it for each `at` in `range(0, n, size)`."""
-    n_vectors = (n + size - 1) >> (size.bit_length() - 1)
-    return lambda body: loop(n_vectors, only_if)(lambda i: body(i * size))
+    n = n if only_if is None else n * only_if
+    end = lax.convert_element_type(n, np.int32)
+    control = Control(
+        lambda at: lax.lt(at, end), advance=lambda at: steering.plus_one(at | size - 1)
+    )
+    return lambda body: current_trace.get().loop(control, body)
 
 
 def repeat_while(condition: Callable[[], Array]) -> Callable[[Callable[[], None]], None]:

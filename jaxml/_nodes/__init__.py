@@ -1,5 +1,6 @@
 """The node table, and the traced code that walks it and explains it."""
 
+from jaxml._nodes.block_keys import SparseRows
 from jaxml._nodes.routes import (
     COUNT_SHIFT,
     LEAF,
@@ -9,7 +10,15 @@ from jaxml._nodes.routes import (
     records_of,
     routes_of,
 )
-from jaxml._nodes.shap import SHAP_ROWS, Paths, Quadrature, add_leaves, add_up_shap, new_shap_memory
+from jaxml._nodes.shap import (
+    SHAP_ROWS,
+    Paths,
+    Quadrature,
+    ShapSizes,
+    add_leaves,
+    add_up_shap,
+    new_shap_memory,
+)
 from jaxml._nodes.table import (
     SLACK,
     SPLIT_FIELDS,

@@ -78,6 +78,14 @@ class Quadrature(NamedTuple):
     n_points: Int[AnyArray, " trees"]
 
 
+class ShapSizes(NamedTuple):
+    n_trees: Int[AnyArray, ""]
+    n_features: Int[AnyArray, ""]
+    first_value: Int[AnyArray, ""]
+    n_values: Int[AnyArray, ""]
+    """A call explains so many of the outputs, from `first_value` on."""
+
+
 def new_shap_memory(zeros: Callable[..., Any], n: int) -> ShapMemory:
     """With room for `n` vectors in each buffer."""
     edges = Edge(*(zeros(n, kind) for kind in ("int32", "int32", "int32", "float64")))
@@ -97,10 +105,10 @@ def _set(buffer: Buffer, place: Any, compute: Callable[[], Any]) -> None:
 class _Visit:
     """One tree, depth first."""
 
-    def __init__(self, memory: ShapMemory, rule: Any, tree: Array, n_values: Array) -> None:
+    def __init__(self, memory: ShapMemory, rule: Any, tree: Array, sizes: ShapSizes) -> None:
         self.memory = memory
         self.rule = rule
-        self.n_values = n_values
+        self.first_value, self.n_values = sizes.first_value, sizes.n_values
         self.n_points = rule.n_points[tree]
         self.first_point = self.n_points * (self.n_points - 1) >> 1
 
@@ -141,10 +149,12 @@ class _Visit:
 
         @for_leaf_values(routes, jnp.where(is_leaf(limit), limit, LEAF))
         def _(output: Array, value: Array) -> None:
-            slot = depth * self.n_values + output
-            memory.has_sum[slot] = 1
+            place = output - self.first_value
+            is_wanted = (place >= 0) & (place < self.n_values)
+            slot = depth * self.n_values + place * is_wanted
+            memory.has_sum[slot] |= is_wanted
 
-            @loop(self.n_points)
+            @loop(self.n_points, only_if=is_wanted)
             def _(q: Array) -> None:
                 _set(
                     memory.sums,
@@ -196,15 +206,19 @@ class _Visit:
 
 @kernel
 def add_up_shap(
-    memory: ShapMemory, routes: Routes, weight: Buffer, rule: Quadrature, keys: Buffer, sizes: Any
+    memory: ShapMemory,
+    routes: Routes,
+    weight: Buffer,
+    rule: Quadrature,
+    keys: Buffer,
+    sizes: ShapSizes,
 ) -> None:
     """`keys` holds the `keys_of` of `_ROWS` rows, feature by feature."""
-    n_trees, n_features, n_values = sizes
-    loop(n_features * n_values)(lambda i: memory.values.set_block(i * _ROWS, 0, _ROWS))
+    loop(sizes.n_features * sizes.n_values)(lambda i: memory.values.set_block(i * _ROWS, 0, _ROWS))
 
-    @loop(n_trees)
+    @loop(sizes.n_trees)
     def _(tree: Array) -> None:
-        visit, root, depth = _Visit(memory, rule, tree, n_values), routes.roots[tree], Variable(0)
+        visit, root, depth = _Visit(memory, rule, tree, sizes), routes.roots[tree], Variable(0)
         top = unknown_zero(tree)
         store(memory.edges, top, Edge(root, 0, 0, 1.0))
         memory.turns[top] = 2 * is_leaf(routes.records[2 * root])

@@ -26,6 +26,7 @@ from jaxml._kernel import (
     repeat_while,
     vectorised,
 )
+from jaxml._nodes.block_keys import DenseKeys, SparseKeys, SparseRows
 from jaxml._nodes.routes import (
     Routes,
     child,
@@ -35,7 +36,6 @@ from jaxml._nodes.routes import (
     keys_of,
     leaf_value,
     routes_of,
-    sided,
 )
 from jaxml._nodes.table import Categories, Nodes, Tree, with_unseen_as_missing
 from jaxml._numerics import AnyArray, namespace, round_up, widen
@@ -64,14 +64,17 @@ class WalkMemory(NamedTuple):
     arrived: Any
     leaves: Any
     totals: Any
+    places: Any
+    """By column, for sparse rows."""
 
 
 def new_walk_memory(
-    zeros: Callable[..., Any], n_cells: int, n_leaves: int, n_totals: int
+    zeros: Callable[..., Any], n_cells: int, n_leaves: int, n_totals: int, n_columns: int = 0
 ) -> WalkMemory:
     block = (zeros(ROWS_AT_ONCE, "int32") for _ in range(3))
     results = zeros(n_leaves, "int32"), zeros(n_totals, "float64")
-    return WalkMemory._make([zeros(2 * n_cells, "int64"), *block, *results])
+    places = zeros(n_columns, "int32") if n_columns else None
+    return WalkMemory._make([zeros(2 * n_cells, "int64"), *block, *results, places])
 
 
 def for_leaf_values(
@@ -89,37 +92,20 @@ def for_leaf_values(
 
 
 class _Block:
-    """Some rows, as keys. If any value is missing, each cell has a key for either `sided` test."""
-
-    def __init__(self, memory: WalkMemory, values: Buffer, first: Array, size: Array, width: Array):
-        self.memory, self.first, self.size = memory, first, size
-        gaps, n_cells = Variable(False, bool, (VECTOR,)), size * width
-
-        @for_vectors(n_cells)
-        def _(at: Array) -> None:
-            memory.keys.set_block(at, lambda: keys_of(values.block(first * width + at)))
-            gaps.value = vectorised(lambda: gaps.value | (memory.keys.block(at) == -1))
-
-        doubled = gaps.value.any()
-
-        @loop(n_cells, only_if=doubled)
-        def _(i: Array) -> None:
-            cell = n_cells - 1 - i
-            key = memory.keys[cell]
-            memory.keys.set_each(2, lambda test: (2 * cell + test, sided(key, test)))
-
-        self.shift, self.pitch = (a.astype(jnp.uint32) for a in (~doubled, width << doubled))
-        """`test >> shift` is the place of its key in a row, and a row has `pitch` keys."""
-
-    def _key(self, start: Array, test: Array) -> Int[Array, ""]:
-        return self.memory.keys[start + (test >> (self.shift & 31))]
+    def __init__(self, memory: WalkMemory, keys: DenseKeys | SparseKeys, first: Array, size: Array):
+        self.memory, self.keys, self.first, self.size = memory, keys, first, size
 
     def _step_abreast(self, routes: Routes, n_steps: Array, at: Array) -> None:
         # As scalars the rows stay in registers. A vector would be taken apart for each read.
         memory, at = self.memory, at & ROWS_AT_ONCE - _ABREAST
         first = vectorised(lambda: [memory.nodes[at | i] for i in range(_ABREAST)])
-        starts = vectorised(lambda: memory.rows.block(at, _ABREAST).astype("uint32") * self.pitch)
-        keys, nodes = [partial(self._key, start) for start in starts], list(map(Variable, first))
+        starts = vectorised(
+            lambda: self.keys.starts(memory.rows.block(at, _ABREAST).astype("uint32"))
+        )
+        keys, nodes = (
+            [partial(self.keys.key, start) for start in starts],
+            list(map(Variable, first)),
+        )
 
         @loop(n_steps)
         def _(_: Array) -> None:
@@ -180,10 +166,18 @@ class _Block:
 
 
 @kernel
-def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: WalkSizes) -> None:
-    """`values` holds the rows end to end, and at least a vector more."""
+def walk_rows(
+    memory: WalkMemory, routes: Routes, table: Buffer | SparseRows, sizes: WalkSizes
+) -> None:
+    """A dense table holds the rows end to end, and at least a vector more."""
     n_trees, n_rows, width, n_values = sizes
-    step = jnp.minimum(lax.div(jnp.int32(len(memory.keys) // 2 - VECTOR), width), ROWS_AT_ONCE)
+    keys_for: Callable[[Array, Array], DenseKeys | SparseKeys]
+    if isinstance(table, SparseRows):
+        step, keys_for = table.n_at_once, partial(SparseKeys, memory.keys, memory.places, table)
+    else:
+        step = DenseKeys.count_rows(memory.keys, width)
+        keys_for = partial(DenseKeys, memory.keys, table, width=width)
+    step = jnp.minimum(step, ROWS_AT_ONCE)
     first_check = Variable(2 * _STEPS)
 
     @loop(n_rows * n_values)
@@ -193,7 +187,7 @@ def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: WalkSiz
     @loop(lax.div(n_rows + step - 1, step))
     def _(number: Array) -> None:
         first, size = number * step, jnp.minimum(step, n_rows - number * step)
-        block = _Block(memory, values, first, size, width)
+        block = _Block(memory, keys_for(first, size), first, size)
 
         @loop(n_trees)
         def _(tree: Array) -> None:
@@ -205,16 +199,18 @@ def walk_rows(memory: WalkMemory, routes: Routes, values: Buffer, sizes: WalkSiz
             def list_leaf(i: Array) -> None:
                 memory.leaves[tree * n_rows + first + i] = memory.arrived[i] - root
 
+        block.keys.clear()
+
 
 def as_stack(model: Tree) -> Tree:
     return jax.tree.map(lambda array: array[None], model)
 
 
-def stepper(routes: Routes, X: Array, categories: Categories) -> Callable[[Array], Array]:
-    """A function that takes each row of `X` one step down from its node. Takes NumPy arrays too."""
+def stepper(routes: Routes, X: Array, categories: Categories) -> Callable[..., Array]:
+    """A function that takes all or some `rows` one step down from their nodes. Takes NumPy too."""
     # Keys compare as the values do, also where a device would flush the values to zero.
-    keys, rows = keys_of(with_unseen_as_missing(X, categories)), namespace(X).arange(len(X))
-    return partial(child_by, routes, lambda feature: keys[rows, feature])
+    keys, every = keys_of(with_unseen_as_missing(X, categories)), namespace(X).arange(len(X))
+    return lambda node, rows=every: child_by(routes, lambda feature: keys[rows, feature], node)
 
 
 def descend(categories: Categories, routes: Routes, X: Array) -> Int[Array, "trees rows"]:

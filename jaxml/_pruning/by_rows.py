@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int, Shaped
 
-from jaxml._compact import CompactTree, advance_in, leaves_in
+from jaxml._compact import CompactTree, advance_in, leaves_below, leaves_in
 from jaxml._grower import Description, Rows, describe_groups, is_present
 from jaxml._kernel import while_loop
 from jaxml._nodes import AnyTree, Nodes, Tree
@@ -76,7 +76,7 @@ def prune_by_errors(tree: AnyTree, sample: Sample, graft: bool) -> AnyTree:
 
     def reach(stand_in: Int[Array, " nodes"], start: Int[Array, " rows"]) -> Int[Array, " rows"]:
         """Each row's leaf below `start`, with every child replaced by its stand-in."""
-        return while_loop(lambda n: xp.any(tree.left[n] > 0), lambda n: stand_in[advance(n)], start)
+        return leaves_below(tree, lambda *step: stand_in[advance(*step)], start)
 
     def climb(step: Array, below: Array) -> tuple[Array, Array, Array]:
         """(each row's node, that node if it is a split of this step's level, those splits)."""
@@ -91,24 +91,27 @@ def prune_by_errors(tree: AnyTree, sample: Sample, graft: bool) -> AnyTree:
         cut = splits & _no_worse(error(node), current, segment, n_slots)
         return node, xp.where(cut[node], error(node), current), keep & ~cut
 
-    def replace(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        below, stand_in = state
+    def replace(step: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        below, leaf, stand_in = state
         node, segment, splits = climb(step, below)
-        went_right = below != tree.left[node]
+        went_right, here = below != tree.left[node], segment < n_slots
         branches = take(stand_in, tree.left), take(stand_in, tree.left + 1)
-        left, right = (error(reach(stand_in, branch[node])) for branch in branches)
-        own = xp.where(went_right, right, left)
+        other = xp.where(went_right, branches[0][node], branches[1][node])
+        other_leaf = reach(stand_in, xp.where(here, other, leaf))
+        own, across = error(leaf), error(other_leaf)
+        left, right = xp.where(went_right, across, own), xp.where(went_right, own, across)
         no_worse = partial(_no_worse, node=segment, n_slots=n_slots)
         better = xp.where(no_worse(right, left), branches[1], branches[0])
         chosen = xp.where(no_worse(left, own) | no_worse(right, own), better, nodes)
         for side, branch in (went_right, branches[1]), (~went_right, branches[0]):
             others = count(segment, n_slots, ~side)
             chosen = xp.where(others == 0, branch, chosen)
-        return node, xp.where(splits, chosen, stand_in)
+        leaf = xp.where(chosen[node] == other, other_leaf, leaf)
+        return node, leaf, xp.where(splits, chosen, stand_in)
 
     leaf = reach(nodes, xp.zeros(len(sample.X), "int32"))
     if graft:
-        stand_in = _repeat(deepest - 1, replace, (leaf, nodes))[1]
+        stand_in = _repeat(deepest - 1, replace, (leaf, leaf, nodes))[2]
         return pruned(tree, tree.left > 0, stand_in)
     return pruned(tree, _repeat(deepest, collapse, (leaf, error(leaf), tree.left > 0))[2])
 

@@ -25,6 +25,8 @@ from jaxml.criteria._interface import (
 
 
 class GiniTerms(ClassTerms):
+    gains_are_scores = True
+
     def impurity_term(self, own: Array, weight: Array) -> Array:
         share = divide(own, weight)
         return product(share, 1 - share)
@@ -49,8 +51,6 @@ class GiniTerms(ClassTerms):
 
 
 class EntropyTerms(ClassTerms):
-    score_terms_use_weight = True
-
     def impurity_term(self, own: Array, weight: Array) -> Array:
         return product(own, log(divide(own, weight)))
 

@@ -109,7 +109,8 @@ class ClassTerms(ABC):
     In each method, `own` is the weight of one class and `weight` that of all.
     """
 
-    score_terms_use_weight = False
+    gains_are_scores = False
+    """Whether the sides' gains add up to the very score, if their weights are whole numbers."""
 
     @abstractmethod
     def impurity_term(self, own: Array, weight: Array) -> Array: ...

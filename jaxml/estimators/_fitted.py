@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
+from jaxml._compact import leaf_table
 from jaxml._data import Columns, Table, flag_names, is_frame, refuse_values, with_flags
 from jaxml._host import HeldTrees, Residuals, Samples, StoredLeaves, fingerprint
 from jaxml._runtime import count_cores, local_device
@@ -137,6 +138,12 @@ class TreeModel:
     def values(self) -> Iterator[Float[NDArray, "nodes outputs"]]:
         """For each tree, what `mean` averages: under hard voting, its votes."""
         return self.held.values(votes_hard(self.estimator))
+
+    def training_mean(self) -> Float[NDArray, " outputs"]:
+        """What `mean` averages to, with each tree's leaves counted by their training weight."""
+        votes = votes_hard(self.estimator)
+        means = [tree.weight / tree.weight[0] @ leaf_table([tree], votes) for tree in self.trees]
+        return np.mean(means, 0)
 
     def shap_values(self, X: Table) -> Float[NDArray, "rows features outputs"]:
         device, n_threads = self._workers(X)

@@ -34,6 +34,7 @@ def r2_of(y: NDArray, predicted: NDArray) -> float:
     return r2_score(y, predicted)
 
 
+_SHARES_AT_ONCE = 2**18
 _LEAST_OF_A_CLASS, _LEAST_OF_THE_WEIGHT = 0.9, 0.5
 _ADVICE = (
     "Rows are drawn by their weight, so a heavy one is in every sample. Score on held-out rows, "
@@ -53,7 +54,18 @@ class _OutOfBag:
         self.total[rows] += values
         self.n_trees[rows] += 1
 
-    def add_shares(self, rows: Int[NDArray, " rows"], shares: scipy.sparse.csr_array) -> None:
+    def add_leaves(
+        self,
+        rows: Int[NDArray, " rows"],
+        leaves: Int[NDArray, " rows"],
+        shares: scipy.sparse.csr_array,
+    ) -> None:
+        """`shares` has a row for each node. A leaf may hold every class, so go by runs of rows."""
+        step = max(_SHARES_AT_ONCE // np.diff(shares.indptr).max(initial=1), 1)
+        for start in range(0, len(rows), step):
+            self._add_shares(rows[start : start + step], shares[leaves[start : start + step]])
+
+    def _add_shares(self, rows: Int[NDArray, " rows"], shares: scipy.sparse.csr_array) -> None:
         """At a cost that follows the classes in each leaf. Only those can overtake the best."""
         self.n_trees[rows] += 1
         rows, labels = rows.repeat(np.diff(shares.indptr)), shares.indices
@@ -149,7 +161,7 @@ def out_of_bag_results(
         if data.classes is None:
             found.add(out, dense(tree.value).take(leaves[out], axis=0))
         else:
-            found.add_shares(out, leaf_table([tree], votes)[leaves[out]])
+            found.add_leaves(out, leaves[out], leaf_table([tree], votes))
         if spread:
             spread.add(tree, leaves[out], out)
         scored = np.flatnonzero((found.n_trees > 0) & (weight > 0))

@@ -11,6 +11,7 @@ from sklearn.model_selection import GroupKFold, cross_validate
 
 import jaxml
 from jaxml import forest
+from jaxml.estimators import _out_of_bag
 
 RANDOM = np.random.default_rng(0)
 PATIENT = RANDOM.permutation(np.arange(60).repeat(RANDOM.integers(3, 9, 60)))
@@ -150,7 +151,8 @@ def test_weights_that_would_not_give_the_prediction_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore:.*never out of bag")
-def test_the_curve_of_many_classes_is_that_of_the_means():
+def test_the_curve_of_many_classes_is_that_of_the_means(monkeypatch):
+    monkeypatch.setattr(_out_of_bag, "_SHARES_AT_ONCE", 300)
     x, y = RANDOM.integers(3, size=(400, 4)) * 1.0, RANDOM.integers(40, size=400)
     model = jaxml.RandomForestClassifier(9, oob_score=True, random_state=0).fit(x, y)
     is_out = model.in_bag_counts_ == 0

@@ -164,3 +164,13 @@ def test_a_column_that_is_left_out_has_no_standard_error():
     with pytest.warns(UserWarning, match="left out"):
         model = jaxml.LogisticRegression(C=np.inf).fit(X, X.index % 2)
     assert np.isnan(jaxml.explain.standard_errors(model, X, X.index % 2).coef).tolist() == [[1, 0]]
+
+
+def test_outputs_that_are_explained_in_runs_give_the_same_values(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(200, 4))
+    model = jaxml.RandomForestClassifier(3, min_samples_leaf=3).fit(X, np.arange(200) % 23)
+    whole = explain.shap_values(model, X[:40])
+    assert_allclose(whole.values.sum(1) + whole.base, model.predict_proba(X[:40]), atol=1e-12)
+    for n_vectors in 1, 200:
+        monkeypatch.setattr(host, "_USUAL_VECTORS", n_vectors)
+        assert (explain.shap_values(model, X[:40]).values == whole.values).all()

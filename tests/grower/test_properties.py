@@ -69,12 +69,12 @@ def least_cost(name, X, y, w):
 
 
 @pytest.mark.parametrize("name", ["entropy", "poisson"])
-@settings(max_examples=12)
+@settings(max_examples=16)
 @given(
     st.integers(0, 2**16),
     st.integers(2000, 30_000),
     st.sampled_from([0, 0.1, 3]),
-    st.integers(2, 9),
+    st.integers(2, 9) | st.sampled_from([40, 300]),
 )
 def test_bounds_lose_no_cut_of_a_large_node(name, seed, n, signal, n_classes):
     r = np.random.default_rng(seed)

@@ -6,15 +6,28 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from jaxml._grower.cpu.memory import POSITIONS, Memory, count_planes
-from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.memory import AT_ONCE, POSITIONS, Memory, count_planes
+from jaxml._grower.cpu.rows import NodeRows, inside
 from jaxml._grower.rules import SummedNode
-from jaxml._kernel import VECTOR, Buffer, Variable, for_vectors, load, store
+from jaxml._kernel import (
+    VECTOR,
+    Buffer,
+    Variable,
+    as_bits,
+    for_vectors,
+    load,
+    lowest_bit,
+    store,
+    vectorised,
+)
 from jaxml._numerics import bit_length
 
 MOST_LANES = 62
 COARSE = 1 << MOST_LANES
 SPARE_BINS = 4
+_NO_RANK = 2**31 - 1
+_LOCAL_TOTALS = 256
+"""A bin for each row pays while a lane's rows times its channels are about this many."""
 
 
 class Lane(NamedTuple):
@@ -35,6 +48,8 @@ class Lane(NamedTuple):
     """Each later bin holds `2 ** shift` ranks."""
     first_bin: Int[Array, ""]
     n_bins: Int[Array, ""]
+    is_local: Int[Array, ""]
+    """Whether each rank has given way to the number of lower rows. The ranks follow those."""
 
     def bin_of(self, rank: Array) -> Array:
         return ((rank - (self.low + 1)) >> (self.shift & 31)) + (self.first_bin + 1)
@@ -45,7 +60,9 @@ class Bins(NamedTuple):
 
     lanes: Lane
     tag: Buffer
-    """Zero in a first bin. Otherwise the sign bit, the lane's bit, and with a shift `COARSE`."""
+    """Zero in a first bin. Otherwise the lane's bit, and with a shift `COARSE`."""
+    goes_on: Buffer
+    """Zero in a first bin, and otherwise all ones."""
     right_weight: Buffer
     left_gain: Buffer
     right_gain: Buffer
@@ -57,7 +74,7 @@ class Bins(NamedTuple):
     def new(cls, memory: Memory) -> "Bins":
         size = min(POSITIONS, len(memory.histogram) // 4)
         lanes = Lane._make(Buffer.zeros(64) for _ in Lane._fields)
-        kinds = "int64", "int64", "float64", "float64", "float64", "int64"
+        kinds = "int64", "int64", "int64", "float64", "float64", "float64", "int64"
         return cls(lanes, *(Buffer.zeros(size, kind) for kind in kinds))
 
 
@@ -74,14 +91,17 @@ class Batch:
         self.sparse = self.rules.table.sparse is not None
         first = _in_whole_vectors(node.size) if self.sparse else 0
         self.n_lanes, self.n_ranks, self.n_bins = Variable(0), Variable(first), Variable(SPARE_BINS)
-        self.compares = node.size <= (0 if self.rules.layout.medians else VECTOR)
-        """In so small a node each row has a bin of its own, whose totals come from comparisons."""
         self.counts_rows = self.rules.params.min_samples_leaf > 1
         self.n_channels = rows.n_channels + count_planes(self.rules.layout) - rows.width
         """The histogram has the node's channels, and then one for each further plane."""
         room = lax.div(jnp.int32(len(self.memory.histogram)), jnp.int32(self.n_channels))
         self.most_bins = (jnp.minimum(room, len(bins.tag) - VECTOR) & -VECTOR) - 1
         self.node_bits = self._bits(node.size)
+        most = jnp.maximum(
+            _LOCAL_TOTALS >> (bit_length(rows.n_channels + jnp.int32(1)) & 31), VECTOR
+        )
+        self.most_local = jnp.minimum(jnp.minimum(most, self.most_bins - SPARE_BINS - 2), node.size)
+        """A lane of up to so many rows gets a bin for each."""
 
     def _bits(self, size: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
         """How many bits number a lane's bins if they are coarse, and at most if they are not."""
@@ -95,28 +115,80 @@ class Batch:
         """Whether one more lane would fit."""
         return (
             (self.n_lanes.value < MOST_LANES)
-            & (self.n_bins.value + jnp.maximum(1 << self.node_bits[1], VECTOR) < self.most_bins)
-            & (self.n_ranks.value + self.node.size + VECTOR <= len(self.memory.ranks))
+            & (
+                self.n_bins.value + jnp.maximum(1 << self.node_bits[1], self.most_local)
+                < self.most_bins
+            )
+            & (
+                self.n_ranks.value + self.node.size + self.most_local + 2 * VECTOR
+                <= len(self.memory.ranks)
+            )
         )
 
     def add(self, lane: Lane) -> None:
         """Take a lane whose ranks lie after the earlier ones', and give it bins."""
-        bits, (_, size) = bit_length(lane.high - lane.low - 1), self.rows_of(lane)
+        size = self.rows_of(lane)[1]
+        if not self.rules.layout.medians:
+            is_local = (size <= self.most_local) & (lane.high - lane.low > size)
+            self._localise(lane.first_rank, size, only_if=is_local)
+            low, high = jnp.where(is_local, 0, lane.low), jnp.where(is_local, size - 1, lane.high)
+            lane = lane._replace(low=low, high=high, is_local=is_local.astype(jnp.int32))
+        bits = bit_length(lane.high - lane.low - 1)
         coarse_bits, fine_bits = self._bits(size) if self.sparse else self.node_bits
-        shift = jnp.where((bits <= fine_bits) | self.compares, 0, bits - coarse_bits)
+        shift = jnp.where((bits <= fine_bits) | (lane.is_local > 0), 0, bits - coarse_bits)
         if self.rules.layout.medians:
             # Totals say nothing about medians, so one bin takes all the rows.
             shift = jnp.maximum(bits, 1)
         n_bins = ((lane.high - lane.low - 1) >> (shift & 31)) + 2
-        n_bins = jnp.where(self.compares, size, n_bins)
         lane = lane._replace(shift=shift, first_bin=self.n_bins.value, n_bins=n_bins)
         store(self.bins.lanes, self.n_lanes.value, lane)
-        tag = jnp.int64(1) << (self.n_lanes.value & 63) | (shift > 0) * COARSE | -(2**63)
-        for_vectors(lane.n_bins)(lambda at: self.bins.tag.set_block(lane.first_bin + at, tag))
-        self.bins.tag[lane.first_bin] = tag * self.compares
+        tag = jnp.int64(1) << (self.n_lanes.value & 63) | (shift > 0) * COARSE
+
+        @for_vectors(lane.n_bins)
+        def _(at: Array) -> None:
+            self.bins.tag.set_block(lane.first_bin + at, tag)
+            self.bins.goes_on.set_block(lane.first_bin + at, -1)
+
+        self.bins.tag[lane.first_bin] = self.bins.goes_on[lane.first_bin] = 0
         self.n_lanes.value += 1
-        self.n_ranks.value += _in_whole_vectors(size)
+        self.n_ranks.value += _in_whole_vectors(size) << (lane.is_local & 1)
         self.n_bins.value += lane.n_bins
+
+    def _localise(self, first: Array, size: Array, only_if: Array) -> None:
+        """Compare all pairs of rows, which for a few costs less than bins that need refining."""
+        ranks, kept = self.memory.ranks, first + _in_whole_vectors(size)
+
+        @for_vectors(size, only_if=only_if)
+        def keep(at: Array) -> None:
+            own = vectorised(lambda: jnp.where(inside(at, size), ranks.block(first + at), _NO_RANK))
+            ranks.set_block(kept + at, own)
+
+        @for_vectors(size, only_if=only_if)
+        def count_lower(at: Array) -> None:
+            own, n_lower = vectorised(lambda: ranks.block(first + at)), Variable(0, shape=(VECTOR,))
+
+            @for_vectors(size, AT_ONCE)
+            def _(others: Array) -> None:
+                start = kept + others & len(ranks) - AT_ONCE
+                some = vectorised(lambda: [ranks[start | i] for i in range(AT_ONCE)])
+                n_lower.value = vectorised(
+                    lambda: sum(((rank < own).astype(jnp.int32) for rank in some), n_lower.value)
+                )
+
+            ranks.set_block(first + at, n_lower.value)
+
+    def rank_of_bin(self, lane: Lane, place: Array) -> Int[Array, ""]:
+        """In a lane with no shift. `place` counts from its first bin."""
+        ranks, size, rank = self.memory.ranks, self.rows_of(lane)[1], Variable(lane.low + place)
+
+        @for_vectors(size, only_if=lane.is_local)
+        def _(at: Array) -> None:
+            start = lane.first_rank + at
+            found = vectorised(lambda: as_bits((ranks.block(start) == place) & inside(at, size)))
+            kept = ranks[start + _in_whole_vectors(size) + lowest_bit(found)]
+            rank.value = jnp.where(found != 0, kept, rank.value)
+
+        return rank.value
 
     def rows_of(self, lane: Lane) -> tuple[Any, Int[Array, ""]]:
         """Where a lane's rows start among the amounts, and their number."""

@@ -16,13 +16,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.batch import COARSE, Batch
-from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.cpu.rows import MARGIN, NodeRows
 from jaxml._grower.rules import SummedNode
 from jaxml._kernel import VECTOR, Extreme, Variable, for_vectors, loop, vectorised, when
 from jaxml._numerics import to_float
-
-_MARGIN = 2.0**-36
-"""Relative to the scale of the gains, this covers both their rounding and the tie rule."""
 
 
 class Floor:
@@ -34,7 +31,7 @@ class Floor:
 
     def prepare(self) -> None:
         scale, self.all_apart.value = self.rows.prepare_gains(self.node)
-        self.margin.value = _MARGIN * scale
+        self.margin.value = MARGIN * scale
 
     def prepare_once(self) -> None:
         when(self.margin.value < 0)(self.prepare)
@@ -53,12 +50,11 @@ def mark_live_bins(batch: Batch, floor: Floor | None) -> Int[Array, ""]:
         for_vectors(batch.pitch)(partial(_score_edges, batch, floor))
         unsplit = bins.left_gain[0]  # A spare bin has the whole node on its left.
         lowest = floor.lowest_live(unsplit)
-
-    following = jnp.where(batch.compares, jnp.int64(0), -1)
+        batch.rows.least_gain.value = jnp.maximum(batch.rows.least_gain.value, lowest)
 
     def live_tags(at: Array) -> Int[Array, " bins"]:
         tag = bins.tag.block(at)
-        weight = bins.right_weight.block(at) - (bins.right_weight.block(at + 1) & following)
+        weight = bins.right_weight.block(at) - bins.right_weight.block(at + 1)
         live = weight > 0
         if floor is not None:
             own = batch.rows.own_gains(weight, partial(_noted_gains, batch, at))

@@ -9,13 +9,15 @@ from jaxtyping import Float, Int
 
 from jaxml._grower.cpu.memory import ClassSlots
 from jaxml._grower.cpu.output import Status, append, node_number
-from jaxml._grower.cpu.rows import Edges, NodeRows
+from jaxml._grower.cpu.rows import MARGIN, Edges, NodeRows
+from jaxml._grower.params import MOST_WHOLE_WEIGHT
 from jaxml._grower.rules import SummedNode
 from jaxml._grower.statistics import Description, Sums, summarise, with_first_seen_label
 from jaxml._kernel import (
     VECTOR,
     Buffer,
     Variable,
+    assign,
     for_vectors,
     loop,
     repeat_while,
@@ -23,6 +25,9 @@ from jaxml._kernel import (
     when,
 )
 from jaxml._numerics import divide, to_float
+
+_DRIFT = 2.0**-49
+"""For each row, rounding moves a running sum by less than this share of the largest term."""
 
 
 class ClassRows(NodeRows):
@@ -33,11 +38,13 @@ class ClassRows(NodeRows):
         assert self.rules.layout.terms and self.memory.classes
         self.slots, self.terms, self.classes = slots, self.rules.layout.terms, self.memory.classes
         self.sums_of_terms = Variable(0, jnp.float64), Variable(0, jnp.float64)
+        self.running_terms = Variable(0, jnp.float64), Variable(0, jnp.float64)
+        """Each side's sum of `gain_term`, at the cut that the rows have reached."""
 
     def total(self, function: Callable[..., tuple[Array, Array]], node: Any, n_groups: int) -> Any:
         """The totals by class stay in `memory.whole`. The result holds just their sum."""
         memory, classes = self.memory, self.classes
-        n_channels, lanes = Variable(0), [Variable(0, jnp.int64, (VECTOR,)) for _ in range(2)]
+        n_channels, lanes = Variable(0), [Variable(0, jnp.int64, (VECTOR,)) for _ in range(3)]
 
         def number(i: Array) -> None:
             label = memory.rows.target[i]
@@ -63,19 +70,29 @@ class ClassRows(NodeRows):
                     + jnp.where(memory.groups.block(at) == 0, memory.amounts.block(at), 0)
                 )
             )
+            lanes[2].value = vectorised(lambda: lanes[2].value | memory.amounts.block(at))
 
         # Added row by row, each of so few totals would wait for its last addition.
         self.n_channels, few = n_channels.value, n_channels.value <= 2
-        weight, first = (total.value.sum() for total in lanes)
+        weight, first = (total.value.sum() for total in lanes[:2])
         memory.whole.set_block(0, jnp.stack([first, weight - first]) * few, 2)
         self.add_up(0, memory.groups, memory.whole, self.size, only_if=~few)
+
+        # If the weights are whole multiples of one step, and not too many, no square is rounded.
+        bits = jnp.bitwise_or.reduce(lanes[2].value)
+        is_whole = weight >> (MOST_WHOLE_WEIGHT.bit_length() - 1) < bits & -bits
+        self.is_exact = is_whole & self.terms.gains_are_scores
         return weight.reshape(1, 1)
 
     def _set_terms(self, channel: Array, *terms: Any) -> None:
-        """Change a class's term on each side, and add up again as `ordered_sum` would."""
-        slot = Variable(self.slots.leaves[self.classes.labels[channel]])
+        """Change a class's term on each side, and add up again as `ordered_sum` would.
+
+        Call it for every channel in turn. Two terms have the same sum in any order.
+        """
+        few = self.n_channels <= 2
+        slot = Variable(jnp.where(few, 1, self.slots.leaves[self.classes.labels[channel]]))
         for total, term in zip(self.sums_of_terms, terms, strict=False):
-            total.value = term
+            total.value = term + jnp.where(few & (channel > 0), total.value, 0.0)
 
         @repeat_while(lambda: slot.value > 1)
         def _() -> None:
@@ -134,37 +151,64 @@ class ClassRows(NodeRows):
         right_gain = self.terms.gain(rights.value, to_float(weight.value))
         return Edges(weight.value, left_gain, right_gain, True)
 
-    def _score_class(self, node: SummedNode, channel: Array, weights: tuple[Any, Any]) -> None:
+    def _class_terms(self, channel: Array) -> list[Float[Array, ""]]:
         right = self.memory.right[channel]
-        owns = (own * node.sums.unit[0] for own in (self.memory.whole[channel] - right, right))
-        self._set_terms(channel, *map(self.terms.score_term, owns, weights))
+        sides = self.memory.whole[channel] - right, right
+        return [self.terms.gain_term(own.astype(jnp.float64)) for own in sides]
 
-    def _keep_up(self, node: SummedNode, channel: Array) -> None:
-        """Terms that depend on their own class alone are kept current, one class at a time."""
-        if not self.terms.score_terms_use_weight:
-            self._score_class(node, channel, (None, None))
+    def _add_class(self, channel: Array, sign: int) -> None:
+        for total, term in zip(self.running_terms, self._class_terms(channel), strict=True):
+            total.value += sign * term
 
     def start_cut(self, node: SummedNode, right: Callable[[Any], Array]) -> Int[Array, ""]:
         weight = Variable(0, jnp.int64)
+        assign(self.running_terms, (0, 0))
 
         @loop(self.n_channels)
         def _(channel: Array) -> None:
             own = self.memory.right[channel] = right(channel)
             weight.value += own
-            self._keep_up(node, channel)
+            self._add_class(channel, 1)
 
         return weight.value
 
-    def move_right(self, node: SummedNode, i: Array, times: Array) -> None:
+    def move_right(self, node: SummedNode, i: Array) -> None:
         channel = self.memory.groups[i]
-        self.memory.right.add(channel, self.memory.amounts[i] * times)
-        self._keep_up(node, channel)
+        self._add_class(channel, -1)
+        self.memory.right.add(channel, self.memory.amounts[i])
+        self._add_class(channel, 1)
 
     def score(self, node: SummedNode, right_weight: Array) -> Float[Array, ""]:
-        unit = node.sums.unit[0]
-        weights = (node.sums.weight - right_weight) * unit, right_weight * unit
-        if self.terms.score_terms_use_weight:
-            loop(self.n_channels)(lambda channel: self._score_class(node, channel, weights))
+        """A cut whose running terms show that it cannot win gets -inf.
+
+        Those follow a move in constant time, where the exact score takes every class.
+        """
+        whole, unit = node.sums.weight.astype(jnp.float64), node.sums.unit[0]
+        weights = [w.astype(jnp.float64) for w in (node.sums.weight - right_weight, right_weight)]
+        drift = _DRIFT * (self.size * ~self.is_exact) * self.terms.gain_term(whole)
+
+        def gain(error: Array) -> Float[Array, ""]:
+            left, right = (total.value + error for total in self.running_terms)
+            return self.terms.gain(left, weights[0]) + self.terms.gain(right, weights[1])
+
+        score = Variable(jnp.where(self.is_exact, gain(drift) * unit, -jnp.inf), jnp.float64)
+
+        @when(~self.is_exact & (gain(drift) >= self.least_gain.value))
+        def _() -> None:
+            self.least_gain.value = jnp.maximum(
+                self.least_gain.value, gain(-drift) - MARGIN * whole
+            )
+            score.value = self._exact_score(node, [weight * unit for weight in weights])
+
+        return score.value
+
+    def _exact_score(self, node: SummedNode, weights: list[Array]) -> Float[Array, ""]:
+        @loop(self.n_channels)
+        def _(channel: Array) -> None:
+            right = self.memory.right[channel]
+            owns = (own * node.sums.unit[0] for own in (self.memory.whole[channel] - right, right))
+            self._set_terms(channel, *map(self.terms.score_term, owns, weights))
+
         left, right = zip((total.value for total in self.sums_of_terms), weights, strict=True)
         return self.terms.score(left, right, self.slots.n_classes)
 

@@ -10,8 +10,7 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import SPARE_BINS, Batch, Lane
-from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
-from jaxml._grower.cpu.rows import inside
+from jaxml._grower.cpu.memory import Memory, count_planes
 from jaxml._kernel import VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _FEW_TOTALS = 5
@@ -21,13 +20,10 @@ _FEW_TOTALS = 5
 def count_bins(batch: Batch) -> None:
     rows = batch.rows
     batch.bins.tag.set_block(batch.n_bins.value, 0)
+    batch.bins.goes_on.set_block(batch.n_bins.value, 0)
 
-    @loop(rows.n_channels + batch.counts_rows.astype(jnp.int32), only_if=batch.compares)
-    def by_comparing(channel: Array) -> None:
-        loop(batch.n_lanes.value)(lambda number: _compare(batch, channel, batch.lane(number)))
-
-    @loop(batch.n_lanes.value, only_if=~batch.compares)
-    def by_bins(number: Array) -> None:
+    @loop(batch.n_lanes.value)
+    def _(number: Array) -> None:
         lane = batch.lane(number)
 
         @loop(jnp.int32(count_planes(batch.rules.layout)))
@@ -37,7 +33,7 @@ def count_bins(batch: Batch) -> None:
             is_needed = is_statistic | jnp.where(is_count, batch.counts_rows, lane.shift > 0)
             when(is_needed)(lambda: _add_plane(batch, lane, plane))
 
-    @loop(batch.n_channels, only_if=~batch.compares)
+    @loop(batch.n_channels)
     def _(channel: Array) -> None:
         _accumulate(batch, channel, only_if=batch.counts_rows | (channel != rows.n_channels))
 
@@ -87,38 +83,23 @@ def _total_at(memory: Memory, slot: Array, first_amount: Array, size: Array) -> 
 
 def _accumulate(batch: Batch, channel: Array, only_if: Array) -> None:
     """Running totals from the right, which start again at each lane's first bin."""
-    histogram, total, pitch = batch.memory.histogram, Variable(0, jnp.int64), batch.pitch
+    totals, total = batch.memory.histogram, Variable(0, jnp.int64)
+    first, pitch = batch.right_of(channel, 0), batch.pitch
 
-    @for_vectors(pitch, AT_ONCE, only_if)
+    @for_vectors(pitch, VECTOR, only_if)
     def _(done: Array) -> None:
-        at = pitch - AT_ONCE - done
-        first, totals = batch.right_of(channel, at), {}
-        own, tag = histogram.block(first, AT_ONCE), batch.bins.tag.block(at, AT_ONCE)
-        for i in reversed(range(AT_ONCE)):
-            all_ones_unless_first = tag[i] >> 63
-            totals[i] = total.value = (total.value + own[i]) & all_ones_unless_first
-        # This is `first + i`, in a form that needs no bounds check for each.
-        histogram.set_each(AT_ONCE, lambda i: (first & -AT_ONCE | i, totals[i]))
+        at = pitch - VECTOR - done
 
+        def running() -> list[Array]:
+            own = totals.elements(first + at, VECTOR), batch.bins.goes_on.elements(at, VECTOR)
+            so_far = [total.value]
+            for amount, goes_on in reversed([*zip(*own, strict=True)]):
+                so_far.append((so_far[-1] + amount) & goes_on)
+            return so_far[:0:-1]
 
-def _compare(batch: Batch, channel: Array, lane: Lane) -> None:
-    """In a tiny node, give each row's bin the total of the rows that rank no lower than it."""
-    memory, rows, total = batch.memory, batch.rows, Variable(0, jnp.int64, (VECTOR,))
-    (start, size), is_count = batch.rows_of(lane), channel == rows.n_channels
-    # With groups, every channel adds up the same plane: the rows' weights.
-    plane = jnp.where(is_count, rows.width, channel if memory.groups is None else 0)
-    own = vectorised(lambda: memory.ranks.block(lane.first_rank).astype(jnp.int64))
-
-    @loop(size)
-    def _(i: Array) -> None:
-        rank = memory.ranks[lane.first_rank + i]
-        if memory.groups is not None:  # A row of another class lies right of no cut.
-            rank = jnp.where((memory.groups[start + i] == channel) | is_count, rank, -1)
-        total.value += jnp.where(own <= rank, memory.amounts[rows.place(plane, start + i)], 0)
-
-    is_cut = (own > lane.low) & inside(jnp.int32(0), size)
-    totals = jnp.where(is_cut, total.value, 0)
-    memory.histogram.set_block(batch.right_of(channel, lane.first_bin), totals)
+        found = vectorised(running)
+        totals.set_each(VECTOR, lambda i: (totals.places(first + at, VECTOR)[i], found[i]))
+        total.value = found[0]
 
 
 def clear_bins(batch: Batch) -> None:

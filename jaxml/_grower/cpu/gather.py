@@ -65,7 +65,7 @@ class Lister:
         about = batch.rows, feature, batch.n_ranks.value, standing_in
         size, low, high = (list_lane if batch.sparse else _list_ranks)(*about)
         zero, side = jnp.int32(0), self.missing_left.value.astype(jnp.int32)
-        lane = Lane(self.draw.value, side, batch.n_ranks.value, size, low, high, zero, zero, zero)
+        lane = Lane(self.draw.value, side, batch.n_ranks.value, size, low, high, *[zero] * 4)
         if batch.sparse:
             when(size == 0)(partial(self.note_constant, feature))
         when(size > 0 if batch.sparse else True)(

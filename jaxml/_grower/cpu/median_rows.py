@@ -131,7 +131,7 @@ class MedianRows(StatisticRows):
         self._for_outputs(lambda _, start: self._clear(self.own.right, start))
         return jnp.int64(0)
 
-    def move_right(self, node: SummedNode, i: Array, times: Array) -> None:
+    def move_right(self, node: SummedNode, i: Array) -> None:
         self._for_outputs(lambda output, start: self._add(self.own.right, output, start, i))  # type: ignore[arg-type]
 
     def _sides(self, place: Array) -> tuple[Moments, Moments]:

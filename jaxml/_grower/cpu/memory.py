@@ -10,6 +10,7 @@ from jaxtyping import Float, Int, UInt
 from numpy.typing import DTypeLike
 
 from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Entries, Output, Status
+from jaxml._grower.params import Method
 from jaxml._grower.rules import Limits, Node
 from jaxml._grower.statistics import Moments, Rows
 from jaxml._kernel import VECTOR, Buffer
@@ -24,6 +25,7 @@ AT_ONCE = 8
 
 FEW_ROWS = 28
 """Up to this size, a regression node is searched faster by comparing all pairs of its rows."""
+
 OptionalBuffer: TypeAlias = Any
 """A `Buffer`, or None in a program that has no use for it."""
 
@@ -39,7 +41,6 @@ class Capacity(NamedTuple):
     """Of the output. When that is full the kernel returns, and it goes on when called again."""
     entries: int
     sparse: bool = False
-    monotone: bool = False
     sample: int | None = None
     """A bound on one tree's rows, if it is less than `rows`."""
     depth: int | None = None
@@ -154,9 +155,10 @@ def count_planes(layout: Layout) -> int:
 
 
 def new_memory(
-    make: Callable[..., Any], room: Capacity, layout: Layout, target: jax.ShapeDtypeStruct
+    make: Callable[..., Any], room: Capacity, method: Method, target: jax.ShapeDtypeStruct
 ) -> Memory:
     """`make(shape, dtype)` gives zeros. `target` is like one row's."""
+    layout = method.layout(target.shape)
 
     def zeros(size: Any, dtype: DTypeLike = "int32") -> Any:
         return make(size, dtype)
@@ -181,7 +183,7 @@ def new_memory(
             sides=pair(round_up(room.levels // 32 + 1, 1), "uint32"),
         )
     depth, sample = room.depth or rows, room.sample or rows
-    medians, limits = None, Limits(*pair(depth, "float64")) if room.monotone else None
+    medians, limits = None, Limits(*pair(depth, "float64")) if method.monotone else None
     if layout.medians:
         n_outputs = round_up(layout.n_values, 1)
         size = n_outputs * rows

@@ -104,7 +104,7 @@ def refine(batch: Batch, lane: Lane, contenders: Contenders) -> None:
             right_weight.value = rows.start_cut(node, right)
 
         row = batch.rows_of(lane)[0] + row_of(cell)
-        rows.move_right(node, row, coarse)
+        when(coarse)(lambda: rows.move_right(node, row))
         right_weight.value += memory.amounts[row] * coarse
         n_right.value += coarse * (
             memory.amounts[rows.place(rows.width, row)] if batch.sparse else 1
@@ -136,11 +136,15 @@ def _live_cells(batch: Batch, lane: Lane) -> tuple[Int[Array, ""], Int[Array, ""
             cells[end.value] = make_cell(memory.ranks[lane.first_rank + at + i], at + i)
             end.value += 1
 
-    @loop(lane.n_bins, only_if=lane.shift == 0)
-    def list_edges(i: Array) -> None:
-        rank = jnp.where(batch.compares, memory.ranks[lane.first_rank + i], lane.low + i)
-        cells[end.value] = make_cell(rank, i)
-        end.value += live[lane.first_bin + i] != 0
+    @for_vectors(lane.n_bins, only_if=lane.shift == 0)
+    def list_edges(at: Array) -> None:
+        def flags() -> Array:
+            return as_bits((live.block(lane.first_bin + at) != 0) & inside(at, lane.n_bins))
+
+        @for_bits(vectorised(flags))
+        def _(i: Array) -> None:
+            cells[end.value] = make_cell(batch.rank_of_bin(lane, at + i), at + i)
+            end.value += 1
 
     n_unsorted = jnp.where(lane.shift > 0, end.value, 0)
     return sort_cells(cells, n_unsorted, lane.low, lane.high, 32), end.value

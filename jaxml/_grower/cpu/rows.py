@@ -24,6 +24,9 @@ from jaxml._numerics import round_up
 MOST_OWN_GAIN = 2**61
 """In the fixed point of a node's own gains, no set of its rows has more."""
 
+MARGIN = 2.0**-36
+"""Relative to the scale of the gains, this covers both their rounding and the tie rule."""
+
 
 def inside(at: Array, size: Array) -> Bool[Array, " rows"]:
     """Which places of the vector from `at` on lie below `size`."""
@@ -65,7 +68,8 @@ class NodeRows(ABC):
     def __init__(self, memory: Memory, source: Source, node: Node, rules: Rules) -> None:
         self.memory, self.size, self.rules = memory, node.size, rules
         self.first = run_start(memory, node)
-        self.width = rules.layout.scored[1]
+        self.width, self.least_gain = rules.layout.scored[1], Variable(-jnp.inf, jnp.float64)
+        """No cut with less gain need be scored."""
         rows, filler = memory.rows, memory.order[self.first]
 
         @for_vectors(self.size)
@@ -160,11 +164,11 @@ class NodeRows(ABC):
 
         @for_vectors(n_rows, AT_ONCE, only_if)
         def _(at: Array) -> None:
-            own = (
-                slots.block(at, AT_ONCE),
-                self.memory.amounts.block(self.place(plane, first + at), AT_ONCE),
-            )
-            totals.set_each(AT_ONCE, lambda i: (own[0][i], own[1][i]), add=True)
+            def item(i: int) -> tuple[Array, Array]:
+                amounts = self.memory.amounts.elements(self.place(plane, first + at), AT_ONCE)
+                return slots.elements(at, AT_ONCE)[i], amounts[i]
+
+            totals.set_each(AT_ONCE, item, add=True)
 
     def add_row(self, i: Array, totals: Buffer, at: Any) -> None:
         """Add a row to totals whose channels start at `at`."""
@@ -208,8 +212,8 @@ class NodeRows(ABC):
         """Take the cut that has `right(channel)` on its right, and return the weight there."""
 
     @abstractmethod
-    def move_right(self, node: SummedNode, i: Array, times: Array) -> None:
-        """Move a row across the cut, if `times` is 1."""
+    def move_right(self, node: SummedNode, i: Array) -> None:
+        """Move a row across the cut."""
 
     @abstractmethod
     def score(self, node: SummedNode, right_weight: Array) -> Float[Array, ""]:

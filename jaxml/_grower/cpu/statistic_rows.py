@@ -13,7 +13,7 @@ from jaxml._grower.cpu.output import Status
 from jaxml._grower.cpu.rows import Edges, NodeRows
 from jaxml._grower.rules import SummedNode
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Sums, describe, summarise
-from jaxml._kernel import VECTOR, Buffer, Variable, for_vectors, loop, when
+from jaxml._kernel import VECTOR, Buffer, Variable, for_vectors, loop
 from jaxml._numerics import exponent, power_of_two, to_float, to_integer
 from jaxml.criteria import Summary
 
@@ -126,10 +126,8 @@ class StatisticRows(NodeRows):
 
         return self._right()[:, 0].sum()
 
-    def move_right(self, node: SummedNode, i: Array, times: Array) -> None:
-        @when(times)
-        def _() -> None:
-            self.add_row(i, self.memory.right, 0)
+    def move_right(self, node: SummedNode, i: Array) -> None:
+        self.add_row(i, self.memory.right, 0)
 
     def score(self, node: SummedNode, right_weight: Array) -> Float[Array, ""]:
         return self.rules.score(node, self._right())

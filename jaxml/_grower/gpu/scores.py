@@ -14,7 +14,6 @@ from jaxml._grower.gpu.groups import along
 from jaxml._grower.gpu.tile import Tile
 from jaxml._grower.rules import SummedNode
 from jaxml._numerics import take
-from jaxml.criteria import GiniTerms
 
 _FEW_TERMS = 8
 _NODE_WEIGHT = 2.0**40
@@ -69,7 +68,7 @@ def score_by_own_class(tile: Tile, node: SummedNode, order: Array, is_cut: Array
     sides, terms = jnp.stack([left_weight, whole - left_weight]), tile.rules.layout.terms
     sum_terms = partial(_terms_of_sides, tile, totals, label, weight)
     assert terms
-    if tile.static.whole_weights and isinstance(terms, GiniTerms):
+    if tile.static.whole_weights and terms.gains_are_scores:
         squares = sum_terms(lambda own: jnp.square(own.astype(jnp.int64)))
         left, right = zip(squares.astype(jnp.float64), sides.astype(jnp.float64), strict=True)
         return Scores(jnp.where(allowed, terms.score(left, right, totals.shape[1]), -jnp.inf))  # type: ignore[arg-type]

@@ -28,7 +28,7 @@ EXPECTED = {
     "large classes": "73a53d6f7c48ccdc",
     "large regression": "bb4daed47d8c3784",
 }
-_ROWS = {"large classes": 440_000, "large regression": 270_000}
+LARGE = {"large classes": 440_000, "large regression": 270_000}
 """Enough for the GPU form to take large sorts, and to fetch each tree in slices."""
 
 
@@ -49,7 +49,7 @@ def _spread_out(X: np.ndarray) -> scipy.sparse.csr_array:
 
 
 def fitted(name: str, device: Any) -> tuple[Any, np.ndarray]:
-    X, y, weight = _table(_ROWS.get(name, 1500))
+    X, y, weight = _table(LARGE.get(name, 1500))
     labels, holes = (y // 70).astype(int), np.where((X * 997).round() % 7 == 0, np.nan, X)
     tree, regressor = jaxml.DecisionTreeClassifier, jaxml.DecisionTreeRegressor
     rules = ["reduced_error", "critical_value"]

@@ -56,6 +56,9 @@ class Run:
     def __init__(self, device: str, small: bool, out: Path) -> None:
         self.device, self.out, self.rehearses = device, out, device.startswith("cpu")
         self.scale, self.n_trees = (100, 8) if small else (1, 100)
+        # The large digests take longest, so they start first.
+        names = reversed(digests.EXPECTED)
+        self.digests = [name for name in names if not (small and name in digests.LARGE)]
         self.tables, self.records = Tables(), report.Records()
         self.about = report.machine(joblib.cpu_count()) | {"rehearsal": self.rehearses}
         self.about |= {"published": _PUBLISHED, "digests": {}, "faults": []}
@@ -66,10 +69,9 @@ class Run:
         return ProcessPoolExecutor(min(most, joblib.cpu_count()), spawn, first)
 
     def check_digests(self) -> None:
-        with self.processes(len(digests.EXPECTED)) as pool:
-            names = list(reversed(digests.EXPECTED))  # The large ones take longest.
-            found = pool.map(partial(digests.digest, device=self.device), names)
-            for name, digest in zip(names, found, strict=True):
+        with self.processes(len(self.digests)) as pool:
+            found = pool.map(partial(digests.digest, device=self.device), self.digests)
+            for name, digest in zip(self.digests, found, strict=True):
                 self.about["digests"][name] = digest == digests.EXPECTED[name]
         if wrong := [name for name, equal in self.about["digests"].items() if not equal]:
             self.about["faults"].append(f"digests differ: {', '.join(wrong)}")
@@ -127,7 +129,9 @@ def _stop_work_at(deadline: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--device", default="gpu")
-    parser.add_argument("--small", action="store_true", help="a hundredth of the rows, and 8 trees")
+    parser.add_argument(
+        "--small", action="store_true", help="a hundredth of the rows, 8 trees and no large digests"
+    )
     parser.add_argument("--minutes", type=float, default=8, help="work is stopped before then")
     parser.add_argument("--out", type=Path, default=Path(os.environ.get("OUT", "benchmarks/out")))
     options, start = parser.parse_args(), time.monotonic()

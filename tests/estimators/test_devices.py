@@ -33,7 +33,7 @@ def test_digests(name):
     assert digest(name) == EXPECTED[name]
 
 
-@pytest.mark.parametrize("name", ["categories", "forest", "extra-trees"])
+@pytest.mark.parametrize("name", ["categories", "forest", "extra-trees", "large classes"])
 @pytest.mark.slow
 def test_digests_in_the_gpu_form(name, gpu_form):
     with gpu_form(optimised=True):

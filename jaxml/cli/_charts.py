@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from markupsafe import Markup
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import roc_curve
 
 from jaxml.cli._findings import Curve
@@ -77,6 +77,11 @@ def plot_falls(names: list[str], falls: list[float], score: str) -> Axes:
     return ax
 
 
+def are_dates(kind: str, seconds: ArrayLike) -> bool:
+    """Durations and times of day have that kind too, but a column of them is too small."""
+    return kind == "date" and bool((np.abs(seconds) > 1e8).any())
+
+
 def plot_curve(
     curve: Curve, name: str, outputs: dict[int, str], quantity: str, scale: NDArray
 ) -> Axes:
@@ -90,7 +95,7 @@ def plot_curve(
         if curve.column.kind == "category":
             marks += ax.plot(curve.means[:, k], range(len(points)), "o")
         else:
-            is_date = curve.column.kind == "date" and np.abs(points).max() > 1e8
+            is_date = are_dates(curve.column.kind, points)
             x = (points * 1e6).astype(np.int64).astype("M8[us]") if is_date else points
             marks += ax.plot(x, curve.means[:, k], marker="o", markersize=3)
     if curve.column.kind == "category":

@@ -13,6 +13,7 @@ from jaxml import display
 from jaxml._data import Columns, Frame, Values
 from jaxml.cli._applying import Job
 from jaxml.cli._charts import (
+    are_dates,
     as_svg,
     classes_to_draw,
     plot_curve,
@@ -60,17 +61,17 @@ def _how_read(columns: Columns, X: Frame) -> list[list[str]]:
             how = reading_of(values._replace(form=forms.get(j), spelling=spellings.get(j)))
             kind, is_gap = f"{values.kind}s" + f" ({how})" * bool(how), np.isnan(cells)
             ends = [] if is_gap.all() else [np.nanmin(cells), np.nanmax(cells)]
-            content = " to ".join(_shown(end, values.kind) for end in ends)
+            content = " to ".join(_shown(ends, values.kind))
         return [name, kind, content, f"{is_gap.mean():.1%}" if is_gap.any() else ""]
 
     return [row(j, values) for j, values in enumerate(X.columns[:_MOST_LISTED])]
 
 
-def _shown(number: float, kind: str) -> str:
-    """Durations and times of day count as dates, and are too small to be any."""
-    if kind == "date" and abs(number) > 1e8:
-        return str(np.datetime64(round(number), "s")).replace("T", " ").removesuffix(" 00:00:00")
-    return f"{number:,.6g}" + " s" * (kind == "date")
+def _shown(numbers: list[float], kind: str) -> list[str]:
+    if are_dates(kind, numbers):
+        times = (str(np.datetime64(round(number), "s")).replace("T", " ") for number in numbers)
+        return [time.removesuffix(" 00:00:00") for time in times]
+    return [f"{number:,.6g}" + " s" * (kind == "date") for number in numbers]
 
 
 def _scores(found: Predictions) -> dict[str, Any]:

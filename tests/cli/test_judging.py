@@ -164,7 +164,7 @@ def test_a_report_stands_alone_and_keeps_text_as_text(run, model, has_classes):
     day, town = r.integers(900, size=300), r.choice(["東京", attack], 300)
     y = day / 300 + (town == attack) + r.normal(size=300) / 5
     table = {
-        "日付": np.datetime64("2020-01-01") + day,
+        "日付": np.datetime64("1972-01-01") + day,
         attack: town,
         "name": [f"n{i}" for i in range(300)],
     }
@@ -175,6 +175,6 @@ def test_a_report_stands_alone_and_keeps_text_as_text(run, model, has_classes):
     page = Page()
     assert "script" not in page.tags and all(link.startswith(("#", "data:")) for link in page.links)
     expected = ["ROC curve", "Confusion matrix"] if has_classes else ["Residuals"]
-    for words in *expected, f"{attack} = 東京", "2021", "Not used: name", "SHAP value":
+    for words in *expected, f"{attack} = 東京", "1972-01-0", "1973", "Not used: name", "SHAP value":
         assert words in page.text
     assert ("The tree" in page.text) == (model == "tree")

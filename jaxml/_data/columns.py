@@ -253,6 +253,8 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
         raise ValueError(f"X is not a table of rows and columns. {error}") from None
     if array.dtype.kind not in "biuf":
         return None, _as_columns(array)
+    if scipy.sparse.issparse(array) and array.dtype == np.bool_ and not array.has_canonical_format:
+        (array := array.copy()).sum_duplicates()  # As floats, two True would make 2.
     dtype = array.dtype.newbyteorder("=")
     return None, array.astype(np.float32 if dtype in (np.bool_, np.float16) else dtype, copy=False)
 

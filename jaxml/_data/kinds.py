@@ -12,7 +12,10 @@ from jaxml._data.values import Spelling, Values
 from jaxml._data.words import FEW, Unclear, Words, may_hide_thousands
 from jaxml._grower import MAX_LEVELS
 
-_ID_NAME = re.compile(r"^$|^Unnamed: \d+$|(?i:(^|[\W_])(id|index|rowid|rownames)$)|[a-z](Id|ID)$")
+_ID_NAME = re.compile(
+    r"^$|^Unnamed: \d+$|(?i:(^|[\W_])(id|index|rowid|rownames)$)|[^\W\d_A-Z](Id|ID)$"
+)
+_LONGEST_SPAN = 90 * 365 * 86_400
 
 
 def _plain_numbers(values: Values, notation: Notation, is_known: bool = False) -> Values | None:
@@ -31,13 +34,23 @@ def _plain_numbers(values: Values, notation: Notation, is_known: bool = False) -
     return None
 
 
+def _of_one_century(dates: Values, text: Values) -> Values:
+    """Years of two digits are read as 1969 to 2068, so those on both sides of 69 are torn apart."""
+    if (
+        "%y" in (dates.form or "")
+        and np.nanmax(dates.array) - np.nanmin(dates.array) > _LONGEST_SPAN
+    ):
+        raise Unclear(text, "holds dates whose century is unclear", "Write the years in full")
+    return dates
+
+
 def _read_text(values: Values, notation: Notation) -> Values:
     in_file = values.kind == "cells"
     if in_file and (plain := _plain_numbers(values, notation)):
         return plain
     words = Words(values, notation)
     if forms := words.date_formats():
-        return words.as_dates(forms)
+        return _of_one_century(words.as_dates(forms), values)
     if in_file and words.count(lambda word: word.lower() in FLAGS) == words.n_known:
         return words.as_numbers()
     if not words.are_numbers():
@@ -123,10 +136,11 @@ def as_dates(values: Values, notation: Notation, form: str | None) -> Values:
         with suppress(Unclear):
             if known is not None:
                 return words.as_dates([known])
-    # The other order of day and month is never tried: it would misread a file with one typo.
-    others = [one for one in words.date_formats() if form is None or one[:5] != _swapped(form)[:5]]
+    # Another order of the same parts is never tried: it would misread a file with one typo.
+    others = [one for one in words.date_formats() if form is None or not _is_rival(one, form)]
     return words.as_dates(others or [notation.date_format or form or ISO])
 
 
-def _swapped(form: str) -> str:
-    return re.sub(r"^(%[dm])(.)(%[dm])", r"\3\2\1", form)
+def _is_rival(one: str, form: str) -> bool:
+    swapped = re.sub(r"^(%[dm])(.)(%[dm])", r"\3\2\1", form)
+    return one[:5] == swapped[:5] or sorted(one) == sorted(form)

@@ -38,6 +38,7 @@ def normalised_text(word: str) -> str:
 _POWER = re.compile(r"\d[²³¹\u2070-\u2089]")
 _LONGEST = 400
 ISO = "%Y-%m-%d"
+_SHORT_YEAR_FIRST = tuple(f"%y{mark}%m{mark}%d" for mark in "/.-")
 _DAYS = (
     *(ISO, "%Y-%m", "%Y/%m", "%m/%Y", "%b-%y", ""),
     *(
@@ -65,6 +66,7 @@ _DAYS = (
             "%A, %d {} %Y",
         )
     ),
+    *_SHORT_YEAR_FIRST,
 )
 _TIMES = tuple(
     f"{hours}{rest}{end}"
@@ -120,6 +122,15 @@ def date_formats(sample: Collection[str]) -> list[str]:
     if 2 * len(dates) <= len(sample):
         return []
     return [form for form in _DAYS if any(read_date(word, form) for word in dates)]
+
+
+def is_far_fetched(form: str, sample: Collection[str]) -> bool:
+    """Whether it takes days for years, which gives many years but a few odd days of the month."""
+    times = [
+        time for word in sample if form in _SHORT_YEAR_FIRST and (time := read_date(word, form))
+    ]
+    days, years = {time.day for time in times}, {time.year for time in times}
+    return len(years) > 2 * len(days) and any(1 < day < 28 for day in days)
 
 
 def seconds_of(time: datetime.date) -> float:

@@ -10,6 +10,8 @@ from jaxml._data.notation import Notation, normalised_text
 _PARTS = re.compile(
     r"([-+]?)\s*(\D{0,4}?)\s*([-+]?)([.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][-+]?\d+)?)(\s*)(.{0,16})"
 )
+_IN_BRACKETS = re.compile(r"^(\D{0,4}?)\s*\((.*)\)$")
+_NO_CENTS = re.compile(r"(?<=\d)[.,][-\u2013]$")
 _SPECIAL = re.compile(r"[-+]?(?:inf|infinity|nan)", re.I)
 _VERSION = re.compile(r"(?!\d{1,3}(\.\d{3})+$)\d+(\.\d+){2,}")
 _VARIANTS = str.maketrans({"\u2212": "-", "\u2019": "'"})
@@ -74,7 +76,7 @@ def _is_unit(text: str) -> bool:
 def take_apart(word: str) -> Written | None:
     """None if the word is no number. Brackets around it make it negative."""
     text = normalised_text(word).translate(_VARIANTS).strip()
-    text = f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text
+    text = _NO_CENTS.sub("", _IN_BRACKETS.sub(r"-\1\2", text))
     if _SPECIAL.fullmatch(text):
         return Written(text[0] * (text[0] in "+-"), text.lstrip("+-"))
     if len(text) > _LONGEST or _VERSION.fullmatch(text) or not (parts := _PARTS.fullmatch(text)):
@@ -91,5 +93,5 @@ def take_apart(word: str) -> Written | None:
 
 
 def looks_like_a_number(word: str) -> bool:
-    """Also a bound, such as <5 or 60+, which cannot be read as one."""
-    return take_apart(word.lstrip("<>~'\u2013").rstrip("+-")) is not None
+    """Also a bound, such as <5 or 60+, or ▲5, which is a rise or a loss. None can be read."""
+    return take_apart(word.lstrip("<>~'\u2013▲△▼▽").rstrip("+-")) is not None

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxml._data.notation import FLAGS, Notation, date_formats, read_date, seconds_of
+from jaxml._data.notation import (
+    FLAGS,
+    Notation,
+    date_formats,
+    is_far_fetched,
+    read_date,
+    seconds_of,
+)
 from jaxml._data.numbers import USUAL_MARKS, Marks, Written, looks_like_a_number, take_apart
 from jaxml._data.values import Spelling, Values
 
@@ -47,6 +54,10 @@ def may_hide_thousands(lines: str) -> bool:
     whole = re.findall(r"(?m)^[-+]?([1-9]\d*)$", lines)
     longest = max(map(len, whole), default=0)
     return longest == 3 or (0 < longest < 3 and bool(re.search(r"(?m)\.\d\d0$", lines)))
+
+
+def _first_part(form: str) -> str:
+    return {"%d": "day", "%y": "year", "%Y": "year"}.get(form[:2], "month")
 
 
 class Words:
@@ -125,7 +136,7 @@ class Words:
             problem = f"mixes units, beside {examples[units[0]]!r}"
             raise self._stray(problem, examples[units[1]], "Write it in one unit")
         is_new = known and units[0] not in ("", known.unit)
-        if is_new and known and (known.unit or any(map(str.isalpha, units[0]))):
+        if is_new and known and (known.unit or any(c.isalpha() or c in "%‰" for c in units[0])):
             problem = f"had {f'the unit {known.unit!r}' if known.unit else 'no unit'} when fitted"
             raise self._stray(problem, examples[units[0]], "Write it in that way")
         return units[0]
@@ -187,8 +198,8 @@ class Words:
         for other in forms:
             if not unread[other] and times[other] != times[form]:
                 problem = (
-                    f"holds dates, such as {next(iter(self.counts))!r}, that could be day first "
-                    "or month first"
+                    f"holds dates, such as {next(iter(self.counts))!r}, that could be "
+                    f"{_first_part(form)} first or {_first_part(other)} first"
                 )
                 raise Unclear(self.values, problem, f"Pass --date-format {form!r} or {other!r}")
         known: dict[str, Any] = times[form]
@@ -207,4 +218,5 @@ class Words:
 
         if given and share(given) > 0.5:
             return [given]
-        return [form for form in date_formats(sample) if share(form) > (0.8 if form else 0.99)]
+        forms = [form for form in date_formats(sample) if share(form) > (0.8 if form else 0.99)]
+        return [form for form in forms if not is_far_fetched(form, sample)] or forms

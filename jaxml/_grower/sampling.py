@@ -227,8 +227,8 @@ def number_groups(groups: Any, present: Bool[NDArray, " rows"]) -> tuple[NDArray
     labels = np.asarray(groups)
     if labels.shape != present.shape:
         raise ValueError(
-            f"groups must have one label for each of the {len(present)} rows, but has shape "
-            f"{labels.shape}."
+            f"groups must be a flat list, with one label for each of the {len(present)} rows, "
+            f"but has shape {labels.shape}."
         )
     try:
         distinct, places = np.unique(labels[present], return_inverse=True)

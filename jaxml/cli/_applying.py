@@ -22,9 +22,9 @@ from jaxml._data import (
 )
 from jaxml.cli._console import listing, note
 from jaxml.cli._dataset import Dataset, rows_with_target
-from jaxml.cli._layout import without_totals
+from jaxml.cli._layout import rows_of_totals, without_totals
 from jaxml.cli._parquet import is_parquet
-from jaxml.cli._reading import Dialect
+from jaxml.cli._reading import Dialect, is_workbook
 from jaxml.cli._recipe import recipe_of, seen_rows
 from jaxml.cli._scores import Predictions, check_metric, print_scores
 from jaxml.cli._table import Table
@@ -71,7 +71,30 @@ class Job(NamedTuple):
             )
         names = columns.names or table.names[: columns.n_features]
         values = [table.values(name, self.whole_notation) for name in names]
+        for j, spelling in columns.spellings:
+            self._check_percentages(values[j], spelling)
         return Frame(values, self.notation, named=bool(columns.names))
+
+    def _check_percentages(self, values: Values, known: Spelling | None) -> None:
+        is_bare = values.kind == "number" and not np.isnan(values.array).all()
+        if is_bare and known and known.unit == "%" and is_workbook(self.table.path):
+            raise ValueError(
+                f"Column {values.name!r} was written with % when the model was fitted, but a "
+                "workbook may hold 52% as 0.52. Save the sheet as CSV."
+            )
+
+    def rows_to_predict(self) -> Frame:
+        """All the `features`. A row of totals counts as empty only if it cannot be read."""
+        X = self.features()
+        if rows_of_totals(self.table, self.whole_notation):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    record_of(self.model).columns.encode(X, "")
+            except ValueError:
+                return self._replace(
+                    table=without_totals(self.table, self.whole_notation)
+                ).features()
+        return X
 
     def kept(self, names: list[str], output: Path | None) -> dict[str, str]:
         """For `write_columns`."""
@@ -100,6 +123,7 @@ class Job(NamedTuple):
         rows, has_classes = rows_with_target(table, target, y), hasattr(model, "classes_")
         if not has_classes:
             known = recipe["spelling"] or (Spelling() if recipe["target"] else None)
+            self._check_percentages(table.values(target, notation), known)
             y = as_numbers(
                 Values(target, "cells", y), notation, self.notation, known=known, may_have_gap=False
             ).array
@@ -142,10 +166,10 @@ def predict(
     if not all(0 <= level <= 1 for level in quantiles):
         raise ValueError("--quantile takes a number from 0 to 1, such as 0.9.")
     if coverage is not None and not hasattr(model, "predict_interval"):
-        raise ValueError("--interval needs a regression forest. Fit with --model forest or auto.")
+        raise ValueError("--interval needs a forest, plain or automatic, of a numeric target.")
     if coverage is not None and not 0 < coverage < 1:
         raise ValueError("--interval takes a share between 0 and 1, such as 0.9.")
-    kept, X = job.kept(keep, output), job.features()
+    kept, X = job.kept(keep, output), job.rows_to_predict()
     columns = _numbered("prediction", model.predict(X))
     if proba:
         columns += zip(
@@ -164,7 +188,7 @@ def predict(
 
 def explain(job: Job, keep: list[str], output: Path | None) -> None:
     """Of two classes the second is explained, and of more each row's predicted class."""
-    model, kept, X = job.model, job.kept(keep, output), job.features()
+    model, kept, X = job.model, job.kept(keep, output), job.rows_to_predict()
     if getattr(model, "n_outputs_", 1) > 1:
         raise ValueError("explain takes a model of one target. In Python, use explain.shap_values.")
     values, base = jaxml.explain.shap_values(model, X)

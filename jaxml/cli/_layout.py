@@ -1,8 +1,10 @@
 """The rows of a file that are no data: its title, its header and its totals."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ _MOST_COLUMNS = 200
 _YEARS = range(1700, 2200)
 ROWS_TO_JUDGE = 200
 _LEAST_TERMS = 4
+_MOST_BELOW = 3
+_TOLERANCE = 1e-3
 
 
 def _is_value(word: str) -> bool:
@@ -61,37 +65,65 @@ def count_title_rows(rows: Sequence[Sequence[Any]]) -> int:
     return next((i for i, n in enumerate(filled) if not is_title(rows[i], n)), len(filled))
 
 
-def _is_total(table: Table, name: str, row: int, notation: Notation) -> bool | None:
-    """Whether a column's cell in this row totals the others. None if the column cannot tell."""
+def _subtotals(terms: NDArray) -> list[int]:
+    """The places of those that total the terms since the one before."""
+    places, total, start = list[int](), 0.0, 0
+    for place, term in enumerate(terms.tolist()):
+        if place > start + 1 and term and math.isclose(term, total, rel_tol=_TOLERANCE):
+            places, total, start = [*places, place], 0.0, place + 1
+        else:
+            total += term
+    return places
 
-    def numbers(rows: Any) -> NDArray:
-        part = Table(table.path, {name: table.written(name)[rows]})
+
+def _totalling(
+    table: Table, name: str, row: int, others: NDArray, notation: Notation
+) -> tuple[int, ...] | None:
+    """The row and any subtotals, if its cell totals the others. None if the column cannot tell."""
+
+    def numbers(rows: NDArray) -> NDArray:
+        part = Table(table.path, {name: table.written(name)[np.append(row, rows)]})
         return as_numbers(part.values(name, notation), notation).array.astype(np.float64)
 
     with suppress(ValueError, TypeError):
         # A glance at some cells rules out nearly every column.
-        own, *some = numbers([row, *(i for i in range(min(table.n_rows, 50)) if i != row)])
+        own, *some = numbers(others[:50])
         if np.isnan(own) or (np.fmin.reduce(some) >= 0 and own <= np.fmax.reduce(some)):
-            return None if np.isnan(own) else False
-        others = np.nan_to_num(np.delete(column := numbers(slice(None)), row))
-        if np.count_nonzero(others) >= _LEAST_TERMS and np.abs(others).max() < 1e300:
-            is_largest = abs(column[row]) > np.abs(others).max()
-            return bool(is_largest and abs(column[row] - others.sum()) <= 1e-3 * abs(column[row]))
+            return None if np.isnan(own) else ()
+        own, terms = (column := np.nan_to_num(numbers(others)))[0], column[1:]
+        if np.count_nonzero(terms) >= _LEAST_TERMS and np.abs(terms).max() < 1e300:
+            is_sum = partial(math.isclose, own, rel_tol=_TOLERANCE)
+            parts = _subtotals(terms) if is_sum(terms.sum() / 2) else []
+            holds = abs(own) > np.abs(terms).max() and is_sum(np.delete(terms, parts).sum())
+            return (row, *others[parts].tolist()) if holds else ()
     return None
 
 
-def without_totals(table: Table, notation: Notation) -> Table:
-    """A first or last row is emptied if it totals a third of the columns of numbers.
+def rows_of_totals(table: Table, notation: Notation) -> list[int]:
+    """A row at either end that totals a third of the columns of numbers, and those that go with it.
 
-    The others may hold its means or ratios.
+    Its other cells may be means or ratios. With it go subtotals, and a few notes or means below.
     """
     used = np.setdiff1d(np.arange(table.n_rows), table.empty_rows())
-    names = table.names[:_MOST_COLUMNS]
-    for row in used[[-1, 0]].tolist() if len(used) > _LEAST_TERMS else ():
-        verdicts = [_is_total(table, name, row, notation) for name in names]
-        if 3 * verdicts.count(True) >= max(len(verdicts) - verdicts.count(None), 1):
-            cells = (table.written(name)[[row]].tolist()[0] for name in names)
-            shown = listing((cell for cell in cells if cell not in ("", None)), 3)
-            note(f"Dropped row {row + 1} below the header, which totals the others: {shown}.")
-            return table.with_empty_row(row)
-    return table
+    ends = [(used[-n], used[:-n], used[-n:][1:]) for n in range(1, min(_MOST_BELOW + 2, len(used)))]
+    for row, others, below in [*ends, (used[0], used[1:], used[:0])] if ends else ():
+        if len(others) < _LEAST_TERMS:
+            continue
+        names = table.names[:_MOST_COLUMNS]
+        verdicts = [_totalling(table, name, row, others, notation) for name in names]
+        found = [rows for rows in verdicts if rows]
+        if 3 * len(found) >= max(len(verdicts) - verdicts.count(None), 1):
+            return [*Counter(found).most_common(1)[0][0], *below]
+    return []
+
+
+def without_totals(table: Table, notation: Notation) -> Table:
+    """With the `rows_of_totals` emptied."""
+    if not (rows := rows_of_totals(table, notation)):
+        return table
+    cells = (table.written(name)[rows[:1]].tolist()[0] for name in table.names[:_MOST_COLUMNS])
+    shown = listing((cell for cell in cells if cell not in ("", None)), 3)
+    note(f"Dropped row {rows[0] + 1} below the header, which totals the others: {shown}.")
+    if rows[1:]:
+        note(f"Dropped its subtotals and the rows below it too: {listing(np.add(rows[1:], 1))}.")
+    return table.with_empty_rows(rows)

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -58,7 +59,13 @@ def read_parquet(path: Path) -> Table:
             cause = str(error).replace(copy, str(path))[:200]
             raise ValueError(f"{path} is not a whole Parquet file. ({cause})") from None
     cells = dict(zip(names, map(_typed, columns, kinds), strict=True))
-    index = json.loads(about[0]).get("index_columns", []) if about else []
+    by_pandas = json.loads(about[0]) if about else {}
+    for column in by_pandas.get("columns", []):
+        # Parquet itself holds a duration as a bare count.
+        unit = re.match(r"(?:timedelta64|duration)\[([mun]?s)\]", str(column.get("numpy_type")))
+        if unit and (name := column.get("field_name")) in cells and cells[name].dtype == "int64":
+            cells[name] = cells[name].view(f"m8[{unit[1]}]")
+    index = by_pandas.get("index_columns", [])
     return Table(path, cells, index=tuple(name for name in index if isinstance(name, str)))
 
 

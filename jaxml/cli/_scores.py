@@ -37,12 +37,19 @@ class _Given(BaseEstimator):
         return self.outputs
 
 
+def _initials(name: str) -> str:
+    return "".join(word[0] for word in name.removeprefix("neg_").split("_"))
+
+
 def check_metric(metric: str | None) -> None:
     if metric is not None:
         from sklearn.metrics import get_scorer_names
 
         if metric not in (names := get_scorer_names()):
-            close = difflib.get_close_matches(metric, names, 4, 0.4) or ["roc_auc", "f1", "r2"]
+            close = [name for name in names if _initials(name) == metric.lower()]
+            close = (
+                close or difflib.get_close_matches(metric, names, 4, 0.4) or ["roc_auc", "f1", "r2"]
+            )
             raise ValueError(
                 f"--metric takes one of scikit-learn's scorers, such as {', '.join(close)}."
             )
@@ -104,11 +111,13 @@ class Predictions(NamedTuple):
         """By one of scikit-learn's scorers, or without one the accuracy or R²."""
         if metric is None and self.classes is not None:
             return float(np.mean(self.outputs.argmax(1) == self.y))
-        from sklearn.metrics import get_scorer
+        from sklearn.metrics import get_scorer, get_scorer_names
 
         y, outputs, labels = self.y, self.outputs, None
         if self.classes is not None:
             labels = np.arange(len(self.classes))
+            if len(labels) > 2 and f"{metric}_macro" in get_scorer_names():
+                raise ValueError(f"--metric {metric} is for two classes. Pass {metric}_macro.")
             if _FOR_NUMBERS.search(metric or ""):
                 if not all(isinstance(label, Real) for label in self.classes):
                     raise ValueError(

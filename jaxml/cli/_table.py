@@ -64,9 +64,9 @@ class Table:
         values = from_array(name, objects)
         return values._replace(kind="cells") if values.kind == "text" else values
 
-    def with_empty_row(self, row: int) -> "Table":
+    def with_empty_rows(self, rows: list[int]) -> "Table":
         """The other rows keep their numbers."""
-        is_emptied = np.arange(self.n_rows) == row
+        is_emptied = np.isin(np.arange(self.n_rows), rows)
         cells: Any = {name: np.ma.masked_where(is_emptied, own) for name, own in self.cells.items()}
         return replace(self, cells=cells)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
@@ -38,6 +38,7 @@ from jaxml.estimators._out_of_bag import intervals_of
 _POWERS = np.round(2 ** np.linspace(-1, 3, 33), 2)
 _OFFSET = 1e-3
 """Added to every share, so that no class is ruled out."""
+_MOST_RISE_OF_THE_MEDIAN = 1.25
 _CORRECTING_FIRST = 2**16
 _SECONDS_BEFORE_PROGRESS = 3
 
@@ -139,6 +140,25 @@ def sharpened(shares: NDArray, power: float, offset: float) -> Float[NDArray, "r
     return raised / raised.sum(1, keepdims=True)
 
 
+def _best_power(found: Blend, wanted: Bool[NDArray, "rows classes"], offset: float) -> float:
+    """That of the least Brier loss, short of any that would raise the log loss.
+
+    Brier's loss alone would gladly rule out a rare class that is hard to find.
+    """
+
+    @functools.cache
+    def losses(power: float) -> tuple[float, float]:
+        shares = sharpened(found.sums.mean, power, offset)
+        return found.mean(((shares - wanted) ** 2).sum(1)), found.mean(-np.log(shares[wanted]))
+
+    def is_last(place: int) -> bool:
+        own, following = _POWERS[place : place + 2]
+        is_overconfident = following > 1 and losses(following)[1] > losses(1.0)[1]
+        return is_overconfident or losses(following)[0] >= losses(own)[0]
+
+    return _POWERS[bisect.bisect(range(len(_POWERS) - 1), False, key=is_last)].item()
+
+
 class AutoForestClassifier(ClassifierMixin, AutoForest):
     """Forests and extra-trees, chosen, blended and calibrated on their out-of-bag rows.
 
@@ -166,19 +186,9 @@ class AutoForestClassifier(ClassifierMixin, AutoForest):
         data = grower.data
         labels = np.arange(data.y.max() + 1)
         found = Blend.grown(grower, kinds, data.y[grower.rows, None] == labels)
-        shares, y, power = found.sums.mean, data.y[found.rows], 1.0
+        shares, y = found.sums.mean, data.y[found.rows]
         offset = min(_OFFSET, 0.1 / len(labels))
-
-        def loss(place: int) -> float:
-            misses = sharpened(shares, _POWERS[place], offset) - (y[:, None] == labels)
-            return found.mean((misses * misses).sum(1))
-
-        if found.may_calibrate:
-            places = range(len(_POWERS) - 1)
-            loss = functools.cache(loss)
-            power = _POWERS[
-                bisect.bisect(places, False, key=lambda i: loss(i + 1) >= loss(i))
-            ].item()
+        power = _best_power(found, y[:, None] == labels, offset) if found.may_calibrate else 1.0
         return set_fitted(
             self,
             data.record(found.trees),
@@ -217,6 +227,15 @@ def _rounded(number: float) -> float:
     return float(f"{number:.5g}")
 
 
+def _best_line(found: Blend, unseen: NDArray, y: NDArray) -> tuple[float, float]:
+    """The slope and shift of least squares, unless a few wild targets would ruin the others."""
+    offset = unseen - found.mean(unseen)
+    slope = _rounded(np.clip(found.mean(offset * y) / (found.mean(offset**2) or 1), 0.05, 2))
+    shift = round(found.mean(y - slope * unseen), 12)
+    before, after = (found.median(abs(own - y)) for own in (unseen, shift + slope * unseen))
+    return (slope, shift) if after <= _MOST_RISE_OF_THE_MEDIAN * before else (1.0, 0.0)
+
+
 class AutoForestRegressor(RegressorMixin, AutoForest):
     """`AutoForestClassifier` for one real target.
 
@@ -239,11 +258,7 @@ class AutoForestRegressor(RegressorMixin, AutoForest):
         y, unseen = grower.data.y[found.rows, 0], found.sums.mean[:, 0]
         trees, slope, shift, step, more = found.trees, 1.0, 0.0, 0.0, list[CompactTree]()
         if found.may_calibrate:
-            offset = unseen - found.mean(unseen)
-            slope = _rounded(
-                np.clip(found.mean(offset * y) / (found.mean(offset**2) or 1), 0.05, 2)
-            )
-            shift = round(found.mean(y - slope * unseen), 12)
+            slope, shift = _best_line(found, unseen, y)
             unseen = shift + slope * unseen
             more, correction = self._correct(grower, found.rows, y - unseen)
             fit = found.mean(correction * (y - unseen)) / (found.mean(correction**2) or 1)

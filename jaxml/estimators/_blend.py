@@ -262,6 +262,9 @@ class Blend(NamedTuple):
     def mean(self, values: NDArray) -> float:
         return float((self.weight * values).sum() / self.weight.sum()) if len(values) else np.nan
 
+    def median(self, values: NDArray) -> float:
+        return float(np.quantile(values, 0.5, weights=self.weight, method="inverted_cdf"))
+
     def by_row(self, values: NDArray, n_rows: int) -> NDArray:
         """For all the table's rows, with NaN for the others."""
         table = np.full((n_rows, *values.shape[1:]), np.nan)

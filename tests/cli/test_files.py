@@ -74,6 +74,8 @@ def test_an_unsettled_order_and_a_stray_date_are_not_guessed(run):
         ("{:.1f}%".format, []),
         ("€{:.0f}".format, []),
         (lambda x: f"({-x:.0f})" if x < 0 else f"{x:.0f}", []),
+        (lambda x: f"$ ({-x:.2f})" if x < 0 else f"$ {x:.2f}", []),
+        ("{:.0f},-".format, []),
         ("${:,.2f}".format, []),
         ("${:,.0f}".format, ["--thousands", ","]),
         (lambda x: f"{x:_.0f}".replace("_", "."), ["--thousands", "."]),
@@ -235,6 +237,65 @@ def test_a_row_of_totals_is_dropped_and_named(run, at):
     )
     assert jaxml.load("m").tree_.n_node_samples[0] == 90
     assert run("evaluate", "m", "a.csv")[1].split()[:2] == ["rows", "90"]
+
+
+@pytest.mark.parametrize("layout", ["note", "mean", "subtotals"])
+def test_the_rows_that_go_with_a_total_are_dropped_too(run, layout):
+    rows = [[str(np.datetime64("2020-01-01") + i), i % 7 + 1, 3.5 * i + 1] for i in STEP]
+
+    def row(title, part, add=np.sum):
+        return [title, *add([own[1:] for own in part], 0)]
+
+    total = row("Total", rows)
+    rows = {
+        "note": [*rows, total, ["Source: sales", None, None]],
+        "mean": [*rows, total, row("Average", rows, np.mean)],
+        "subtotals": [*rows[:30], row("A", rows[:30]), *rows[30:], row("B", rows[30:]), total],
+    }[layout]
+    pd.DataFrame(rows, columns=["day", "count", "sales"]).to_csv("a.csv", index=False)
+    model = fitted(run)
+    assert model.tree_.n_node_samples[0] == 90
+    assert model.tree_.value[0].item() == pytest.approx(3.5 * STEP.mean() + 1)
+    found = predicted(run, "a.csv", "--keep", "day")
+    assert found.day.tolist() == [own[0] for own in rows]
+    assert_allclose(found.prediction[:30].astype(float), 3.5 * STEP[:30] + 1)
+
+
+def test_short_years_are_not_guessed(run):
+    days = pd.date_range("2021-01-01", periods=90, freq="11D")
+    write(day=days.strftime("%y/%m/%d"), y=LABELS)
+    assert "'%y/%m/%d'" in refusal(run)
+    write(day=pd.date_range("1950-01-13", periods=90, freq="200D").strftime("%d/%m/%y"), y=LABELS)
+    assert "century" in refusal(run)
+    write(day=["35/01/21", *days.strftime("%d/%m/%y")[1:]], y=LABELS)
+    assert "'35/01/21'" in refusal(run)
+    write(day=days.strftime("%d/%m/%y"), y=LABELS)
+    assert fitted(run).tree_.threshold[0] == (days[44].timestamp() + days[45].timestamp()) / 2
+    write("b.csv", day=["35/01/21"], other=1)
+    assert "'35/01/21'" in run("predict", "m", "b.csv")[2]
+
+
+def test_durations_do_not_depend_on_their_unit(run):
+    pytest.importorskip("pyarrow")
+    table = pd.DataFrame({"wait": pd.to_timedelta(STEP, "m").where(STEP != 3), "y": LABELS})
+    for unit in "s", "ms", "ns":
+        table.assign(wait=table.wait.dt.as_unit(unit)).to_parquet("a.parquet")
+        assert fitted(run, file="a.parquet").tree_.threshold[0] == 44.5 * 60
+
+
+def test_percentages_and_shares_are_not_mixed_up(run):
+    pytest.importorskip("openpyxl")
+    pd.DataFrame({"x": STEP / 100, "y": LABELS}).to_excel("a.xlsx", index=False)
+    write(x=[f"{i}%" for i in STEP], y=LABELS)
+    fitted(run)
+    assert "Save the sheet as CSV" in run("predict", "m", "a.xlsx")[2]
+    fitted(run, file="a.xlsx")
+    assert "had no unit when fitted" in run("predict", "m", "a.csv")[2]
+
+
+def test_a_sign_that_may_mean_a_rise_or_a_loss_is_refused(run):
+    write(x=STEP % 7, y=[f"▲{45 - i}" if i < 45 else i - 45 for i in STEP])
+    assert "'▲45'" in refusal(run)
 
 
 def test_a_large_last_row_is_no_total(run):

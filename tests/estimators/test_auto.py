@@ -103,3 +103,20 @@ def test_estimator_checks(kind):
     reason = "A bootstrap of weighted rows equals one of repeated rows in distribution only."
     names = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
     check_estimator(kind(), expected_failed_checks=dict.fromkeys(names, reason))
+
+
+@pytest.mark.parametrize("n_rare", [1, 3, 10])
+def test_a_rare_class_keeps_its_chance(n_rare):
+    for seed in range(3):
+        X, new = np.random.default_rng(seed).normal(size=(2, 600, 4))
+        model = jaxml.AutoForestClassifier(random_state=0).fit(X, np.arange(600) < n_rare)
+        assert model.predict_proba(new)[:, 1].mean() > 0.3 * n_rare / 600
+
+
+@pytest.mark.parametrize("wild", [9999, 999_999])
+def test_a_wild_target_leaves_the_typical_prediction_alone(wild):
+    r = np.random.default_rng(0)
+    X, new = r.normal(size=(2, 600, 4))
+    y = np.append(wild, (50 + 10 * X[:, 0] + r.normal(size=600))[1:])
+    predicted = jaxml.AutoForestRegressor(random_state=0).fit(X, y).predict(new)
+    assert np.median(abs(predicted - 50 - 10 * new[:, 0])) < 2

@@ -47,3 +47,8 @@ def test_memory_follows_the_entries():
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
+
+
+def test_a_flag_that_is_stored_twice_is_still_a_flag():
+    model = jaxml.DecisionTreeClassifier().fit([[0], [1], [2]], [0, 1, 2])
+    assert model.predict(scipy.sparse.csr_array(([True, True], [0, 0], [0, 2]), (1, 1))) == 1

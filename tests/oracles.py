@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import xlogy
 
-from jaxml import criteria
+from jaxml import criteria, estimators
 
 CRITERIA = {
     "gini": criteria.Gini(3),
@@ -137,3 +137,7 @@ def assert_same(a, b):
         if np.ndim(x) > axis:
             x, y = np.take(np.asarray(x), used, axis), np.take(np.asarray(y), used, axis)
             assert x.tobytes() == y.tobytes(), f"{path} differs at {np.argwhere(x != y)[:3]}"
+
+
+TWINS = [name for name in estimators.__all__ if not name.startswith("Auto")]
+"""The estimators that scikit-learn has too. `test_auto.py` checks and exports the others."""

@@ -9,10 +9,10 @@ import sklearn.ensemble
 import sklearn.linear_model
 import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import TWINS
 
 import jaxml
 from jaxml import DecisionTreeClassifier as Tree
-from jaxml import estimators
 
 STEP = np.arange(60).repeat(6)
 Y, SEEN = STEP >= 30, (STEP % 2 == 0) | (STEP == 29)
@@ -105,7 +105,7 @@ def test_names_that_appear_or_vanish_get_scikit_learns_warning():
     jaxml.RandomForestClassifier(2).fit(X, Y).estimators_[0].predict(X.to_numpy())
 
 
-@pytest.mark.parametrize("name", [name for name in estimators.__all__ if "Auto" not in name])
+@pytest.mark.parametrize("name", TWINS)
 def test_scikit_learns_parameters_round_trip(name):
     homes = sklearn.tree, sklearn.ensemble, sklearn.linear_model
     given = next(getattr(home, name) for home in homes if hasattr(home, name))().get_params()

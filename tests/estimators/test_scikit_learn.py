@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_array_equal
+from oracles import TWINS
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris
@@ -15,10 +16,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxml
-from jaxml import estimators
 
 X, Y = load_iris(return_X_y=True)
-MODELS = [getattr(jaxml, name)() for name in estimators.__all__]
+MODELS = [getattr(jaxml, name)() for name in TWINS]
 MODELS = [m.set_params(n_estimators=5) if hasattr(m, "n_estimators") else m for m in MODELS]
 
 

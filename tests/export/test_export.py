@@ -6,11 +6,11 @@ import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import TWINS
 from sklearn import ensemble, linear_model, tree
 from sklearn.datasets import load_iris
 
 import jaxml
-from jaxml import estimators
 from jaxml.export import from_sklearn, to_onnx, to_sklearn
 
 X, Y = load_iris(return_X_y=True)
@@ -37,7 +37,7 @@ def outputs(model, X):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        *((n, {}) for n in estimators.__all__),
+        *((n, {}) for n in TWINS),
         ("RandomForestClassifier", {"voting": "hard", "max_depth": 2}),
     ],
 )
@@ -57,7 +57,7 @@ def test_exports_predict_the_same(name, settings, dtype):
         assert_array_equal(twin.predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.parametrize("name", TWINS)
 def test_imports_predict_the_same(name, tmp_path):
     theirs, X = fitted(
         next(getattr(m, name) for m in (tree, ensemble, linear_model) if hasattr(m, name))

@@ -60,7 +60,7 @@ def test_tuning_finds_a_rare_class(run):
     assert "for roc_auc" in output and re.search(r"roc_auc on unseen.* guess scores 0\.500", output)
 
 
-@pytest.mark.parametrize("model", ["forest", "tree", "auto"])
+@pytest.mark.parametrize("model", ["forest", "tree", pytest.param("auto", marks=pytest.mark.slow)])
 def test_groups_are_scored_as_unseen(run, model):
     r, patient = np.random.default_rng(0), np.arange(400) // 8
     noise = r.normal(size=(50, 3))[patient]

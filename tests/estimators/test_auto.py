@@ -17,6 +17,7 @@ def outputs(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
 
 
+@pytest.mark.slow
 def test_it_beats_the_default_forest():
     X, y = load_digits(return_X_y=True)
     train, wanted = np.arange(len(y)) % 3 > 0, np.eye(10)[y]
@@ -37,6 +38,7 @@ def test_it_beats_the_default_forest():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_raw_frame_to_a_shipped_model(kind, tmp_path):
     r = np.random.default_rng(0)
     X = pd.DataFrame({"x": r.normal(size=200), "town": r.choice(list("abc"), 200)})

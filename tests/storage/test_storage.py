@@ -26,7 +26,10 @@ Y = (X[:, 0] + X[:, 1]).astype(int) % 3
 FRAME = pd.DataFrame(
     {"x": X[:, 0], "地": np.array(["=a", "b", None])[Y], "day": pd.to_datetime(X[:, 1], unit="D")}
 )
-NAMES = [*estimators.__all__, "Tree", "Forest", "Softmax"]
+NAMES = [
+    pytest.param(name, marks=[pytest.mark.slow] * name.startswith("Auto"))
+    for name in (*estimators.__all__, "Tree", "Forest", "Softmax")
+]
 
 
 def build(name):
@@ -51,6 +54,10 @@ def build(name):
         X[:, 1] if "Regressor" in name else np.array(["一", "二", "三"])[Y],
         1 + Y,
     )
+
+
+def arrays_of(model):
+    return list(estimators.TreeModel(model).held) if hasattr(model, "forests_") else model.model_
 
 
 def outputs(model):
@@ -81,7 +88,7 @@ def test_a_model_comes_back_whole(name, tmp_path):
             "loss_curve_",
         ):
             assert_array_equal(getattr(loaded, attribute, 0), getattr(model, attribute, 0))
-        model, loaded = model.model_, loaded.model_
+        model, loaded = arrays_of(model), arrays_of(loaded)
     jax.tree.map(assert_array_equal, model, loaded)
 
 
@@ -233,9 +240,14 @@ def test_a_pickle_keeps_what_a_file_cannot():
 LABELS = [st.integers(-(2**62), 2**62), st.text(), st.dates(), st.booleans(), st.binary()]
 
 
+@pytest.mark.parametrize(
+    "kinds", [("Decision", "Random", "Logistic"), pytest.param("Auto", marks=pytest.mark.slow)]
+)
 @settings(max_examples=40)
-@given(st.data(), st.sampled_from([name for name in estimators.__all__ if "Extra" not in name]))
-def test_any_fitted_model_survives_a_file_and_a_pickle(tmp_path, data, name):
+@given(st.data())
+def test_any_fitted_model_survives_a_file_and_a_pickle(tmp_path, kinds, data):
+    name = data.draw(st.sampled_from([n for n in estimators.__all__ if n.startswith(kinds)]))
+
     def column(values):
         distinct = data.draw(st.lists(values, min_size=1, max_size=4, unique=True))
         return pd.Series(
@@ -248,11 +260,11 @@ def test_any_fitted_model_survives_a_file_and_a_pickle(tmp_path, data, name):
     y = column(
         st.floats(-1e99, 1e99) if "Regressor" in name else data.draw(st.sampled_from(LABELS))
     )
-    model = getattr(jaxml, name)(**{"n_estimators": 3} if "Forest" in name else {})
+    model = getattr(jaxml, name)(**{"n_estimators": 3} if "Random" in name else {})
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         jaxml.save(model.fit(table, y), tmp_path / "model")
     for twin in jaxml.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert twin.predict(table).tolist() == model.predict(table).tolist()
         assert estimators.record_of(twin).columns == estimators.record_of(model).columns
         assert twin.get_params() == model.get_params()
-        jax.tree.map(assert_array_equal, twin.model_, model.model_)
+        jax.tree.map(assert_array_equal, arrays_of(twin), arrays_of(model))

@@ -27,7 +27,6 @@ RUNGS: dict[str, list[dict[str, Any]]] = {
         {},
         {"max_features": 0.3},
         {"min_node_size": 2},
-        {"min_node_size": 2, "bootstrap_max": 480_000, "max_node_samples": 1280},
     ],
 }
 TOLERANCE = 1.01

@@ -13,6 +13,7 @@ from jaxml import cli
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 ROOT = Path(__file__).parent.parent
+SLOW = "guide", "recipes"
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -23,7 +24,7 @@ PAGES = [
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "recipes.md"))
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem in SLOW))
         for page in PAGES
     ],
 )

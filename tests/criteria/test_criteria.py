@@ -47,6 +47,7 @@ class Mean(criteria.Criterion):
         return node.low + node.means[:1]
 
 
+@pytest.mark.slow
 def test_a_regression_criterion_written_by_a_user():
     X, y, _ = messy_table("squared_error", 0)
     ours, theirs = (

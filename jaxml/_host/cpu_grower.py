@@ -254,7 +254,7 @@ class CpuGrower:
             while not is_done:
                 stop_if_abandoned()
                 memory = call(*inputs, np.bool_(bool(parts)))
-                status = Status(*np.array(memory.status).tolist())
+                status = Status._make(np.asarray(count).item() for count in memory.status)
                 if is_too_deep(status, memory):
                     return None
                 parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))

@@ -105,21 +105,25 @@ class Buffer(Cell):
         """`self[start : start + size]`, which must lie inside the buffer."""
         return self._read(_reader(size), start, size)
 
-    def places(self, start: Any, size: int) -> list[Array]:
-        """The indices from `start` on, which is a multiple of `size`, a power of two.
+    def place(self, start: Any, size: int, i: int) -> Array:
+        """`start + i`, in a run of `size`, a power of two, of which `start` is a multiple.
 
-        In this form their bounds are checked once for all.
+        In this form the bounds are checked once for the whole run.
         """
-        start, last = steering.as_index(start), (len(self) - size) & -size
+        start, last = steering.as_index(start), np.uint32((len(self) - size) & -size)
         if len(self) & (len(self) - 1):
-            start = jnp.minimum(start & np.uint32(2**32 - size), np.uint32(last))
+            start = lax.min(lax.bitwise_and(start, np.uint32(2**32 - size)), last)
         else:
-            start &= np.uint32(last)
-        return [start | np.uint32(i) for i in range(size)]
+            start = lax.bitwise_and(start, last)
+        return lax.bitwise_or(start, np.uint32(i))
+
+    def element(self, start: Any, size: int, i: int) -> Array:
+        """The one at `place`."""
+        return self[self.place(start, size, i)]
 
     def elements(self, start: Any, size: int) -> list[Array]:
-        """Those at `places`, one by one."""
-        return [self[place] for place in self.places(start, size)]
+        """A whole run, as scalars."""
+        return [self.element(start, size, i) for i in range(size)]
 
     def set_block(self, start: Any, values: Any, size: int = VECTOR) -> None:
         """`values` may be a function that computes them, as for `vectorised`."""

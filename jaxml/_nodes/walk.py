@@ -97,8 +97,8 @@ class _Block:
 
     def _step_abreast(self, routes: Routes, n_steps: Array, at: Array) -> None:
         # As scalars the rows stay in registers. A vector would be taken apart for each read.
-        memory, at = self.memory, at & ROWS_AT_ONCE - _ABREAST
-        first = vectorised(lambda: [memory.nodes[at | i] for i in range(_ABREAST)])
+        memory = self.memory
+        first = vectorised(lambda: memory.nodes.elements(at, _ABREAST))
         starts = vectorised(
             lambda: self.keys.starts(memory.rows.block(at, _ABREAST).astype("uint32"))
         )
@@ -114,7 +114,9 @@ class _Block:
             for node, new in zip(nodes, reached, strict=True):
                 node.value = new
 
-        memory.nodes.set_each(_ABREAST, lambda i: (at | i, nodes[i].value))
+        memory.nodes.set_each(
+            _ABREAST, lambda i: (memory.nodes.place(at, _ABREAST, i), nodes[i].value)
+        )
 
     def descend(self, routes: Routes, root: Array, first_check: Variable) -> None:
         """Fill `memory.arrived`. The first check drifts to the depth by which most rows arrive."""

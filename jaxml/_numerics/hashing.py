@@ -61,19 +61,22 @@ class Shuffle(NamedTuple):
     """
 
     n: Int[Array, ""]
-    rounds: list[tuple[Int[Array, ""], UInt[Array, ""]]]
-    """Each round's sum of two partners, and the multiplier that tosses their coin."""
+    sums: Int[Array, " rounds"]
+    """Of two partners."""
+    multipliers: UInt[Array, " rounds"]
+    """They toss the partners' coin."""
 
     @classmethod
     @np.errstate(over="ignore")
     def of(cls, seed: UInt[Array, ""], n: Int[Array, ""]) -> "Shuffle":
-        hashes = [derive(seed, turn) for turn in range(8)]
-        sums = [(((h >> 32) * n.astype(jnp.uint64)) >> 32).astype(jnp.int32) for h in hashes]
-        return cls(n, [(total, _GOLDEN * (h | 1)) for total, h in zip(sums, hashes, strict=True)])
+        hashes = derive(seed[..., None], np.arange(8))
+        sums = ((hashes >> 32) * n.astype(jnp.uint64)) >> 32
+        return cls(n, sums.astype(jnp.int32), _GOLDEN * (hashes | 1))
 
     def at(self, index: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
         xp, x = namespace(self, index), index.astype(jnp.int32)
-        for turn, (total, multiplier) in enumerate(self.rounds):
+        for turn in range(self.sums.shape[-1]):
+            total, multiplier = self.sums[..., turn], self.multipliers[..., turn]
             partner = total - x
             partner += self.n & (partner >> 31)
             coin = (xp.maximum(x, partner) + 1).astype("uint32").astype("uint64") * multiplier

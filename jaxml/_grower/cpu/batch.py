@@ -169,11 +169,11 @@ class Batch:
 
             @for_vectors(size, AT_ONCE)
             def _(others: Array) -> None:
-                start = kept + others & len(ranks) - AT_ONCE
-                some = vectorised(lambda: [ranks[start | i] for i in range(AT_ONCE)])
-                n_lower.value = vectorised(
-                    lambda: sum(((rank < own).astype(jnp.int32) for rank in some), n_lower.value)
-                )
+                def with_these() -> Int[Array, " rows"]:
+                    are_lower = (rank < own for rank in ranks.elements(kept + others, AT_ONCE))
+                    return sum((flags.astype(jnp.int32) for flags in are_lower), n_lower.value)
+
+                n_lower.value = vectorised(with_these)
 
             ranks.set_block(first + at, n_lower.value)
 

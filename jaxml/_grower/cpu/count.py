@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import SPARE_BINS, Batch, Lane
-from jaxml._grower.cpu.memory import Memory, count_planes
+from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
 from jaxml._kernel import VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _FEW_TOTALS = 5
@@ -84,21 +84,22 @@ def _total_at(memory: Memory, slot: Array, first_amount: Array, size: Array) -> 
 def _accumulate(batch: Batch, channel: Array, only_if: Array) -> None:
     """Running totals from the right, which start again at each lane's first bin."""
     totals, total = batch.memory.histogram, Variable(0, jnp.int64)
-    first, pitch = batch.right_of(channel, 0), batch.pitch
+    first, end = batch.right_of(channel, 0), (batch.n_bins.value + AT_ONCE - 1) & -AT_ONCE
 
-    @for_vectors(pitch, VECTOR, only_if)
+    @for_vectors(end, AT_ONCE, only_if)
     def _(done: Array) -> None:
-        at = pitch - VECTOR - done
+        at = end - AT_ONCE - done
+        start = first + at
 
         def running() -> list[Array]:
-            own = totals.elements(first + at, VECTOR), batch.bins.goes_on.elements(at, VECTOR)
+            own = totals.elements(start, AT_ONCE), batch.bins.goes_on.elements(at, AT_ONCE)
             so_far = [total.value]
             for amount, goes_on in reversed([*zip(*own, strict=True)]):
                 so_far.append((so_far[-1] + amount) & goes_on)
             return so_far[:0:-1]
 
         found = vectorised(running)
-        totals.set_each(VECTOR, lambda i: (totals.places(first + at, VECTOR)[i], found[i]))
+        totals.set_each(AT_ONCE, lambda i: (totals.place(start, AT_ONCE, i), found[i]))
         total.value = found[0]
 
 

@@ -238,7 +238,7 @@ def _take_nodes(
     # A criterion's methods take plain arrays.
     fields = tuple(a.array if isinstance(a, Buffer) else a for a in params.fields)
     params, layout = params._replace(fields=fields), method.layout(y.shape[1:])
-    last = Status(*(memory.status[i] * resume for i in range(len(memory.status))))
+    last = Status._make(count * resume for count in load(memory.status, 0))
     # The host has taken the last call's output.
     last = last._replace(n_earlier=last.n_earlier + last.n_nodes, n_nodes=0, n_shares=0, n_words=0)
     status = Status(*map(Variable, last))
@@ -254,8 +254,7 @@ def _take_nodes(
         def each_node() -> None:
             growth.take_node(source)
 
-    for i, field in enumerate(status):
-        memory.status[i] = field.value
+    store(memory.status, 0, values_of(status))
 
 
 def grow_nodes(method: Method, memory: Memory, *inputs: Any) -> Memory:

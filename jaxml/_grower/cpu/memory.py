@@ -107,7 +107,7 @@ class MedianMemory(NamedTuple):
 
 
 class Memory(NamedTuple):
-    status: Buffer
+    status: Status
     root_weight: Buffer
     stack: Node
     level_sizes: Buffer
@@ -195,7 +195,7 @@ def new_memory(
     n_amounts, n_features = n_ranks if room.sparse else sample, max(room.features, VECTOR)
     n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
     return Memory(
-        status=zeros(len(Status._fields)),
+        status=Status._make(zeros(1) for _ in Status._fields),
         root_weight=zeros(1, "float64"),
         stack=Node(zeros(depth), zeros(depth), zeros(depth), zeros(depth, "uint64"), limits),
         level_sizes=zeros(depth),

@@ -161,12 +161,13 @@ class NodeRows(ABC):
         only_if: Any = None,
     ) -> None:
         """Add the amount of each row from `first` on to the total at its slot."""
+        start = self.place(plane, first)
 
         @for_vectors(n_rows, AT_ONCE, only_if)
         def _(at: Array) -> None:
             def item(i: int) -> tuple[Array, Array]:
-                amounts = self.memory.amounts.elements(self.place(plane, first + at), AT_ONCE)
-                return slots.elements(at, AT_ONCE)[i], amounts[i]
+                amount = self.memory.amounts.element(start + at, AT_ONCE, i)
+                return slots.element(at, AT_ONCE, i), amount
 
             totals.set_each(AT_ONCE, item, add=True)
 

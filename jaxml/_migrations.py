@@ -74,11 +74,18 @@ class _Ranked:
     """Version 2's result of `tree.rank`, which becomes today's as it is unpickled."""
 
     def __setstate__(self, old: dict[str, Any]) -> None:
-        from jaxml._grower import Ranks, TableFacts
+        import numpy as np
 
+        from jaxml._grower import Ranks, TableFacts
+        from jaxml._host import packed
+
+        # Its words hold the ranks by row and then by column, all of one width.
+        (n_rows, n_features), kind = old["shape"], f"u{2 ** int(old['log_bits']) // 8}"
+        both = np.asarray(old["words"]).view(kind)[: 2 * n_rows * n_features]
+        words, packing = packed(both.reshape(2, n_features, n_rows)[1])
         facts = TableFacts(old["shape"], old["categories"], old["may_miss"])
-        arrays = (old[name] for name in ("words", "values", "first_value", "n_values"))
-        new = Ranks.of(facts, *arrays, log_bits=old["log_bits"], is_float64=old["is_float64"])
+        arrays = (old[name] for name in ("values", "first_value", "n_values"))
+        new = Ranks.of(facts, words, *arrays, packing=packing, is_float64=old["is_float64"])
         vars(self).update(vars(new))
         self.__class__ = Ranks  # type: ignore[assignment]
 

@@ -20,12 +20,13 @@ from jaxml._grower.params import (
 )
 from jaxml._grower.ranks import (
     MAX_CELLS,
+    MAX_COLUMNS,
     MAX_LEVELS,
     MAX_ROWS,
+    Packing,
     Ranks,
     SparseColumns,
     TableFacts,
-    log_bits_of,
     rank_table,
     ranked_values,
 )

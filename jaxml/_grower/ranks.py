@@ -1,16 +1,15 @@
 """A table as ranks, which are found once, before any tree is grown."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int, Shaped, UInt
-from numpy.typing import DTypeLike
+from numpy.typing import NDArray
 
 from jaxml._nodes import Categories, level_counts, with_unseen_as_missing
 from jaxml._numerics import AnyArray, order_key, sort, take, widen
@@ -19,6 +18,8 @@ MAX_ROWS = 2**27
 MAX_LEVELS = 2**14
 MAX_CELLS = 2**31
 """Both copies of the ranks are addressed with 32 bits."""
+MAX_COLUMNS = 2**25
+"""Of a dense table. So many fit the bits of `Ranks.fields`."""
 
 
 _CELLS_AT_ONCE = 2**17
@@ -54,6 +55,65 @@ class TableFacts(NamedTuple):
         return -(-self.max_levels // 32)
 
 
+class Column(NamedTuple):
+    """Where a feature's ranks lie in `Ranks.words`, taken as units of `2 ** log_bits` bits.
+
+    A row's unit is at `first + row * stride`. Its rank is the `mask` of that unit's bits from
+    `shift` on, and the other bits may belong to other features.
+    """
+
+    unit: Int[Array, "*features"]
+    """Equal for features that share their units."""
+    first: UInt[Array, "*features"]
+    stride: UInt[Array, "*features"]
+    log_bits: UInt[Array, "*features"]
+    shift: UInt[Array, "*features"]
+    mask: UInt[Array, "*features"]
+
+    def place(self, row: Int[Array, "*rows"]) -> UInt[Array, "*rows"]:
+        return self.first + row.astype(jnp.uint32) * self.stride
+
+    def word_of(self, place: UInt[Array, "*rows"]) -> UInt[Array, "*rows"]:
+        return place >> ((5 - self.log_bits) & 31)
+
+    def unit_in(self, word: UInt[Array, "*rows"], place: Array) -> UInt[Array, "*rows"]:
+        return word >> ((place << (self.log_bits & 31)) & 31)
+
+    def rank_in(self, unit: UInt[Array, "*rows"]) -> Int[Array, "*rows"]:
+        return (unit >> (self.shift & 31) & self.mask).astype(jnp.int32)
+
+
+class Packing(NamedTuple):
+    """How `Ranks.words` are laid out."""
+
+    fields: UInt[AnyArray, " features"]
+    """Each feature's first bit in a row, times 8, plus the logarithm of its number of bits."""
+    row_words: UInt[AnyArray, ""]
+    column_words: UInt[AnyArray, ""]
+    """Of all the columns, which come before the rows. Zero if the ranks lie by row alone."""
+    log_bits: UInt[AnyArray, ""]
+    """Of a rank in those columns."""
+
+    @classmethod
+    def of(cls, log_bits: NDArray, n_rows: int, room: int) -> "Packing":
+        """For ranks of these widths. In a row the widest come first, so none spans two words."""
+        order = np.argsort(-log_bits, kind="stable")
+        widths, fields = 1 << log_bits[order].astype(np.int64), np.zeros(room, np.uint32)
+        first_bits = widths.cumsum() - widths
+        fields[order] = first_bits << 3 | log_bits[order]
+        widest = max(int(log_bits.max()), 3)
+        column_words = -(-(n_rows * len(order) << widest) // 32)
+        return cls(fields, *map(np.uint32, (-(-widths.sum() // 32), column_words, widest)))
+
+    @property
+    def column_type(self) -> np.dtype:
+        return np.dtype(f"u{2 ** int(self.log_bits) // 8}")
+
+    def size(self, n_rows: int) -> int:
+        """In words."""
+        return int(self.column_words) + n_rows * int(self.row_words)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Ranks:
@@ -64,7 +124,7 @@ class Ranks:
     """
 
     words: UInt[AnyArray, " words"]
-    """The ranks, of `2 ** log_bits` bits each: row by row, and mostly again column by column."""
+    """The ranks, row by row, and for most tables also column by column."""
     values: UInt[AnyArray, " values"]
     """Each numeric column's distinct values from `first_value` on, as float32 or float64."""
     first_value: UInt[AnyArray, " features"]
@@ -72,10 +132,8 @@ class Ranks:
     categorical: Bool[AnyArray, " features"]
     n_rows: Int[AnyArray, ""]
     n_features: Int[AnyArray, ""]
-    log_bits: UInt[AnyArray, ""]
+    packing: Packing
     is_float64: Bool[AnyArray, ""]
-    by_column_above: Int[AnyArray, ""]
-    """A node of more rows uses most of a column's cache lines; a smaller one, those of its rows."""
     has_levels: bool = field(metadata={"static": True})
     facts: TableFacts = field(metadata={"static": True})
     """None for the program that serves all tables."""
@@ -84,23 +142,17 @@ class Ranks:
 
     @classmethod
     def of(
-        cls,
-        facts: TableFacts,
-        *arrays: AnyArray,
-        log_bits: Any,
-        is_float64: bool,
-        twice: bool = True,
+        cls, facts: TableFacts, *arrays: AnyArray, packing: Packing, is_float64: bool
     ) -> "Ranks":
-        """From the first four fields. Unless they are held `twice`, the ranks lie by row alone."""
+        """From the first four fields."""
         (words, values, first_value, n_values), (n_rows, n_features) = arrays, facts.shape
         return cls(
             *(words, values, first_value, n_values),
             categorical=level_counts(facts.categories, len(n_values)) > 0,
             n_rows=np.int32(n_rows),
             n_features=np.int32(n_features),
-            log_bits=log_bits,
+            packing=packing,
             is_float64=np.bool_(is_float64),
-            by_column_above=np.int32(n_rows >> 4 if twice else 2**31 - 1),
             has_levels=bool(facts.categories),
             facts=facts,
         )
@@ -109,25 +161,27 @@ class Ranks:
     def shape(self) -> tuple[int, int]:
         return self.facts.shape
 
-    def places(self, feature: Array, node_size: Array) -> Callable[[Array], Array]:
-        """A function from row numbers to where their ranks in this feature are."""
-        by_column = node_size > self.by_column_above
-        column = (self.n_features + feature) * self.n_rows  # It may wrap, but not as unsigned.
-        first = jnp.where(by_column, column, feature).astype(jnp.uint32)
-        stride = jnp.where(by_column, 1, self.n_features).astype(jnp.uint32)
-        return lambda rows: first + rows.astype(jnp.uint32) * stride
+    def column(self, feature: Array, field: Array, node_size: Array) -> Column:
+        """`field` is the feature's in `packing`.
 
-    def word_of(self, place: UInt[Array, "*rows"]) -> UInt[Array, "*rows"]:
-        return place >> ((5 - self.log_bits) & 31)
-
-    def rank_in(self, word: UInt[Array, "*rows"], place: Array) -> Int[Array, "*rows"]:
-        log_bits = self.log_bits & 31
-        mask = np.uint32(2**32 - 1) >> ((32 - (1 << log_bits)) & 31)
-        return (word >> ((place << log_bits) & 31) & mask).astype(jnp.int32)
+        A large node uses most of a column's cache lines, and a small one those of its rows.
+        """
+        _, row_words, column_words, log_bits = self.packing
+        by_column = (node_size > self.n_rows >> 4) & (column_words > 0)
+        first = (feature * self.n_rows).astype(jnp.uint32)
+        return Column(
+            unit=jnp.where(by_column, feature, (field >> 8).astype(jnp.int32)),
+            first=jnp.where(by_column, first, column_words + (field >> 8)),
+            stride=jnp.where(by_column, 1, row_words),
+            log_bits=jnp.where(by_column, log_bits, 5),
+            shift=jnp.where(by_column, 0, field >> 3 & 31),
+            mask=np.uint32(2**32 - 1) >> ((32 - (1 << (field & 7))) & 31),
+        )
 
     def rank(self, feature: Array, row: Array, node_size: Array) -> Int[Array, ""]:
-        place = self.places(feature, node_size)(row)
-        return self.rank_in(self.words[self.word_of(place)], place)
+        column = self.column(feature, self.packing.fields[feature], node_size)
+        place = column.place(row)
+        return column.rank_in(column.unit_in(self.words[column.word_of(place)], place))
 
     def value(self, feature: Array, rank: Array) -> Float[Array, ""]:
         at = (self.first_value[feature].astype(jnp.int64) + rank) << self.is_float64.astype(
@@ -136,10 +190,6 @@ class Ranks:
         low, high = self.values[at], self.values[at + 1]
         wide = lax.bitcast_convert_type(high.astype(jnp.uint64) << 32 | low, jnp.float64)
         return jnp.where(self.is_float64, wide, widen(lax.bitcast_convert_type(low, jnp.float32)))
-
-
-def log_bits_of(rank_type: DTypeLike) -> np.uint32:
-    return np.uint32(np.dtype(rank_type).itemsize.bit_length() + 2)
 
 
 def ranked_values(table: Ranks) -> Float[Array, "rows features"]:
@@ -154,10 +204,12 @@ def ranked_values(table: Ranks) -> Float[Array, "rows features"]:
     return jax.vmap(column, out_axes=1)(jnp.arange(n_features))
 
 
-def _as_words(array: Array) -> UInt[Array, " words"]:
+def _as_words(array: Shaped[Array, "*rows n"]) -> UInt[Array, " words"]:
+    """Each row fills whole words."""
     each = 4 // array.dtype.itemsize
     if each > 1:
-        array = jnp.pad(array, (0, -len(array) % each)).reshape(-1, each)
+        spare = [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % each)]
+        array = jnp.pad(array, spare).reshape(-1, each)
     return lax.bitcast_convert_type(array, jnp.uint32).ravel()
 
 
@@ -204,12 +256,13 @@ def rank_table(X: Shaped[Array, "rows features"], categories: Categories, may_mi
         ranks = jnp.where(n_levels[:, None] > 0, level, ranks)
         n_values = jnp.where(n_levels > 0, n_levels, n_values)
     narrow = ranks.astype(np.min_scalar_type(max(n_rows, n_levels.max())))  # type: ignore[arg-type]
+    log_bits = np.full(X.shape[1], narrow.dtype.itemsize.bit_length() + 2)
     return Ranks.of(
         TableFacts(X.shape, categories, may_miss),  # type: ignore[arg-type]
-        _as_words(jnp.concatenate([narrow.T.ravel(), narrow.ravel()])),
+        jnp.concatenate([_as_words(narrow.ravel()), _as_words(narrow.T)]),
         _as_words(values.ravel()),
         n_rows * np.arange(X.shape[1], dtype=np.uint32),
         n_values,
-        log_bits=log_bits_of(narrow.dtype),
+        packing=Packing.of(log_bits, n_rows, X.shape[1]),
         is_float64=X.dtype == jnp.float64,
     )

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
+from jaxml._host.packing import log_bits_for
 from jaxml._runtime import returnable
 
 _LEAST_FOR_RADIX = 1024
@@ -16,6 +17,7 @@ class RankedColumns(NamedTuple):
 
     columns: Int[NDArray, " columns"]
     ranks: UInt[NDArray, "columns rows"]
+    log_bits: Int[NDArray, " columns"]
     n_values: Int[NDArray, " columns"]
     values: Float[NDArray, " values"]
     """The value of each rank, column after column. Levels have none."""
@@ -102,7 +104,10 @@ def rank_block(
     for chosen, way in ways:
         if chosen.any():
             ranks, n_values, values = way(block if chosen.all() else block[chosen])
-            narrow = ranks.astype(np.min_scalar_type(int(ranks.max())), copy=False)
+            highest = ranks.max(1).astype(np.int64)
+            narrow = returnable(ranks.astype(np.min_scalar_type(highest.max()), copy=False))
             values = returnable(values) if with_values else np.zeros(0)
-            parts.append(RankedColumns(columns[chosen], returnable(narrow), n_values, values))
+            parts.append(
+                RankedColumns(columns[chosen], narrow, log_bits_for(highest), n_values, values)
+            )
     return parts

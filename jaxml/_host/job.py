@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from jaxml._compact import CompactTree
 from jaxml._grower import (
     MAX_CELLS,
+    MAX_COLUMNS,
     MAX_ROWS,
     Bootstrap,
     Params,
@@ -41,10 +42,11 @@ _in_capacities: weakref.WeakKeyDictionary[Ranks, Ranks] = weakref.WeakKeyDiction
 
 
 def check_size(n_rows: int, n_features: int) -> None:
-    if n_rows > MAX_ROWS or n_rows * n_features > MAX_CELLS:
+    if n_rows > MAX_ROWS or n_features > MAX_COLUMNS or n_rows * n_features > MAX_CELLS:
         raise ValueError(
-            f"X has {n_rows:,} rows and {n_features:,} columns; trees take up to "
-            f"{MAX_ROWS:,} rows and {MAX_CELLS:,} cells. Sample the rows or drop columns."
+            f"X has {n_rows:,} rows and {n_features:,} columns; trees take up to {MAX_ROWS:,} "
+            f"rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Sample the rows or drop "
+            "columns."
         )
 
 
@@ -56,6 +58,7 @@ def densify(X: Any) -> Any:
             f"X is sparse with shape {X.shape}. This use of it needs it dense, and the limit for "
             f"that is {MAX_DENSIFIED:,} cells. Select or compress columns first."
         )
+    check_size(*X.shape)
     return X.toarray()
 
 

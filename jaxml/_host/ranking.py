@@ -11,8 +11,9 @@ from jax import Array
 from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
-from jaxml._grower import MAX_CELLS, Ranks, SparseColumns, TableFacts, log_bits_of, rank_table
+from jaxml._grower import MAX_CELLS, Packing, Ranks, SparseColumns, TableFacts, rank_table
 from jaxml._host.column_ranks import RankedColumns, ascending, ordered_bits, rank_block
+from jaxml._host.packing import pack_rows
 from jaxml._kernel import VECTOR
 from jaxml._nodes import Categories, level_counts
 from jaxml._numerics import AnyArray, held_fixed, is_traced, namespace, round_up
@@ -35,8 +36,10 @@ _CELLS_AT_ONCE = 2**16
 _COLUMNS_AT_ONCE = 16
 """A cache line of float32, which is the least that is worth reading from each row."""
 _ROWS_AT_ONCE = 9 * 64
-_MOST_BYTES_TWICE = 2**26
+_MOST_WORDS_TWICE = 2**24
 """A second copy, by column, speeds up only the first few levels of a tree."""
+_SHORT_ROW_WORDS = 8
+"""Rows of up to half a cache line gain nothing from it."""
 _LEAST_WORDS = 2**25
 _LEAST_FEATURES = 2**15
 _FINE_SHAPES_FROM = 2**25
@@ -72,41 +75,37 @@ def rank_on_host(
 ) -> Ranks:
     """`rank_table`, in arrays of a few fixed sizes. Their unwritten pages cost no memory.
 
-    If `lean`, a large table's ranks are held by row alone.
+    If `lean`, the ranks of a large or a narrow table are held by row alone.
     """
     n_levels = level_counts(categories, capacity(X.shape[1], _LEAST_FEATURES))
     n_threads = min(n_threads, 1 + X.size // 2**16)
     parts = _rank_columns(X, n_levels, n_threads, with_values)
-    rank_type = np.result_type(*{part.ranks.dtype for part in parts})
-    has_columns = not lean or X.size * rank_type.itemsize <= _MOST_BYTES_TWICE
+    log_bits = np.zeros(X.shape[1], np.int32)
+    for part in parts:
+        log_bits[part.columns] = part.log_bits
+    packing = Packing.of(log_bits, len(X), len(n_levels))
+    if lean and (packing.column_words > _MOST_WORDS_TWICE or packing.row_words <= _SHORT_ROW_WORDS):
+        packing = packing._replace(column_words=np.uint32(0))
+    rank_type = packing.column_type
     value_type = np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
     n_values, first_value = (aligned_zeros(len(n_levels), kind) for kind in ("int32", "uint32"))
     n_held = sum(len(part.values) for part in parts)
-    n_bytes = max((1 + has_columns) * X.size * rank_type.itemsize, n_held * value_type.itemsize)
-    words, values = (with_room(-(-n_bytes // 4), _LEAST_WORDS, "uint32") for _ in range(2))
-    by_row, rest = np.split(words.view(rank_type), [X.size])
-    by_column = rest[: X.size] if has_columns else aligned_zeros(X.size, rank_type)
-    by_row, by_column, end = by_row.reshape(X.shape), by_column.reshape(X.shape[::-1]), 0
+    n_words = max(packing.size(len(X)), n_held * value_type.itemsize // 4)
+    words, values = (with_room(n_words, _LEAST_WORDS, "uint32") for _ in range(2))
+    held = words.view(rank_type) if packing.column_words else aligned_zeros(X.size, rank_type)
+    by_column, end = held[: X.size].reshape(X.shape[::-1]), 0
     while parts:
-        columns, by_column[columns], n_values[columns], own = parts.pop()
+        columns, by_column[columns], _, n_values[columns], own = parts.pop()
         first_value[columns] = end + n_values[columns].cumsum() - n_values[columns]
         values.view(value_type)[end : end + len(own)] = own
         end += len(own)
-
-    def transpose(top: int) -> None:
-        # Without the copy, a stride of a power of two would put every column in one cache set.
-        rows = slice(top, top + step)
-        by_row[rows] = by_column[:, rows].copy().T
-
-    step = max(8 * _CELLS_AT_ONCE // X.shape[1] // 64, 1) * 64 | 16
-    list(in_threads(n_threads, transpose, range(0, len(X), step)))
+    pack_rows(words, by_column, packing, n_threads)
     n_values += n_levels
     return Ranks.of(
         TableFacts(X.shape, categories, may_miss=True),  # type: ignore[arg-type]
         *(words, values, first_value, n_values),
-        log_bits=log_bits_of(rank_type),
+        packing=packing,
         is_float64=value_type == np.float64,
-        twice=has_columns,
     )
 
 
@@ -146,7 +145,7 @@ def rank_sparse(X: Any) -> Ranks:
         TableFacts(X.shape, (), may_miss=True),
         *(words, values, pad_rows(n_values.cumsum() - n_values, room, "uint32")),
         pad_rows(n_values, room, "int32"),
-        log_bits=log_bits_of("uint32"),
+        packing=Packing.of(np.zeros(1, int), 0, 1),
         is_float64=cells.dtype == np.float64,
     )
     parts: Any = (
@@ -180,15 +179,17 @@ def rank_on_device(X: AnyArray, categories: Categories, device: jax.Device) -> R
 
 
 def _resized(table: Ranks, n_words: int, n_held: int, n_features: int) -> Ranks:
-    def resized(name: str, size: int) -> NDArray:
-        used = np.asarray(getattr(table, name))[:size]
+    def resized(old: AnyArray, size: int) -> NDArray:
+        used = np.asarray(old)[:size]
         array = with_room(len(used), size, used.dtype)
         array[: len(used)] = used
         return array
 
     sizes = {"words": n_words, "values": n_held}
     sizes |= dict.fromkeys(("first_value", "n_values", "categorical"), n_features)
-    return replace(table, **{name: resized(name, size) for name, size in sizes.items()})  # type: ignore[arg-type]
+    arrays: Any = {name: resized(getattr(table, name), size) for name, size in sizes.items()}
+    packing = table.packing._replace(fields=resized(table.packing.fields, n_features))
+    return replace(table, **arrays, packing=packing)
 
 
 def in_capacities(table: Ranks) -> Ranks:
@@ -202,8 +203,8 @@ def _without_spare_room(table: Ranks, X: NDArray) -> Ranks:
     n_rows, n_features = X.shape
     # A column of small whole numbers has a value for each of up to 256 ranks, used or not.
     n_held = max(n_rows, 256) * n_features * X.dtype.itemsize // 4
-    width = max(np.min_scalar_type(n_rows).itemsize, 2 ** int(table.log_bits) // 8)
-    table = _resized(table, -(-X.size * width // 2), n_held, n_features)
+    width = max(np.min_scalar_type(n_rows).itemsize, table.packing.column_type.itemsize)
+    table = _resized(table, 2 * n_rows * -(-n_features * width // 4), n_held, n_features)
     return replace(table, facts=table.facts._replace(may_miss=bool(np.isnan(X).any())))
 
 

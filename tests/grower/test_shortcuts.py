@@ -200,13 +200,15 @@ def test_a_large_table_gives_the_same_trees_from_a_third_of_the_memory(name, mon
         model = getattr(jaxml, name)(
             3, categorical_features=[3], max_leaf_nodes=200, random_state=0
         )
+        monkeypatch.setattr(ranking, "_SHORT_ROW_WORDS", 0)
+        assert x64(model._read(X, y).table.ranks)().packing.column_words > 0
         expected = model.fit(X, y).model_.trees
         with monkeypatch.context() as patch:
             patch.setattr(job, "_MOST_CELLS_WITH_VALUES", 0)
-            patch.setattr(ranking, "_MOST_BYTES_TWICE", 0)
+            patch.setattr(ranking, "_MOST_WORDS_TWICE", 0)
             ranks = x64(model._read(X, y).table.ranks)(with_values=False)
             assert not np.asarray(ranks.values)[: X.size].any()
-            assert not np.asarray(ranks.words)[X.size // 2 : X.size].any()
+            assert ranks.packing.column_words == 0
             assert_same(model.fit(X, y).model_.trees, expected)
 
 

@@ -28,7 +28,12 @@ def _list_ranks(
     rows: NodeRows, feature: Array, first: Array, standing_in: Callable[[Array], Array]
 ) -> tuple[Int[Array, ""], Int[Array, ""], Int[Array, ""]]:
     """Write the rows' ranks from `first` on. Returns their number, the lowest and the highest."""
-    ranks, read, low, high = rows.memory.ranks, rows.reader(feature), Extreme(-1), Extreme(1)
+    ranks, read, low, high = (
+        rows.memory.ranks,
+        rows.columns.reader(feature),
+        Extreme(-1),
+        Extreme(1),
+    )
 
     @for_vectors(rows.size)
     def _(at: Array) -> None:

@@ -26,6 +26,9 @@ AT_ONCE = 8
 FEW_ROWS = 28
 """Up to this size, a regression node is searched faster by comparing all pairs of its rows."""
 
+KEPT_UNITS = 16
+"""A node keeps up to this many of the words that it reads from each of its rows."""
+
 OptionalBuffer: TypeAlias = Any
 """A `Buffer`, or None in a program that has no use for it."""
 
@@ -132,6 +135,8 @@ class Memory(NamedTuple):
     """The feature of each draw."""
     notes: Buffer
     """For each draw, whether it has missing values, or where its levels are lined up."""
+    units: Buffer
+    """The parts of the table that the node has read."""
     ranks: Buffer
     """The rows' ranks in each feature of the batch."""
     slots: Buffer
@@ -213,6 +218,7 @@ def new_memory(
         constant=pair(n_features),
         drawn=zeros(2 * n_features),
         notes=zeros(2 * n_features),
+        units=zeros(max(rows, min(KEPT_UNITS * rows, 2**18)), "uint32"),
         ranks=zeros(n_ranks),
         slots=zeros(sample),
         cells=zeros(2 * sample, "int64"),

@@ -30,7 +30,7 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
             seen.value, went_left.value = mark_sides(levels, note, cut, missing)
 
     cut = cut._replace(missing_left=went_left.value)
-    read = sparse_reader(rows, feature) if table.sparse else rows.reader(feature)
+    read = sparse_reader(rows, feature) if table.sparse else rows.columns.reader(feature)
     lowest, highest, n_left = Extreme(-1), Extreme(1), Variable(0)
     last_left, first_right = Extreme(1, jnp.int64), Extreme(1)
     random = rows.rules.method.random_cuts

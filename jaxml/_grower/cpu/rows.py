@@ -14,11 +14,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jaxml._grower.cpu.columns import Columns
 from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
 from jaxml._grower.cpu.output import Status
 from jaxml._grower.rules import Node, Rules, SummedNode
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
-from jaxml._kernel import VECTOR, Buffer, Extreme, Variable, for_vectors, loop, vectorised, when
+from jaxml._kernel import VECTOR, Buffer, Extreme, Variable, for_vectors, loop, when
 from jaxml._numerics import round_up
 
 MOST_OWN_GAIN = 2**61
@@ -70,6 +71,7 @@ class NodeRows(ABC):
         self.first = run_start(memory, node)
         self.width, self.least_gain = rules.layout.scored[1], Variable(-jnp.inf, jnp.float64)
         """No cut with less gain need be scored."""
+        self.columns = Columns(memory, rules.table, node.size)
         rows, filler = memory.rows, memory.order[self.first]
 
         @for_vectors(self.size)
@@ -83,19 +85,6 @@ class NodeRows(ABC):
     def inside(self, at: Array) -> Bool[Array, " rows"]:
         """Which places of a vector hold a row of the node."""
         return inside(at, self.size)
-
-    def reader(self, feature: Array) -> Callable[[Array], Callable[[], Int[Array, " rows"]]]:
-        """A function from the start of a vector of rows to the statement that reads their ranks."""
-        table, numbers = self.rules.table, self.memory.rows.number
-        places = table.places(feature, self.size)
-
-        def read(at: Array) -> Callable[[], Int[Array, " rows"]]:
-            # In one statement with the loads, the addresses would be computed as scalars.
-            place = vectorised(lambda: places(numbers.block(at)))
-            word = vectorised(lambda: table.word_of(place))
-            return lambda: table.rank_in(table.words[word], place)
-
-        return read
 
     def each(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function

@@ -51,15 +51,18 @@ class SideBySide(ABC):
         self.rows, self.node, self.draws = rows, node, draws
         self.features = features = gathered(memory.slots, lambda: memory.drawn[draws])
         low, high = (Variable(end, shape=(AT_ONCE,)) for end in (2**31 - 1, 0))
-        places = table.places(features, rows.size)
+        fields = gathered(memory.slots, lambda: table.packing.fields[features])
+        column = table.column(features, fields.astype(jnp.uint32), rows.size)
 
         @loop(rows.size)
         def _(i: Array) -> None:
             row = memory.rows.number[i]
-            place = vectorised(lambda: places(row))
-            word = vectorised(lambda: table.word_of(place))
+            place = vectorised(lambda: column.place(row))
+            word = vectorised(lambda: column.word_of(place))
             memory.ranks.set_block(
-                self._start(i), lambda: table.rank_in(table.words[word], place), AT_ONCE
+                self._start(i),
+                lambda: column.rank_in(column.unit_in(table.words[word], place)),
+                AT_ONCE,
             )
             low.value = vectorised(lambda: jnp.minimum(low.value, self.ranks_of(i)))
             high.value = vectorised(lambda: jnp.maximum(high.value, self.ranks_of(i)))

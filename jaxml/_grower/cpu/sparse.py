@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
+from jaxml._grower.cpu.columns import Reader
 from jaxml._grower.cpu.memory import count_planes
 from jaxml._grower.cpu.refine import make_cell, rank_of, row_of
 from jaxml._grower.cpu.rows import MOST_OWN_GAIN, NodeRows
@@ -133,8 +134,8 @@ def list_lane(
     return end.value - first, low.value, high.value
 
 
-def sparse_reader(rows: NodeRows, feature: Array) -> Callable[[Array], Callable[[], Array]]:
-    """`NodeRows.reader`. It spells the column out in `memory.slots`."""
+def sparse_reader(rows: NodeRows, feature: Array) -> Reader:
+    """`Columns.reader`. It spells the column out in `memory.slots`."""
     assert rows.rules.table.sparse
     memory, zero_rank = rows.memory, rows.rules.table.sparse.zero_rank[feature]
     for_vectors(rows.size)(lambda at: memory.slots.set_block(at, zero_rank))

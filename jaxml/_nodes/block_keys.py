@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int, UInt
+from jaxtyping import Bool, Float, Int, UInt
 
 from jaxml._kernel import VECTOR, Buffer, Variable, for_vectors, loop, vectorised
 from jaxml._nodes.routes import keys_of, sided
@@ -23,6 +23,8 @@ class SparseRows(NamedTuple):
     values: Float[AnyArray, " entries"]
     n_at_once: Int[AnyArray, ""]
     """For any run of so many rows, the keys have room for their columns and one more."""
+    has_gaps: Bool[AnyArray, ""]
+    """If so, a column takes twice the room."""
 
 
 class DenseKeys:
@@ -65,7 +67,8 @@ class DenseKeys:
 class SparseKeys:
     """Column by column, for just the columns that the block's entries are in.
 
-    `places` holds where each of those starts. The others share the first, which is never written.
+    `places` holds where the keys for each test start. Unless a value is missing, a column's two
+    `sided` tests share them. The other columns share the first place, which is never written.
     Keys are kept as their difference in bits from zero's, so both buffers are zero between blocks.
     """
 
@@ -75,11 +78,13 @@ class SparseKeys:
 
         @self._for_entries
         def _(row: Array, entry: Array, column: Array) -> None:
-            is_new = places[column] == 0
-            place = jnp.where(is_new, end.value, places[column])
-            places[column] = place
-            keys[place + row] = keys_of(table.values[entry]) ^ _ZERO_KEY
-            end.value += size * is_new
+            first = places[2 * column]
+            is_new, key = first == 0, keys_of(table.values[entry])
+            first = jnp.where(is_new, end.value, first)
+            own = first, first + size * table.has_gaps
+            places.set_each(2, lambda test: (2 * column + test, own[test]))
+            keys.set_each(2, lambda test: (own[test] + row, sided(key, test) ^ _ZERO_KEY))
+            end.value = jnp.where(is_new, own[1] + size, end.value)
 
     def _for_entries(self, body: Callable[[Array, Array, Array], None]) -> None:
         @loop(self.size)
@@ -91,13 +96,13 @@ class SparseKeys:
         return rows
 
     def key(self, start: Array, test: Array) -> Int[Array, ""]:
-        return sided(self.keys[start + self.places[test >> 1].astype(jnp.uint32)] ^ _ZERO_KEY, test)
+        return self.keys[start + self.places[test].astype(jnp.uint32)] ^ _ZERO_KEY
 
     def clear(self) -> None:
         @self._for_entries
         def _(row: Array, _: Array, column: Array) -> None:
-            self.keys[self.places[column] + row] = 0
+            self.keys.set_each(2, lambda test: (self.places[2 * column + test] + row, 0))
 
         @self._for_entries
         def _(_row: Array, _entry: Array, column: Array) -> None:
-            self.places[column] = 0
+            self.places.set_block(2 * column, 0, 2)

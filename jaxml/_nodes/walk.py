@@ -65,7 +65,7 @@ class WalkMemory(NamedTuple):
     leaves: Any
     totals: Any
     places: Any
-    """By column, for sparse rows."""
+    """By test, for sparse rows."""
 
 
 def new_walk_memory(
@@ -73,7 +73,7 @@ def new_walk_memory(
 ) -> WalkMemory:
     block = (zeros(ROWS_AT_ONCE, "int32") for _ in range(3))
     results = zeros(n_leaves, "int32"), zeros(n_totals, "float64")
-    places = zeros(n_columns, "int32") if n_columns else None
+    places = zeros(2 * n_columns, "int32") if n_columns else None
     return WalkMemory._make([zeros(2 * n_cells, "int64"), *block, *results, places])
 
 

@@ -32,7 +32,7 @@ from jaxml._runtime import (
     with_room,
 )
 
-_CELLS_AT_ONCE = 2**16
+_CELLS_AT_ONCE = 2**18
 _COLUMNS_AT_ONCE = 16
 """A cache line of float32, which is the least that is worth reading from each row."""
 _ROWS_AT_ONCE = 9 * 64
@@ -51,14 +51,15 @@ def _rank_columns(
     n_rows, n_features = X.shape
     size = max(_CELLS_AT_ONCE // n_rows, 1)
     step = max(size, min(_COLUMNS_AT_ONCE, -(-n_features // 4)))
+    height = n_rows if X.flags.f_contiguous else _ROWS_AT_ONCE
 
     def rank_some(start: int) -> list[RankedColumns]:
         numbers = np.arange(start, min(start + step, n_features))
         block = returnable_empty(
             (len(numbers), n_rows), np.float32 if X.dtype == np.float32 else float
         )
-        for top in range(0, n_rows, _ROWS_AT_ONCE):
-            rows = slice(top, top + _ROWS_AT_ONCE)
+        for top in range(0, n_rows, height):
+            rows = slice(top, top + height)
             block[:, rows] = X[rows, start : start + step].T
         slices = (slice(i, i + size) for i in range(0, len(numbers), size))
         found = (

@@ -95,11 +95,8 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
             slots.take(node), column.copy(), entries.values.copy(), (len(taken), width)
         )
 
-    def in_order(columns: Any) -> Any:
-        return columns.take(order, axis=0)
-
-    fields = {name: in_order(output.integers[:, i]) for i, name in enumerate(NODE_INTEGERS[:-2])}
-    fields |= {name: in_order(output.floats[:, i]) for i, name in enumerate(NODE_FLOATS)}
+    fields = {name: output.integers[:, i][order] for i, name in enumerate(NODE_INTEGERS[:-2])}
+    fields |= {name: output.floats[:, i][order] for i, name in enumerate(NODE_FLOATS)}
     missing_left, is_split = (fields.pop(name) > 0 for name in ("missing_left", "is_split"))
     return Nodes(
         **fields,
@@ -110,6 +107,6 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
         else xp.zeros((len(taken), 0), "uint32"),
         value=table_of(output.shares, n_values)
         if output.shares
-        else in_order(output.floats[:, len(NODE_FLOATS) :]),
+        else output.floats[:, len(NODE_FLOATS) :].take(order, axis=0),
         n_nodes=xp.asarray(n_nodes, "int32"),
     )

@@ -107,6 +107,7 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     check_memory(grower.bytes_per_tree, free := usable_bytes(devices[0]))
     loading = grower.prepare()
     if job.will_predict and not table.is_large:  # It would add to a large fit's peak of memory.
+        loading.results()  # Python traces one program at a time, and the grower's takes longest.
         prepare_walk(bool(table.categories))
     loading.wait()  # Compiling takes memory that should be free again before trees are grown.
 

@@ -21,7 +21,7 @@ from jaxml._kernel.steering import (
     never_miscompiled,
     one_by_one,
     unknown_zero,
-    without_unrolling,
+    with_switches,
 )
 from jaxml._kernel.syntax import (
     UNROLLED,

@@ -39,6 +39,11 @@ COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
+_SWITCHES = [
+    # LLVM would unroll a vector statement into scalars before it could vectorise it.
+    b"xla_cpu_disable_loop_unrolling",
+    b"xla_cpu_disable_tiled_emitter",  # It takes longer than the plain one, for no faster code.
+]
 
 VECTOR = 16
 """How many elements a vector statement takes: enough to hide its overhead, few for tiny nodes."""
@@ -57,18 +62,18 @@ def _field(number: int, payload: bytes) -> bytes:
     )
 
 
-def without_unrolling(options: R) -> R:
-    """LLVM would unroll a vector statement into scalars before it could vectorise it.
+def with_switches(options: R) -> R:
+    """The compile options with `_SWITCHES` set.
 
-    The switch is an entry of a map, which `compiler_options` cannot set. Protobuf merges it in
-    if it is appended: build options, debug options, the backend's extra options, the key.
+    Each is an entry of a map, which `compiler_options` cannot set. Protobuf merges it in if it is
+    appended: build options, debug options, the backend's extra options, the key.
     """
-    entry = _field(3, _field(3, _field(500, _field(1, b"xla_cpu_disable_loop_unrolling"))))
-    return type(options).ParseFromString(options.SerializeAsString() + entry)  # type: ignore[attr-defined]
+    entries = (_field(3, _field(3, _field(500, _field(1, name)))) for name in _SWITCHES)
+    return type(options).ParseFromString(options.SerializeAsString() + b"".join(entries))  # type: ignore[attr-defined]
 
 
 def keeping_loops_rolled(zero: Int[Array, ""]) -> list[Array]:
-    """`without_unrolling` under a caller's `jit`, where no option can be set.
+    """The first of `_SWITCHES` under a caller's `jit`, where no option can be set.
 
     From JAX 0.12.2 a native call may hold a scatter, and XLA switches unrolling off for all the
     code that is linked with one. The kernel's first loop must follow the results.

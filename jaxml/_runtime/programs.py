@@ -22,7 +22,7 @@ from jax import Array
 from jax.extend import backend
 from numpy.typing import DTypeLike
 
-from jaxml._kernel import COMPILER_OPTIONS, is_native, is_own_program, without_unrolling
+from jaxml._kernel import COMPILER_OPTIONS, is_native, is_own_program, with_switches
 from jaxml._numerics import x64
 from jaxml._runtime.memory import mapped_zeros
 from jaxml._runtime.store import pack_entry, read_entry, unpack_entry, write_entry
@@ -243,7 +243,7 @@ def _target(program: Program, device: jax.Device) -> tuple[Any, Any]:
     options = backend.get_compile_options(
         1, 1, np.array([[device.id]]), env_options_overrides=overrides, backend=device.client
     )
-    options = without_unrolling(options) if program.is_kernel else options
+    options = with_switches(options) if program.is_kernel else options
     return DeviceList((device,)), options
 
 

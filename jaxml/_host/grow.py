@@ -1,5 +1,6 @@
 """Growing a job's trees, which are divided among processes, and then among devices or threads."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
@@ -121,7 +122,8 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     # Every thread gets as many batches. More of them even out the threads' times, if they are long.
     for_balance = min(n_threads, 4, worthwhile // (_SHORT_BATCH * n_threads))
     n_batches = n_threads * max(-(-n_trees // (grower.batch_size * n_threads)), for_balance)
-    places, size = range(n_trees), -(-n_trees // n_batches)
-    batches = (places[i : i + size] for i in places[::size])
+    n_batches = min(n_batches, n_trees)
+    ends = (n_trees * i // n_batches for i in range(n_batches + 1))
+    batches = itertools.starmap(range, itertools.pairwise(ends))
     for trees in in_threads(n_threads, grow, batches, is_long=worthwhile > 1):
         yield from trees

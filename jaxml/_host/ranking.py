@@ -49,7 +49,7 @@ def _rank_columns(
     X: NDArray, n_levels: NDArray, n_threads: int, with_values: bool
 ) -> list[RankedColumns]:
     n_rows, n_features = X.shape
-    size = max(_CELLS_AT_ONCE // n_rows, 1)
+    size = max(min(_CELLS_AT_ONCE // n_rows, -(-n_features // n_threads)), 1)
     step = max(size, min(_COLUMNS_AT_ONCE, -(-n_features // 4)))
     height = n_rows if X.flags.f_contiguous else _ROWS_AT_ONCE
 

@@ -22,7 +22,8 @@ class Columns:
         self.memory, self.table, self.size = memory, table, size
         self.pitch = (size + VECTOR - 1) & -VECTOR
         room = len(memory.units) >> (bit_length(self.pitch - 1) & 31)
-        self.n_slots = jnp.minimum(room, KEPT_UNITS)
+        self.n_slots, self.fits = jnp.clip(room, 1, KEPT_UNITS), room > 0
+        """The units of a node that is too large for a slot overwrite each other."""
         self.kept = Buffer(jnp.full(KEPT_UNITS, -1, jnp.int32))
 
     def reader(self, feature: Array) -> Reader:
@@ -30,17 +31,19 @@ class Columns:
         table, numbers, units = self.table, self.memory.rows.number, self.memory.units
         column = table.column(feature, table.packing.fields[feature], self.size)
         slot = column.unit & (self.n_slots - 1)
-        first, is_new = slot * self.pitch, self.kept[slot] != column.unit
+        first, is_new = slot * self.pitch, (self.kept[slot] != column.unit) | ~self.fits
         self.kept[slot] = column.unit
 
         def read(at: Array) -> Callable[[], Int[Array, " rows"]]:
+            start = (first + at) & (len(units) - VECTOR)
+
             @when(is_new)
             def fetch() -> None:
                 # In one statement with the loads, the addresses would be computed as scalars.
                 place = vectorised(lambda: column.place(numbers.block(at)))
                 word = vectorised(lambda: column.word_of(place))
-                units.set_block(first + at, lambda: column.unit_in(table.words[word], place))
+                units.set_block(start, lambda: column.unit_in(table.words[word], place))
 
-            return lambda: column.rank_in(units.block(first + at))
+            return lambda: column.rank_in(units.block(start))
 
         return read

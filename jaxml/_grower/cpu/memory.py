@@ -28,6 +28,7 @@ FEW_ROWS = 28
 
 KEPT_UNITS = 16
 """A node keeps up to this many of the words that it reads from each of its rows."""
+_MOST_UNITS = 2**18
 
 OptionalBuffer: TypeAlias = Any
 """A `Buffer`, or None in a program that has no use for it."""
@@ -218,7 +219,7 @@ def new_memory(
         constant=pair(n_features),
         drawn=zeros(2 * n_features),
         notes=zeros(2 * n_features),
-        units=zeros(max(rows, min(KEPT_UNITS * rows, 2**18)), "uint32"),
+        units=zeros(min(KEPT_UNITS * rows, _MOST_UNITS), "uint32"),
         ranks=zeros(n_ranks),
         slots=zeros(sample),
         cells=zeros(2 * sample, "int64"),

@@ -70,7 +70,8 @@ def _subtotals(terms: NDArray) -> list[int]:
     places, total, start = list[int](), 0.0, 0
     for place, term in enumerate(terms.tolist()):
         if place > start + 1 and term and math.isclose(term, total, rel_tol=_TOLERANCE):
-            places, total, start = [*places, place], 0.0, place + 1
+            places.append(place)
+            total, start = 0.0, place + 1
         else:
             total += term
     return places

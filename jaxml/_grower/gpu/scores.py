@@ -69,7 +69,7 @@ def score_by_own_class(tile: Tile, node: SummedNode, order: Array, is_cut: Array
     sum_terms = partial(_terms_of_sides, tile, totals, label, weight)
     assert terms
     if tile.static.whole_weights and terms.gains_are_scores:
-        squares = sum_terms(lambda own: jnp.square(own.astype(jnp.int64)))
+        squares = sum_terms(lambda own: terms.gain_term(own.astype(jnp.int64)))
         left, right = zip(squares.astype(jnp.float64), sides.astype(jnp.float64), strict=True)
         return Scores(jnp.where(allowed, terms.score(left, right, totals.shape[1]), -jnp.inf))  # type: ignore[arg-type]
 

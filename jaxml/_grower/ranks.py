@@ -179,7 +179,7 @@ class Ranks:
         )
 
     def rank(self, feature: Array, row: Array, node_size: Array) -> Int[Array, ""]:
-        column = self.column(feature, self.packing.fields[feature], node_size)
+        column = self.column(feature, take(self.packing.fields, feature), node_size)
         place = column.place(row)
         return column.rank_in(column.unit_in(self.words[column.word_of(place)], place))
 

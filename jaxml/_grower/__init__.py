@@ -7,6 +7,7 @@ from jaxml._grower.gpu.medians import describe_groups
 from jaxml._grower.gpu.queue import Shared
 from jaxml._grower.gpu.sizes import QueueSizes, bytes_of, sizes_for
 from jaxml._grower.gpu.state import empty_queue
+from jaxml._grower.packing import MAX_COLUMNS, Packing
 from jaxml._grower.params import (
     KEYWORDS,
     MOST_WHOLE_WEIGHT,
@@ -20,10 +21,8 @@ from jaxml._grower.params import (
 )
 from jaxml._grower.ranks import (
     MAX_CELLS,
-    MAX_COLUMNS,
     MAX_LEVELS,
     MAX_ROWS,
-    Packing,
     Ranks,
     SparseColumns,
     TableFacts,

@@ -140,8 +140,6 @@ class _SparseCalls:
     most_rows = _MOST_ROWS - 1
 
     def __init__(self, X: Any) -> None:
-        if not X.has_canonical_format:
-            (X := X.copy()).sum_duplicates()
         self.X, self.n_columns = X, capacity(X.shape[1], _LEAST_COLUMNS)
         self.n_cells = capacity(int(np.diff(X.indptr).max()) + 1, _LEAST_CELLS)
 
@@ -149,20 +147,27 @@ class _SparseCalls:
         ends = self.X.indptr
         while start < stop:
             end = min(int(ends.searchsorted(int(ends[start]) + self.n_cells, "right")) - 1, stop)
-            yield slice(start, end), self._rows(ends[start : end + 1])
+            yield slice(start, end), self._rows(self._part(ends[start : end + 1]))
             start = end
 
-    def _rows(self, ends: Int[NDArray, " rows+1"]) -> SparseRows:
-        columns, values = (array[ends[0] : ends[-1]] for array in (self.X.indices, self.X.data))
-        has_gaps = np.isnan(values).any()
+    def _part(self, ends: Int[NDArray, " rows+1"]) -> scipy.sparse.csr_array:
+        """Several times faster than SciPy's slice, which tests every entry's column."""
+        entries = (array[ends[0] : ends[-1]] for array in (self.X.data, self.X.indices))
+        part = scipy.sparse.csr_array((*entries, ends - ends[0]), (len(ends) - 1, self.X.shape[1]))
+        if not part.has_canonical_format:
+            (part := part.copy()).sum_duplicates()
+        return part
+
+    def _rows(self, part: scipy.sparse.csr_array) -> SparseRows:
+        has_gaps = np.isnan(part.data).any()
         n_keys = self.n_cells if has_gaps else 2 * self.n_cells
         # A run of rows has no more columns than it has entries, or than the table has.
-        by_entries = math.isqrt(n_keys // (int(np.diff(ends).max()) + 1))
+        by_entries = math.isqrt(n_keys // (int(np.diff(part.indptr).max()) + 1))
         return SparseRows(
-            pad_rows(ends - ends[0], _MOST_ROWS, "int32"),
-            pad_rows(columns, self.n_cells, "int32"),
-            pad_rows(values, self.n_cells, "float64"),
-            np.int32(max(by_entries, n_keys // (self.X.shape[1] + 1))),
+            pad_rows(part.indptr, _MOST_ROWS, "int32"),
+            pad_rows(part.indices, self.n_cells, "int32"),
+            pad_rows(part.data, self.n_cells, "float64"),
+            np.int32(max(by_entries, n_keys // (part.shape[1] + 1))),
             has_gaps,
         )
 

@@ -51,6 +51,7 @@ def _rank_columns(
     n_rows, n_features = X.shape
     size = max(min(_CELLS_AT_ONCE // n_rows, -(-n_features // n_threads)), 1)
     step = max(size, min(_COLUMNS_AT_ONCE, -(-n_features // 4)))
+    # Rows are turned into columns in blocks that stay in the cache.
     height = n_rows if X.flags.f_contiguous else _ROWS_AT_ONCE
 
     def rank_some(start: int) -> list[RankedColumns]:
@@ -146,7 +147,7 @@ def rank_sparse(X: Any) -> Ranks:
         TableFacts(X.shape, (), may_miss=True),
         *(words, values, pad_rows(n_values.cumsum() - n_values, room, "uint32")),
         pad_rows(n_values, room, "int32"),
-        packing=Packing.of(np.zeros(1, int), 0, 1),
+        packing=Packing.of(np.zeros(1, int), 0, 1),  # It is not read.
         is_float64=cells.dtype == np.float64,
     )
     parts: Any = (

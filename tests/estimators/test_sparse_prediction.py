@@ -21,11 +21,13 @@ def wide_table(seed, n_rows, width=400):
     return X, y
 
 
+@pytest.mark.parametrize("has_gaps", [True, False])
 @pytest.mark.parametrize("n_cells", [2**18, pytest.param(2**9, marks=pytest.mark.slow)])
-def test_sparse_rows_give_the_bits_of_dense_ones(n_cells, monkeypatch):
+def test_sparse_rows_give_the_bits_of_dense_ones(n_cells, has_gaps, monkeypatch):
     settings = {"min_samples_leaf": 2, "random_state": 0}
     model = jaxml.RandomForestClassifier(7, n_jobs=2, **settings).fit(*wide_table(0, 600))
     X, _ = wide_table(1, 3000)
+    X = X if has_gaps else np.nan_to_num(X)
     expected = model.predict_proba(X), model.apply(X)
     monkeypatch.setattr(host, "_LEAST_CELLS", n_cells)
     tidy = scipy.sparse.csr_array(X)

@@ -54,6 +54,8 @@ _STEPS_PER_THREAD = 2**13
 _LEAST_COLUMNS = 2**20
 _MOST_FILLED_IN = 256
 """Sparse rows of up to so many columns are walked as dense ones, which needs no other program."""
+_SPARSE_BLOCK = 64
+"""The keys of so many sparse rows stay in the cache."""
 
 _WALK = Program(walk_rows, about="prediction", is_kernel=True)
 _TREES_AT_ONCE = 128
@@ -167,7 +169,7 @@ class _SparseCalls:
             pad_rows(part.indptr, _MOST_ROWS, "int32"),
             pad_rows(part.indices, self.n_cells, "int32"),
             pad_rows(part.data, self.n_cells, "float64"),
-            np.int32(max(by_entries, n_keys // (part.shape[1] + 1))),
+            np.int32(min(max(by_entries, n_keys // (part.shape[1] + 1)), _SPARSE_BLOCK)),
             has_gaps,
         )
 

@@ -68,7 +68,7 @@ def problem_from(data: "Dataset", file: Path) -> Problem:
         )
     columns, X = learn_columns(data.X, "from_dtype")
     if len(huge := np.flatnonzero((np.abs(X) > np.finfo(np.float32).max).any(0))):
-        name = columns.label(huge[0])
+        name = columns.label(int(huge[0]))
         raise ValueError(
             f"Column {name} holds numbers too large for scikit-learn. Pass --drop {name}."
         )

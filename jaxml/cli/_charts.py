@@ -79,7 +79,7 @@ def plot_falls(names: list[str], falls: list[float], score: str) -> Axes:
 
 def are_dates(kind: str, seconds: ArrayLike) -> bool:
     """Durations and times of day have that kind too, but a column of them is too small."""
-    return kind == "date" and bool((np.abs(seconds) > 1e8).any())
+    return kind == "date" and bool((np.abs(np.asarray(seconds)) > 1e8).any())
 
 
 def plot_curve(

@@ -169,7 +169,7 @@ def _lines_of(name: str, cells: NDArray, levels: Sequence[Any] | None) -> dict[s
     if levels is None:
         return {literal(name): np.ones(len(cells), bool)}
     sizes = np.bincount(cells[cells == cells].astype(int), minlength=len(levels))
-    common = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]
+    common = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS].tolist()
     lines = {f"{literal(name, 24)} = {literal(levels[k], 20)}": cells == k for k in common}
     lines[f"{literal(name, 24)}: other or missing"] = ~np.isin(cells, common)
     return {title: rows for title, rows in lines.items() if rows.any()}

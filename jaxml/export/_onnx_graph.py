@@ -164,7 +164,7 @@ def mean_of_trees(graph: Graph, X: str, trees: list[CompactTree], values: list[N
     n_leaves = np.array([len(tree.left) // 2 + 1 for tree in trees])
     first_leaves, n_splits = n_leaves.cumsum() - n_leaves, np.maximum(n_leaves - 1, 1)
     roots = n_splits.cumsum() - n_splits
-    parts = list(map(_splits, trees, roots, first_leaves))
+    parts = list(map(_splits, trees, roots.tolist(), first_leaves.tolist()))
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     tensors = {name: arrays.pop(name) for name in ("nodes_modes", "nodes_splits")}
     if len(members := np.concatenate(list(map(_members, trees)))):

@@ -64,17 +64,18 @@ class Population(NamedTuple):
 
     def draw(self, seed: UInt[AnyArray, ""], size: int) -> Int[AnyArray, " size"]:
         """A tree's first `size` draws."""
-        xp, stream = namespace(self, seed), derive(seed, Stream.ROWS)
-        if xp is jnp:
-            return self._rows_at(uniform(derive(stream, jnp.arange(size))))
+        if namespace(self, seed) is jnp:
+            return self.draws(seed, jnp.arange(size))
         # In blocks, NumPy's temporary arrays stay in the cache.
         rows = np.empty(size, np.int32)
         for start in range(0, size, _DRAWS_AT_ONCE):
             numbers = np.arange(start, min(start + _DRAWS_AT_ONCE, size))
-            rows[start : start + _DRAWS_AT_ONCE] = self._rows_at(uniform(derive(stream, numbers)))
+            rows[start : start + _DRAWS_AT_ONCE] = self.draws(seed, numbers)
         return rows
 
-    def _rows_at(self, point: Float[AnyArray, " size"]) -> Int[AnyArray, " size"]:
+    def draws(self, seed: UInt[AnyArray, ""], numbers: Int[AnyArray, " n"]) -> Int[AnyArray, " n"]:
+        """The rows that a tree's draws of these numbers give."""
+        point = uniform(derive(derive(seed, Stream.ROWS), numbers))
         xp = namespace(self, point)
         if self.ends is not None:
             row = xp.searchsorted(self.ends, (point * self.ends[-1]).astype("int64"), side="right")
@@ -120,6 +121,15 @@ class Bootstrap:
         most = each.max() * n_draws if n_draws else each.sum()
         is_whole = (np.floor(self.weight) == self.weight).all()
         return bool(not self.balance and most < MOST_WHOLE_WEIGHT and is_whole)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every row is as likely to be drawn, and weighs as much as it is drawn."""
+        rows = self.population
+        if rows is None or rows.rows is not None or rows.ends is not None:
+            return False
+        is_by_row = self.groups is None and rows.n_rows == len(self.weight)
+        return bool(is_by_row and not self.balance and (self.weight == 1).all())
 
     def _indices(self, seed: UInt[AnyArray, ""], given: Int[AnyArray, " draws"] | None) -> Any:
         """A tree's sample: the given one, a drawn one, or None for all the rows."""

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import jax
@@ -119,6 +120,7 @@ class CpuGrower:
 
     The program depends on the `Method` and on capacities, never on sizes or stopping rules.
     `X` is the table itself, if its ranks have no values. No tree has more than `most_rows`.
+    Given `n_draws`, the kernel draws each tree's plain bootstrap, and is handed no samples.
     """
 
     def __init__(
@@ -128,6 +130,7 @@ class CpuGrower:
         settings: Settings,
         X: NDArray | None = None,
         most_rows: int = UNLIMITED,
+        n_draws: int = 0,
     ):
         params, method = settings.params, settings.static.method
         self.layout = layout = method.layout(y.shape[1:])
@@ -136,6 +139,7 @@ class CpuGrower:
         if room.rows > _MANY_ROWS and most_rows + VECTOR <= (sample := room.rows // 32 * 21):
             room = room._replace(sample=sample)
         self.X, self.n_rows, self.n_words = X, table.shape[0], table.facts.level_words
+        self.n_draws, self.most_rows = np.int32(n_draws), most_rows
         self.most_leaves = settings.pruning.max_leaf_nodes
         self.least_gain = float(params.min_impurity_decrease)
         self.floor: float | None = None
@@ -182,11 +186,12 @@ class CpuGrower:
 
     def __call__(self, samples: Iterable[DrawnRows], seeds: NDArray) -> list[CompactTree]:
         """Up to `batch_size` trees, which have yet to be cut back. A sample is not kept."""
-        if self.most_leaves is not None:
-            samples, n_leaves = list(samples), int(self.most_leaves)
-            if _ROWS_PER_LEAF * n_leaves <= len(samples[0][0]):
-                pairs = zip(samples, seeds[:, None], strict=True)
-                return [self._with_enough_leaves(n_leaves, [rows], seed) for rows, seed in pairs]
+        if self.most_leaves is not None and _ROWS_PER_LEAF * self.most_leaves <= self.most_rows:
+            samples = iter(samples)
+            return [
+                self._with_enough_leaves(int(self.most_leaves), list(islice(samples, 1)), seed)
+                for seed in seeds[:, None]
+            ]
         return self._trees(samples, seeds, self.least_gain)
 
     def _with_enough_leaves(self, n_leaves: int, sample: Any, seed: NDArray) -> CompactTree:
@@ -234,7 +239,7 @@ class CpuGrower:
         about = starts, pad_rows(seeds, _MOST_TREES), np.int32(len(seeds)), self.most_cells
         y, table, params, slots = self.shared
         params = params._replace(min_impurity_decrease=np.float64(least_gain))
-        return Input(places, weights, *about), y, table, params, slots
+        return Input(places, weights, *about, self.n_draws), y, table, params, slots
 
     def _trees(self, samples: Iterable[DrawnRows], seeds: NDArray, least_gain: float) -> list:
         joined = self._grow(samples, seeds, least_gain)
@@ -249,7 +254,7 @@ class CpuGrower:
 
     def _run(self, kernel: Kernel, inputs: tuple) -> Nodes | None:
         """None if the trees are too deep for this kernel."""
-        parts, is_done, n_rows = list[Output](), False, inputs[0].starts.max()
+        parts, is_done, n_rows = list[Output](), False, max(inputs[0].starts.max(), self.n_draws)
         with kernel.borrowed(keep=n_rows < _MANY_ROWS) as call:
             while not is_done:
                 stop_if_abandoned()

@@ -104,7 +104,11 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     with_values = method.random_cuts or not table.is_large
     ranks = table.ranks(not method.layout(y.shape[1:]).medians, with_values)
     most_rows = most_rows_drawn(job.n_draws, len(y), job.indices is None and used is None)
-    grower = CpuGrower(ranks, y, job.settings, None if with_values else table.X, most_rows)
+    # The kernel draws a sample many times faster than NumPy, but at a cost for each of the rows.
+    is_usual = job.indices is None and used is None and len(y) // 32 < job.n_draws <= len(y)
+    left_to_draw = int(job.bootstrap.n_draws) if is_usual and job.bootstrap.is_plain else 0
+    X = None if with_values else table.X
+    grower = CpuGrower(ranks, y, job.settings, X, most_rows, left_to_draw)
     check_memory(grower.bytes_per_tree, free := usable_bytes(devices[0]))
     loading = grower.prepare()
     if job.will_predict and not table.is_large:  # It would add to a large fit's peak of memory.
@@ -113,7 +117,8 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     loading.wait()  # Compiling takes memory that should be free again before trees are grown.
 
     def grow(places: range) -> list[CompactTree]:
-        trees = grower(map(sample, places), job.seeds[places.start : places.stop])
+        samples = () if left_to_draw else map(sample, places)
+        trees = grower(samples, job.seeds[places.start : places.stop])
         return list(map(job.finished, trees))
 
     # A thread has memory of its own, which a small forest would not repay.

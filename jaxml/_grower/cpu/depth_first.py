@@ -14,17 +14,18 @@ from jaxtyping import Bool, Float
 from jaxml._grower.cpu.batch import Bins
 from jaxml._grower.cpu.class_rows import ClassRows
 from jaxml._grower.cpu.median_rows import MedianRows
+from jaxml._grower.cpu.members import Source, list_members
 from jaxml._grower.cpu.memory import ClassSlots, Input, Memory
 from jaxml._grower.cpu.output import Status, append, node_number, write_node
 from jaxml._grower.cpu.partition import partition
-from jaxml._grower.cpu.rows import NodeRows, Source, run_start
+from jaxml._grower.cpu.rows import NodeRows, run_start
 from jaxml._grower.cpu.search import choose_cut
 from jaxml._grower.cpu.statistic_rows import StatisticRows
 from jaxml._grower.grow import split_nodes
 from jaxml._grower.params import UNLIMITED, Method, Params
 from jaxml._grower.ranks import Ranks
-from jaxml._grower.rules import Cut, Node, Rules, SummedNode, column_at, is_present, root_of
-from jaxml._grower.statistics import Description, OneRow, Rows, Sums, describe, summarise
+from jaxml._grower.rules import Cut, Node, Rules, SummedNode, column_at, root_of
+from jaxml._grower.statistics import Description, OneRow, Sums, describe, summarise
 from jaxml._kernel import (
     VECTOR,
     Buffer,
@@ -33,7 +34,6 @@ from jaxml._kernel import (
     for_vectors,
     kernel,
     load,
-    loop,
     repeat_while,
     store,
     values_of,
@@ -97,17 +97,12 @@ class _Growth:
         room &= ~is_too_deep(values_of(status), self.memory)
         return room & (self.n_cells.value < self.trees.most_cells)
 
-    def begin_tree(self) -> None:
+    def begin_tree(self, y: Buffer) -> None:
         """Open the next tree's root, with the rows of positive weight."""
         memory, status, trees, rules = self.memory, self.status, self.trees, self.rules
-        number, size = status.n_begun.value, Variable(0)
-        start, seed = trees.starts[number], trees.seeds[number]
-
-        @loop(trees.starts[number + 1] - start)
-        def list_rows(i: Array) -> None:
-            place = trees.places[start + i]
-            memory.order[size.value] = place - number * rules.table.n_rows
-            size.value += is_present(trees.weight[place])
+        number = status.n_begun.value
+        seed = trees.seeds[number]
+        size, status.has_counts.value = list_members(memory, trees, number, y, rules.table.n_rows)
 
         @for_vectors(rules.params.n_pool)
         def draw_columns(at: Array) -> None:
@@ -118,7 +113,7 @@ class _Growth:
         def forget_constants(at: Array) -> None:
             memory.constant[1].set_block(at, 0)
 
-        self.stack.start(root_of(seed, size.value, rules.method))
+        self.stack.start(root_of(seed, size, rules.method))
         status.first_level.value = status.n_levels.value
         memory.level_sizes[status.first_level.value] = 0
         status.n_levels.value += 1
@@ -155,8 +150,8 @@ class _Growth:
         self.status.n_nodes.value += 1
 
     def _record_lone_row(self, source: Source, node: Node) -> None:
-        number, criterion = self.memory.order[run_start(self.memory, node)], self.rules.criterion
-        row = OneRow(Rows(number, source.y[number], source.weight[source.first + number]))
+        row = OneRow(source.row_of(self.memory.order[run_start(self.memory, node)]))
+        criterion = self.rules.criterion
         sums = summarise(row, node.size, criterion, self.rules.layout)
         described = describe(row, sums, criterion, first_seen=False)
         if shares := self.memory.output.shares:
@@ -247,8 +242,9 @@ def _take_nodes(
 
     @repeat_while(lambda: growth.goes_on() & ~is_finished(values_of(status), trees))
     def each_tree() -> None:
-        when(status.height.value == 0)(growth.begin_tree)
-        source = Source(y, trees.weight, (status.n_begun.value - 1) * table.n_rows)
+        when(status.height.value == 0)(lambda: growth.begin_tree(y))
+        first = (status.n_begun.value - 1) * table.n_rows
+        source = Source(y, trees.weight, first, status.has_counts.value != 0)
 
         @repeat_while(lambda: growth.goes_on() & (status.height.value > 0))
         def each_node() -> None:

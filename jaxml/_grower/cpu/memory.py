@@ -64,6 +64,8 @@ class Input(NamedTuple):
     n_trees: Int[AnyArray, ""]
     most_cells: Int[AnyArray, ""]
     """The kernel returns once it has searched this many, so that a fit can be interrupted."""
+    n_draws: Int[AnyArray, ""] | None = None
+    """If positive, no places are given: the kernel draws this many of the table's rows."""
 
 
 class ClassSlots(NamedTuple):
@@ -116,7 +118,7 @@ class Memory(NamedTuple):
     stack: Node
     level_sizes: Buffer
     order: Buffer
-    """Two permutations of the rows. A node's run lies in the one of its depth's parity."""
+    """Two permutations of the members. A node's run lies in the one of its depth's parity."""
     rows: Any
     """The node's `Rows`, in the order of its run. The first is repeated to fill a vector."""
     amounts: Buffer
@@ -205,7 +207,7 @@ def new_memory(
         root_weight=zeros(1, "float64"),
         stack=Node(zeros(depth), zeros(depth), zeros(depth), zeros(depth, "uint64"), limits),
         level_sizes=zeros(depth),
-        order=zeros(2 * rows),
+        order=zeros(2 * rows, "int64"),
         rows=Rows(
             zeros(sample), zeros((sample, *target.shape), target.dtype), zeros(sample, "float64")
         ),

@@ -47,6 +47,8 @@ class Status(NamedTuple):
     """Under a budget of nodes the stack is a queue, and this many have left its bottom."""
     n_begun: Any
     """Of the input's trees."""
+    has_counts: Any
+    """As in `Source`."""
     first_level: Any
     n_levels: Any
     n_earlier: Any

@@ -55,8 +55,8 @@ def partition(rows: NodeRows, choice: Choice, status: Status) -> Cut:
             place = target + earlier + jnp.where(left >> offset & 1, 0, size - 1 - at - offset)
             return jnp.where(rows.inside(at), place, len(memory.order) - 1)
 
-        place = vectorised(places)
-        memory.order.set_each(VECTOR, lambda i: (place[i], number[i]))
+        place, members = vectorised(places), vectorised(lambda: memory.order.block(rows.first + at))
+        memory.order.set_each(VECTOR, lambda i: (place[i], members[i]))
         n_left.value += lax.population_count(left)
 
     missing_left = missing_go_left(seen.value, went_left.value, n_left.value, size)

@@ -15,11 +15,12 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.columns import Columns
+from jaxml._grower.cpu.members import Source, count_of, number_of
 from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
 from jaxml._grower.cpu.output import Status
 from jaxml._grower.rules import Node, Rules, SummedNode
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
-from jaxml._kernel import VECTOR, Buffer, Extreme, Variable, for_vectors, loop, when
+from jaxml._kernel import VECTOR, Buffer, Extreme, Variable, for_vectors, loop, vectorised, when
 from jaxml._numerics import round_up
 
 MOST_OWN_GAIN = 2**61
@@ -45,14 +46,6 @@ class Edges(NamedTuple):
     """Whether the criterion permits the cut."""
 
 
-class Source(NamedTuple):
-    """The table's targets, and the current tree's weights from `first` on."""
-
-    y: Buffer
-    weight: Buffer
-    first: Int[Array, ""]
-
-
 def run_start(memory: Memory, node: Node) -> Int[Array, ""]:
     """Where `memory.order` holds the node's rows."""
     return node.start + (node.depth & 1) * (len(memory.order) // 2)
@@ -76,10 +69,15 @@ class NodeRows(ABC):
 
         @for_vectors(self.size)
         def _(at: Array) -> None:
-            rows.number.set_block(
-                at, lambda: jnp.where(self.inside(at), memory.order.block(self.first + at), filler)
+            members = vectorised(
+                lambda: jnp.where(self.inside(at), memory.order.block(self.first + at), filler)
             )
-            rows.target.set_block(at, lambda: source.y[rows.number.block(at)])
+            rows.number.set_block(at, lambda: number_of(members))
+            rows.target.set_block(at, lambda: source.target_of(members))
+            rows.weight.set_block(at, lambda: count_of(members))
+
+        @for_vectors(self.size, only_if=~source.has_counts)
+        def _(at: Array) -> None:
             rows.weight.set_block(at, lambda: source.weight[source.first + rows.number.block(at)])
 
     def inside(self, at: Array) -> Bool[Array, " rows"]:

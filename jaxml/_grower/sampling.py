@@ -123,13 +123,17 @@ class Bootstrap:
         return bool(not self.balance and most < MOST_WHOLE_WEIGHT and is_whole)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether every row is as likely to be drawn, and weighs as much as it is drawn."""
-        rows = self.population
-        if rows is None or rows.rows is not None or rows.ends is not None:
-            return False
-        is_by_row = self.groups is None and rows.n_rows == len(self.weight)
-        return bool(is_by_row and not self.balance and (self.weight == 1).all())
+    def plain_draws(self) -> int:
+        """The number of draws, if the CPU's kernel can make them, or else zero.
+
+        It is many times faster than NumPy, but takes all rows alike and has a cost for each.
+        """
+        rows, n_rows = self.population, len(self.weight)
+        if rows is None or self.n_draws is None or self.groups is not None or self.balance:
+            return 0
+        are_alike = rows.rows is None and rows.ends is None and rows.n_rows == n_rows
+        is_usual = are_alike and n_rows // 32 < self.n_draws <= n_rows
+        return int(self.n_draws) if is_usual and (self.weight == 1).all() else 0
 
     def _indices(self, seed: UInt[AnyArray, ""], given: Int[AnyArray, " draws"] | None) -> Any:
         """A tree's sample: the given one, a drawn one, or None for all the rows."""

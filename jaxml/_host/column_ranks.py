@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from jaxml._host.packing import log_bits_for
 from jaxml._runtime import returnable
 
-_LEAST_FOR_RADIX = 1024
-
 
 class RankedColumns(NamedTuple):
     """Some columns of a table."""
@@ -64,23 +62,28 @@ def ordered_bits(values: Float[NDArray, "*shape"]) -> UInt[NDArray, "*shape"]:
     return (bits ^ (bits >> whole.bits - 1 | whole.min)).view(f"u{values.itemsize}")
 
 
-def ascending(block: Float[NDArray, "columns rows"]) -> Int[NDArray, "columns rows"]:
-    """`argsort`, as places in the flattened block, with NaN last."""
-    starts = np.arange(0, block.size, block.shape[1])[:, None]
-    if block.shape[1] < _LEAST_FOR_RADIX:
-        return block.argsort() + starts
-    # NumPy sorts 16 bits by counting. Its sort of floats is slow on ties, and on some processors.
-    keys, order = ordered_bits(block), None
-    for shift in range(0, 8 * block.itemsize, 16):
-        digits = (keys >> shift).astype(np.uint16)
-        moves = (digits if order is None else digits.take(order)).argsort(kind="stable")
-        moves += starts
-        order = moves if order is None else order.take(moves)
-    return order  # type: ignore[return-value]
+def ascending(keys: UInt[NDArray, "columns rows"]) -> Int[NDArray, "columns rows"]:
+    """A stable `argsort`, as places in the flattened block.
+
+    NumPy sorts plain integers several times faster, so each key carries its place in its low bits.
+    """
+    n_rows, starts = keys.shape[1], np.arange(0, keys.size, keys.shape[1])[:, None]
+    place_bits = (n_rows - 1).bit_length()
+    n_lost = max(int(keys.max()).bit_length() + place_bits - 64, 0)
+    packed = (keys >> n_lost if n_lost else keys).astype(np.uint64, copy=not n_lost)
+    packed <<= place_bits
+    packed |= np.arange(n_rows, dtype=np.uint64)
+    packed.sort()
+    packed &= 2**place_bits - 1
+    order = packed.view(np.int64)
+    order += starts
+    if n_lost and ((nearly := keys.take(order))[:, 1:] < nearly[:, :-1]).any():
+        return order.take(nearly.argsort(kind="stable") + starts)
+    return order
 
 
 def _by_sorting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
-    order = ascending(block)
+    order = ascending(ordered_bits(block))
     ordered, new = block.take(order), np.ones(block.shape, bool)
     known = ordered == ordered
     new[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & known[:, :-1]

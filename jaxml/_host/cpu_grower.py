@@ -147,8 +147,10 @@ class CpuGrower:
 
         deepest = min(int(params.max_depth), 32)
         self.most_nodes = min(2 * len(y) // int(params.min_samples_leaf), 2 << deepest)
-        fit = min(room.rows, _ROWS_AT_ONCE) // (len(y) + 1), room.nodes // (self.most_nodes + 1)
-        self.batch_size = max(min(*fit, _MOST_TREES), 1)
+        fit = min(room.rows, _ROWS_AT_ONCE) // ((most_rows if n_draws else len(y)) + 1)
+        if not layout.terms:  # A classifier's trees are mostly far smaller than they may be.
+            fit = min(fit, room.nodes // (self.most_nodes + 1))
+        self.batch_size = max(min(fit, _MOST_TREES), 1)
         """A call costs as much as a small tree does, so it takes as many as the memory holds."""
         # Most criteria score a cut from every statistic. Gini seldom does.
         is_cheap = layout.terms and layout.terms.gains_are_scores
@@ -255,7 +257,7 @@ class CpuGrower:
     def _run(self, kernel: Kernel, inputs: tuple) -> Nodes | None:
         """None if the trees are too deep for this kernel."""
         parts, is_done, n_rows = list[Output](), False, max(inputs[0].starts.max(), self.n_draws)
-        with kernel.borrowed(keep=n_rows < _MANY_ROWS) as call:
+        with kernel.borrowed(keep=int(n_rows) < _MANY_ROWS) as call:
             while not is_done:
                 stop_if_abandoned()
                 memory = call(*inputs, np.bool_(bool(parts)))

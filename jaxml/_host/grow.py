@@ -1,6 +1,5 @@
 """Growing a job's trees, which are divided among processes, and then among devices or threads."""
 
-import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
@@ -26,7 +25,7 @@ from jaxml._runtime import (
 )
 
 _CELLS_PER_THREAD = 2**15
-_SHORT_BATCH = 16
+_SHORT_BATCH = 4
 """In units of those cells."""
 
 
@@ -87,6 +86,17 @@ def _exchanged(job: Job, own: Iterator[CompactTree], owners: NDArray) -> Iterato
         yield received[owner].popleft()
 
 
+def _batches(n_trees: int, n_threads: int, least: int, most: int) -> Iterator[range]:
+    """Rounds of a batch for each thread. They get shorter, so that the threads end together."""
+    start = 0
+    while start < n_trees:
+        share = -(-(n_trees - start) // n_threads)
+        size = min(share // 2 if n_threads > 1 and share >= 2 * least else share, most)
+        end = min(start + n_threads * size, n_trees)
+        yield from (range(first, min(first + size, end)) for first in range(start, end, size))
+        start = end
+
+
 def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     """A thread takes a batch of trees at a time, which is one call of the CPU's kernel."""
     table, y, n_trees, used = job.table, job.y, len(job.seeds), None
@@ -104,9 +114,7 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     with_values = method.random_cuts or not table.is_large
     ranks = table.ranks(not method.layout(y.shape[1:]).medians, with_values)
     most_rows = most_rows_drawn(job.n_draws, len(y), job.indices is None and used is None)
-    # The kernel draws a sample many times faster than NumPy, but at a cost for each of the rows.
-    is_usual = job.indices is None and used is None and len(y) // 32 < job.n_draws <= len(y)
-    left_to_draw = int(job.bootstrap.n_draws) if is_usual and job.bootstrap.is_plain else 0
+    left_to_draw = job.bootstrap.plain_draws if job.indices is None and used is None else 0
     X = None if with_values else table.X
     grower = CpuGrower(ranks, y, job.settings, X, most_rows, left_to_draw)
     check_memory(grower.bytes_per_tree, free := usable_bytes(devices[0]))
@@ -124,11 +132,7 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
     # A thread has memory of its own, which a small forest would not repay.
     worthwhile = 1 + n_trees * n_draws * int(job.settings.params.n_drawn) // _CELLS_PER_THREAD
     n_threads = min(max(table.n_threads, len(devices)), worthwhile, free // grower.bytes_per_tree)
-    # Every thread gets as many batches. More of them even out the threads' times, if they are long.
-    for_balance = min(n_threads, 4, worthwhile // (_SHORT_BATCH * n_threads))
-    n_batches = n_threads * max(-(-n_trees // (grower.batch_size * n_threads)), for_balance)
-    n_batches = min(n_batches, n_trees)
-    ends = (n_trees * i // n_batches for i in range(n_batches + 1))
-    batches = itertools.starmap(range, itertools.pairwise(ends))
+    least = -(-_SHORT_BATCH * n_trees // worthwhile)
+    batches = _batches(n_trees, n_threads, least, grower.batch_size)
     for trees in in_threads(n_threads, grow, batches, is_long=worthwhile > 1):
         yield from trees

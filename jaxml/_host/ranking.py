@@ -115,11 +115,9 @@ def rank_on_host(
 def _by_column_and_value(columns: NDArray, cells: NDArray) -> NDArray:
     single = cells.astype(np.float32, copy=False)
     if single is cells or (single == cells).all():  # As counts are. Then one key holds both.
-        return (columns << 32 | ordered_bits(single)).argsort()
-    by_value = ascending(cells[None])[0]
-    return by_value[
-        columns[by_value].astype(np.min_scalar_type(columns[-1])).argsort(kind="stable")
-    ]
+        return ascending((columns << 32 | ordered_bits(single)).view(np.uint64)[None])[0]
+    by_value = ascending(ordered_bits(cells)[None])[0]
+    return by_value[ascending(columns[by_value].view(np.uint64)[None])[0]]
 
 
 def rank_sparse(X: Any) -> Ranks:

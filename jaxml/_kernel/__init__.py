@@ -5,12 +5,14 @@ from jaxml._kernel.buffers import (
     Extreme,
     Variable,
     assign,
+    gathered,
     load,
     store,
     values_of,
     vectorised,
 )
 from jaxml._kernel.steering import (
+    AT_ONCE,
     COMPILER_OPTIONS,
     VECTOR,
     Form,

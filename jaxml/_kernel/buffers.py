@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Int
 
 from jaxml._kernel import steering
-from jaxml._kernel.steering import VECTOR
+from jaxml._kernel.steering import AT_ONCE, VECTOR
 from jaxml._kernel.tracing import Cell, current_trace
 
 M = TypeVar("M")
@@ -200,12 +200,19 @@ def vectorised(statement: Callable[[], R], target: Buffer | None = None) -> R:
         return statement()
     read: list[Cell] = []
     trace.fusing = read
-    result = steering.unfused(statement)
+    # `jit` would not trace the same function again, although its variables may have changed.
+    result = steering.unfused(lambda: statement())
     trace.fusing = None
     for buffer in read:
         if buffer is not target:
             buffer.readers = [*buffer.readers, *jax.tree.leaves(result)]
     return result
+
+
+def gathered(scratch: Buffer, read: Callable[[], Array]) -> Array:
+    """The value of a function that reads `AT_ONCE` scattered elements of large buffers."""
+    scratch.set_block(0, read, AT_ONCE)
+    return vectorised(lambda: scratch.block(0, AT_ONCE))
 
 
 def values_of(variables: M) -> M:

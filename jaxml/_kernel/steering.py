@@ -48,6 +48,9 @@ _SWITCHES = [
 VECTOR = 16
 """How many elements a vector statement takes: enough to hide its overhead, few for tiny nodes."""
 
+AT_ONCE = 8
+"""Scalar loops take this many elements in a step, which shares out the step's own cost."""
+
 
 is_own_program: ContextVar[bool] = ContextVar("is_own_program", default=False)
 """Whether the kernel being traced is a whole program, with its own options and its memory given."""

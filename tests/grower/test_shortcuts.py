@@ -11,8 +11,8 @@ from oracles import assert_same
 
 import jaxml
 from jaxml._grower import PruneParams, rank_table, sampling
-from jaxml._host import TrainingTable, cpu_grower, job, ranking
-from jaxml._host.column_ranks import rank_block
+from jaxml._host import TrainingTable, cpu_grower, grow, job, ranking
+from jaxml._host.column_ranks import ascending, rank_block
 from jaxml._host.ranking import rank_on_host
 from jaxml._nodes import expanded
 from jaxml._numerics import x64
@@ -220,6 +220,7 @@ def test_saving_memory_on_a_large_table_changes_no_tree(monkeypatch):
     monkeypatch.setattr(memory, "_WORTH_FRESH_PAGES", 0)
     monkeypatch.setattr(memory, "_WORTH_RELEASING", 2**14)
     monkeypatch.setattr(sampling, "_DRAWS_AT_ONCE", 999)
+    monkeypatch.setattr(sampling.Bootstrap, "plain_draws", 0)
     assert (forest.fit(X, y).predict(X) == expected).all()
 
 
@@ -230,3 +231,47 @@ def test_a_tree_deeper_than_usual_is_grown_again_with_room(monkeypatch):
     monkeypatch.setattr(cpu_grower, "_USUAL_DEPTH", 64)
     assert expected.get_depth() == 199
     assert_same(jaxml.DecisionTreeClassifier().fit(X, y).model_, expected.model_)
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"max_samples": 0.6}, {"max_samples": 33}, {"max_leaf_nodes": 9}]
+)
+def test_the_kernel_draws_the_samples_that_numpy_draws(rules, monkeypatch):
+    X, z, _ = table(0, 1003)
+    model = jaxml.RandomForestClassifier(20, random_state=0, **rules)
+    with monkeypatch.context() as patch:
+        patch.delattr(sampling.Bootstrap, "sample")
+        found = model.fit(X, z > 0).model_.trees
+    monkeypatch.setattr(sampling.Bootstrap, "plain_draws", 0)
+    assert_same(found, model.fit(X, z > 0).model_.trees)
+
+
+@pytest.mark.parametrize("odd", [31, 32, 33, 0.5, 2.0**32 + 1])
+def test_one_weight_that_is_no_small_count_is_kept_whole(odd):
+    X, y, r = table(0, 200)
+    w = r.integers(1, 32, len(X)).astype(float)
+    w[77] = odd
+    for model, target in (
+        (jaxml.DecisionTreeRegressor(), y),
+        (jaxml.DecisionTreeClassifier(), y > 0),
+    ):
+        model.fit(X, target, w)
+        assert_array_equal(model.tree_.weighted_n_node_samples, model.decision_path(X).T @ w)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 64, 65, 3000])
+def test_keys_that_carry_their_places_sort_stably(n_rows):
+    r = np.random.default_rng(0)
+    low_bits = r.integers(0, 50, (3, n_rows), np.uint64)
+    high_bits = r.integers(0, 4, (3, n_rows), np.uint64) << 62
+    for keys in low_bits.astype(np.uint32), low_bits, high_bits, high_bits | low_bits:
+        expected = keys.argsort(kind="stable") + n_rows * np.arange(3)[:, None]
+        assert_array_equal(ascending(keys), expected)
+
+
+def test_batches_take_each_tree_once_and_end_short():
+    for n_trees, n_threads, least, most in np.random.default_rng(0).integers(1, 40, (200, 4)):
+        batches = list(grow._batches(n_trees, n_threads % 5 + 1, least % 7 + 1, most))
+        assert [tree for batch in batches for tree in batch] == list(range(n_trees))
+        assert max(map(len, batches)) <= most
+    assert [len(batch) for batch in grow._batches(20, 2, 1, 4)] == [4, 4, 3, 3, 1, 1, 1, 1, 1, 1]

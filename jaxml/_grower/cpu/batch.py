@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Int
 
-from jaxml._grower.cpu.memory import AT_ONCE, POSITIONS, Memory, count_planes
+from jaxml._grower.cpu.memory import POSITIONS, Memory, count_planes
 from jaxml._grower.cpu.rows import NodeRows, inside
 from jaxml._grower.rules import SummedNode
 from jaxml._kernel import (
+    AT_ONCE,
     VECTOR,
     Buffer,
     Variable,

@@ -10,8 +10,8 @@ from jax import Array, lax
 from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import SPARE_BINS, Batch, Lane
-from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
-from jaxml._kernel import VECTOR, Variable, for_vectors, loop, vectorised, when
+from jaxml._grower.cpu.memory import Memory, count_planes
+from jaxml._kernel import AT_ONCE, VECTOR, Variable, for_vectors, loop, vectorised, when
 
 _FEW_TOTALS = 5
 """Up to this many totals are found faster by a pass over the rows for each."""

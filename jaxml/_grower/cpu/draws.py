@@ -17,17 +17,18 @@ from jaxtyping import Bool, Int
 
 from jaxml._grower.cpu.batch import Batch
 from jaxml._grower.cpu.gather import Lister
-from jaxml._grower.cpu.memory import AT_ONCE, FEW_ROWS
+from jaxml._grower.cpu.memory import FEW_ROWS
 from jaxml._grower.cpu.refine import Contenders
 from jaxml._grower.cpu.rows import NodeRows
-from jaxml._grower.cpu.side_by_side import EveryCut, RandomCuts, SideBySide, gathered
-from jaxml._grower.rules import Rules, SummedNode
+from jaxml._grower.cpu.side_by_side import EveryCut, RandomCuts, SideBySide
 from jaxml._grower.statistics import FEW_STATISTICS
 from jaxml._kernel import (
+    AT_ONCE,
     Variable,
     as_bits,
     assign,
     for_bits,
+    gathered,
     loop,
     lowest_bit,
     repeat_while,
@@ -40,20 +41,21 @@ from jaxml._numerics import Shuffle, bit_length
 _MOST_SHUFFLES = 3
 """A group has up to this many times `AT_ONCE` draws, which must fit the bits of an integer."""
 
-_ROWS_PER_DRAW = 64
+_ROWS_PER_DRAW, _FEWEST_DRAWS = 64, 4
 
 
-def _side_by_side(rules: Rules, n_ranks: int) -> tuple[type[SideBySide] | None, Any]:
-    """The search that takes several features at once, if any, and the most rows that it takes."""
+def _side_by_side(rows: NodeRows, n_required: Array) -> tuple[type[SideBySide] | None, Any]:
+    """The search that takes several features at once, if any, and whether it suits this node."""
+    rules, fits = rows.rules, rows.size <= len(rows.memory.ranks) // AT_ONCE
     if rules.table.sparse or rules.layout.medians:
-        return None, 0
+        return None, False
     if rules.method.random_cuts:
-        # With lanes to spare, the general search is slower to start but faster for each row.
-        n_drawn, most = rules.params.n_drawn, n_ranks // AT_ONCE
-        return RandomCuts, jnp.where(n_drawn < 6, jnp.minimum(_ROWS_PER_DRAW * n_drawn, most), most)
+        # One feature at a time is slower to start but faster for each row.
+        is_small = rows.size <= _ROWS_PER_DRAW * jnp.minimum(n_required, AT_ONCE)
+        return RandomCuts, fits & is_small & (n_required >= _FEWEST_DRAWS)
     if rules.layout.gain and rules.layout.scored[1] <= 1 + FEW_STATISTICS:
-        return EveryCut, min(FEW_ROWS, n_ranks // AT_ONCE)
-    return None, 0
+        return EveryCut, fits & (rows.size <= FEW_ROWS)
+    return None, False
 
 
 class DrawSet(NamedTuple):
@@ -102,17 +104,16 @@ class DrawSet(NamedTuple):
 class Draws:
     """How far a node has come in its draws."""
 
-    def __init__(self, rows: NodeRows, node: SummedNode, start: Array) -> None:
-        self.rows, self.memory, self.rules = rows, rows.memory, rows.rules
-        self.node, self.start = node, start
+    def __init__(self, contenders: Contenders, start: Array) -> None:
+        self.rows, self.node, self.contenders = contenders.rows, contenders.node, contenders
+        self.memory, self.rules, self.start = self.rows.memory, self.rows.rules, start
         # Two rows part in one way only, so the first feature that varies is as good as any.
-        pair = self.rules.layout.symmetric & (node.size == 2)
+        pair = self.rules.layout.symmetric & (self.node.size == 2)
         self.n_required = jnp.where(pair, 1, self.rules.params.n_drawn)
         self.draw, self.group_end = Variable(0), Variable(0)
-        self.lister = Lister(rows, node, start, self.draw)
+        self.lister = Lister(contenders, start, self.draw)
         self.varied, self.lists_again = self.lister.varied, self.lister.missing_left
-        self.search, most_rows = _side_by_side(self.rules, len(self.memory.ranks))
-        self.side_by_side = node.size <= most_rows if self.search else False
+        self.search, self.side_by_side = _side_by_side(self.rows, self.n_required)
         self.to_list = DrawSet(Variable(0))  # type: ignore[arg-type]
         """The draws of the group that need a lane, and the first draw of the next group."""
 
@@ -120,7 +121,7 @@ class Draws:
         last = jnp.where(self.varied.value, self.n_required, self.rules.params.n_pool)
         return (self.draw.value < last) | self.lists_again.value
 
-    def fill(self, batch: Batch, contenders: Contenders) -> None:
+    def fill(self, batch: Batch) -> None:
         """Add lanes to an empty batch."""
         shuffle = self.rules.shuffle(self.node)
 
@@ -135,7 +136,7 @@ class Draws:
             def _() -> None:
                 self._draw_group(shuffle)
                 if self.search:
-                    when(self.side_by_side)(partial(self._settle, self.search, contenders))
+                    when(self.side_by_side)(partial(self._settle, self.search))
                 self._keep(DrawSet(1 << ((self.group_end.value - self.draw.value) & 31)))
 
             when(values_of(self.to_list).bits & 1)(partial(self.lister.add, batch))
@@ -181,7 +182,7 @@ class Draws:
                 memory.notes.set_block(at, 0, AT_ONCE)
             self.group_end.value += AT_ONCE
 
-    def _settle(self, search: type[SideBySide], contenders: Contenders) -> None:
+    def _settle(self, search: type[SideBySide]) -> None:
         """Search the group's plain features, and keep only its others to list."""
         first, varied = self.draw.value, Variable(self.varied.value, bool)
         required = DrawSet.of_the_next(self.n_required - first)
@@ -202,7 +203,7 @@ class Draws:
             varying = DrawSet.of_lanes(lanes, tried.varies)
             wanted = varying.among(required).plus(varying.earliest().unless(varied.value))
             settled = wanted.among(DrawSet.of_lanes(lanes, tried.is_plain))
-            when(settled.any())(lambda: tried.offer(lanes & settled.bits != 0, contenders))
+            when(settled.any())(lambda: tried.offer(lanes & settled.bits != 0, self.contenders))
 
             # Knowing that a feature is constant saves time only where it can save a whole vector.
             @for_bits(

@@ -14,10 +14,11 @@ from jaxtyping import Int
 from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.memory import LevelMemory, Memory
 from jaxml._grower.cpu.output import Status, append, node_number
-from jaxml._grower.cpu.refine import sort_cells
+from jaxml._grower.cpu.random_cut import cut_at_random
+from jaxml._grower.cpu.refine import Contenders, sort_cells
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.cpu.sparse import list_lane
-from jaxml._grower.rules import Cut, SummedNode
+from jaxml._grower.rules import Cut
 from jaxml._kernel import Extreme, Variable, for_vectors, loop, store, when
 from jaxml._numerics import level_bit
 
@@ -28,12 +29,8 @@ def _list_ranks(
     rows: NodeRows, feature: Array, first: Array, standing_in: Callable[[Array], Array]
 ) -> tuple[Int[Array, ""], Int[Array, ""], Int[Array, ""]]:
     """Write the rows' ranks from `first` on. Returns their number, the lowest and the highest."""
-    ranks, read, low, high = (
-        rows.memory.ranks,
-        rows.columns.reader(feature),
-        Extreme(-1),
-        Extreme(1),
-    )
+    ranks, read = rows.memory.ranks, rows.columns.reader(feature)
+    low, high = Extreme(-1), Extreme(1)
 
     @for_vectors(rows.size)
     def _(at: Array) -> None:
@@ -46,8 +43,9 @@ def _list_ranks(
 
 
 class Lister:
-    def __init__(self, rows: NodeRows, node: SummedNode, start: Array, draw: Variable) -> None:
-        self.memory, self.rules, self.node, self.start = rows.memory, rows.rules, node, start
+    def __init__(self, contenders: Contenders, start: Array, draw: Variable) -> None:
+        rows, self.node, self.contenders = contenders.rows, contenders.node, contenders
+        self.memory, self.rules, self.start = rows.memory, rows.rules, start
         self.draw, self.low, self.n_lined_up = draw, Variable(0), Variable(0)
         self.varied = Variable(False, bool)
         """Whether any feature so far has varied."""
@@ -88,32 +86,12 @@ class Lister:
         when(~varies & ~again)(partial(self.note_constant, feature))
 
         if self.rules.method.random_cuts:
-            lane = _changed_if(varies & ~categorical, partial(self._coarsen, feature), lane)
+            cut = partial(cut_at_random, batch, self.contenders, feature)
+            lane = _changed_if(varies & ~categorical, cut, lane)
         if table.has_levels:
             line_up = partial(line_up_levels, batch, feature, self.n_lined_up)
             lane = _changed_if(varies & categorical, line_up, lane)
-        when(varies)(lambda: batch.add(lane))
-
-    def _coarsen(self, feature: Array, lane: Lane) -> Lane:
-        """Draw the one cut that is allowed, and merge the ranks on each side of it."""
-        ranks, missing = self.memory.ranks, self.rules.table.n_values[feature]
-        some_missing, top = lane.high == missing, Extreme(1)
-
-        @for_vectors(lane.size, only_if=some_missing)
-        def highest_known(at: Array) -> None:
-            rank = ranks.block(lane.first_rank + at)
-            top.offer(jnp.where(rank == missing, 0, rank))
-
-        high = jnp.where(some_missing, top.result(), lane.high)
-        cut = self.rules.random_cut(self.node, feature, lane.low, high)
-
-        @for_vectors(lane.size)
-        def merge(at: Array) -> None:
-            rank = ranks.block(lane.first_rank + at)
-            merged = jnp.where(rank == missing, missing, jnp.clip(rank, cut, cut + 1))
-            ranks.set_block(lane.first_rank + at, merged)
-
-        return lane._replace(low=cut, high=jnp.where(some_missing, missing, cut + 1))
+        when(lane.low < lane.high)(lambda: batch.add(lane))
 
 
 def _changed_if(condition: Array, change: Callable[[Lane], Lane], lane: Lane) -> Lane:

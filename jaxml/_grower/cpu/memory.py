@@ -13,15 +13,12 @@ from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Entries, Output
 from jaxml._grower.params import Method
 from jaxml._grower.rules import Limits, Node
 from jaxml._grower.statistics import Moments, Rows
-from jaxml._kernel import VECTOR, Buffer
+from jaxml._kernel import AT_ONCE, VECTOR, Buffer
 from jaxml._numerics import AnyArray, round_up, sum_tree
 from jaxml.criteria import Layout
 
 POSITIONS = 2**13
 """The bins of one batch of features."""
-
-AT_ONCE = 8
-"""Scalar loops take this many elements in a step, which shares out the step's own cost."""
 
 FEW_ROWS = 28
 """Up to this size, a regression node is searched faster by comparing all pairs of its rows."""

@@ -97,11 +97,12 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
             slots.take(node), column.copy(), entries.values.copy(), (len(taken), width)
         )
 
-    fields = {name: output.integers[:, i][order] for i, name in enumerate(NODE_INTEGERS[:-2])}
-    fields |= {name: output.floats[:, i][order] for i, name in enumerate(NODE_FLOATS)}
+    integers, floats = output.integers.take(order, axis=0), output.floats.take(order, axis=0)
+    fields = dict(zip(NODE_INTEGERS[:-2], integers.T, strict=False))
+    fields |= zip(NODE_FLOATS, floats.T, strict=False)
     missing_left, is_split = (fields.pop(name) > 0 for name in ("missing_left", "is_split"))
     return Nodes(
-        **fields,
+        **{name: field.copy() for name, field in fields.items()},
         left=number_children(is_split),
         missing_left=missing_left,
         levels=table_of(output.levels, n_words)
@@ -109,6 +110,6 @@ def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_wo
         else xp.zeros((len(taken), 0), "uint32"),
         value=table_of(output.shares, n_values)
         if output.shares
-        else output.floats[:, len(NODE_FLOATS) :].take(order, axis=0),
+        else floats[:, len(NODE_FLOATS) :].copy(),
         n_nodes=xp.asarray(n_nodes, "int32"),
     )

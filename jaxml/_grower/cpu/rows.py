@@ -16,11 +16,21 @@ from jaxtyping import Bool, Float, Int
 
 from jaxml._grower.cpu.columns import Columns
 from jaxml._grower.cpu.members import Source, count_of, number_of
-from jaxml._grower.cpu.memory import AT_ONCE, Memory, count_planes
+from jaxml._grower.cpu.memory import Memory, count_planes
 from jaxml._grower.cpu.output import Status
 from jaxml._grower.rules import Node, Rules, SummedNode
 from jaxml._grower.statistics import FEW_STATISTICS, Description, Rows, Sums
-from jaxml._kernel import VECTOR, Buffer, Extreme, Variable, for_vectors, loop, vectorised, when
+from jaxml._kernel import (
+    AT_ONCE,
+    VECTOR,
+    Buffer,
+    Extreme,
+    Variable,
+    for_vectors,
+    loop,
+    vectorised,
+    when,
+)
 from jaxml._numerics import round_up
 
 MOST_OWN_GAIN = 2**61

@@ -18,7 +18,7 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
     """Search the drawn features, as many at a time as the memory holds."""
     if rows.rules.table.sparse:
         note_positions(rows)
-    draws, contenders = Draws(rows, node, start), Contenders(rows, node)
+    draws = Draws(contenders := Contenders(rows, node), start)
     floor = Floor(rows, node) if is_bounded(rows.rules.layout) else None
     if floor and not draws.search:
         floor.prepare()
@@ -26,7 +26,7 @@ def choose_cut(rows: NodeRows, node: SummedNode, start: Array, bins: Bins) -> Ch
     @repeat_while(draws.remain)
     def _() -> None:
         batch = Batch(rows, node, bins)
-        draws.fill(batch, contenders)
+        draws.fill(batch)
 
         @when(batch.n_lanes.value > 0)
         def _() -> None:

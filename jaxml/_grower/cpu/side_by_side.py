@@ -12,16 +12,17 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxml._grower.cpu.memory import AT_ONCE
 from jaxml._grower.cpu.refine import NO_CUT, Contenders, name_cut
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.rules import SummedNode
 from jaxml._kernel import (
+    AT_ONCE,
     Buffer,
     Extreme,
     Variable,
     as_bits,
     for_bits,
+    gathered,
     loop,
     repeat_while,
     unknown_zero,
@@ -35,12 +36,6 @@ _ALL_TRIED = 12
 
 _MOST_IN_DOUBT = 48
 """In a larger node, halving to the end costs less than a pass over the rows."""
-
-
-def gathered(scratch: Buffer, read: Any) -> Array:
-    """The value of a function that reads `AT_ONCE` scattered elements of large buffers."""
-    scratch.set_block(0, read, AT_ONCE)
-    return vectorised(lambda: scratch.block(0, AT_ONCE))
 
 
 class SideBySide(ABC):

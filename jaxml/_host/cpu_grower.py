@@ -188,10 +188,11 @@ class CpuGrower:
 
     def __call__(self, samples: Iterable[DrawnRows], seeds: NDArray) -> list[CompactTree]:
         """Up to `batch_size` trees, which have yet to be cut back. A sample is not kept."""
-        if self.most_leaves is not None and _ROWS_PER_LEAF * self.most_leaves <= self.most_rows:
+        n_leaves = None if self.most_leaves is None else int(self.most_leaves)
+        if n_leaves is not None and _ROWS_PER_LEAF * n_leaves <= self.most_rows:
             samples = iter(samples)
             return [
-                self._with_enough_leaves(int(self.most_leaves), list(islice(samples, 1)), seed)
+                self._with_enough_leaves(n_leaves, list(islice(samples, 1)), seed)
                 for seed in seeds[:, None]
             ]
         return self._trees(samples, seeds, self.least_gain)

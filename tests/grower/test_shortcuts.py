@@ -275,3 +275,12 @@ def test_batches_take_each_tree_once_and_end_short():
         assert [tree for batch in batches for tree in batch] == list(range(n_trees))
         assert max(map(len, batches)) <= most
     assert [len(batch) for batch in grow._batches(20, 2, 1, 4)] == [4, 4, 3, 3, 1, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("n_leaves", [2**27, 2**31 - 1])
+def test_a_huge_limit_on_leaves_is_no_limit(n_leaves):
+    X, z, _ = table(0, 100)
+    model = jaxml.DecisionTreeClassifier(random_state=0)
+    expected = model.fit(X, z > 0).model_
+    assert_same(model.set_params(max_leaf_nodes=n_leaves).fit(X, z > 0).model_, expected)

@@ -2,7 +2,7 @@
 
 from jaxml._grower.cpu.depth_first import grow_nodes, is_finished, is_too_deep
 from jaxml._grower.cpu.memory import Capacity, Input, class_slots, new_memory
-from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Output, Status, assemble
+from jaxml._grower.cpu.output import Output, Status, assemble
 from jaxml._grower.gpu.medians import describe_groups
 from jaxml._grower.gpu.queue import Shared
 from jaxml._grower.gpu.sizes import QueueSizes, bytes_of, sizes_for

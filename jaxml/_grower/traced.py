@@ -10,7 +10,7 @@ from jaxtyping import Float, Int, UInt
 
 from jaxml._grower.cpu.depth_first import grow_nodes
 from jaxml._grower.cpu.memory import Capacity, Input, class_slots, new_memory
-from jaxml._grower.cpu.output import assemble
+from jaxml._grower.cpu.output import Status, assemble
 from jaxml._grower.gpu.queue import Shared, Trees, serve_queue
 from jaxml._grower.gpu.sizes import QueueSizes, sizes_for
 from jaxml._grower.gpu.state import Log, Queue, empty_queue
@@ -49,7 +49,7 @@ def _grow_natively(static: StaticParams, weight: Array, seed: Array, shared: Sha
         memory = grow_nodes(
             method, memory, tree, rows.target, table, params, slots, jnp.bool_(False)
         )
-        n_nodes = jnp.maximum(memory.status.n_nodes[0], 1)
+        n_nodes = jnp.maximum(Status._make(memory.status[0]).n_nodes, 1)
         sizes = n_nodes, layout.n_values, facts.level_words
         return expanded(assemble(memory.output, memory.level_sizes, *sizes))
 

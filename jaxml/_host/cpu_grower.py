@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 
 from jaxml._compact import CompactTree, divide_trees
 from jaxml._grower import (
-    NODE_FLOATS,
-    NODE_INTEGERS,
     UNLIMITED,
     Capacity,
     Description,
@@ -79,7 +77,7 @@ def _capacity_for(table: Ranks, n_rows: int, layout: Layout) -> Capacity:
         features=len(table.n_values),
         classes=classes,
         nodes=max(2**18 // round_up(2 if layout.terms else layout.n_values, 2), 64),
-        entries=max(2**17, 2 * classes),
+        entries=max(2**18, 2 * classes),
         sparse=table.sparse is not None,
     )
 
@@ -89,21 +87,20 @@ def _used_part(output: Output, status: Status) -> Output:
         return jax.tree.map(lambda array: np.asarray(array)[:n], arrays)
 
     entries = used(output.shares, status.n_shares), used(output.levels, status.n_words)
-    return Output._make([*used(output[:3], status.n_nodes), *entries])
+    return Output._make([*used(output[:-2], status.n_nodes), *entries])
 
 
-def _set_thresholds(output: Output, X: Float[NDArray, "rows features"]) -> None:
+def _with_thresholds(output: Output, X: Float[NDArray, "rows features"]) -> Output:
     """For ranks that have no values, the thresholds come from the rows beside each cut."""
-    feature, is_split = (
-        output.integers[:, NODE_INTEGERS.index(n)] for n in ("feature", "is_split")
-    )
-    floats, at = output.floats, NODE_FLOATS.index("threshold")
-    nodes = np.flatnonzero((is_split > 0) & np.isfinite(floats[:, at]))
-    low, high = X[output.beside[nodes].T, feature[nodes]].astype(np.float64)
-    floats[nodes, at] = exact.between(low, high, 0.5)
+    assert output.beside
+    records, threshold = output.records, np.array(output.records.threshold)
+    nodes = np.flatnonzero(records.is_split & np.isfinite(threshold))
+    low, high = (X[rows[nodes], records.feature[nodes]].astype(float) for rows in output.beside)
+    threshold[nodes] = exact.between(low, high, 0.5)
+    return output._replace(records=records._replace(threshold=threshold))
 
 
-def _batches(groups: Iterable[NDArray], most_rows: int) -> Iterator[list[NDArray]]:
+def _groups_by_call(groups: Iterable[NDArray], most_rows: int) -> Iterator[list[NDArray]]:
     """As many groups of rows at a time as one call takes."""
     batch, n_rows = list[NDArray](), 0
     for rows in groups:
@@ -223,7 +220,7 @@ class CpuGrower:
     def roots(self, groups: Iterable[NDArray], weight: NDArray) -> Description:
         """The node that each group of rows makes, by a grower of depth 0 on a table of no rows."""
         parts = []
-        for batch in _batches(groups, self.room.rows):
+        for batch in _groups_by_call(groups, self.room.rows):
             samples = [(rows, weight[rows]) for rows in batch]
             nodes = self._grow(samples, np.zeros(len(batch), np.uint64), 0.0)
             parts.append([dense(getattr(nodes, name)) for name in Description._fields])
@@ -262,16 +259,20 @@ class CpuGrower:
             while not is_done:
                 stop_if_abandoned()
                 memory = call(*inputs, np.bool_(bool(parts)))
-                status = Status._make(np.asarray(count).item() for count in memory.status)
+                status = Status._make(np.asarray(memory.status)[0].tolist())
                 if is_too_deep(status, memory):
                     return None
-                parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))
                 is_done = is_finished(status, inputs[0])
-            level_sizes = np.asarray(memory.level_sizes)[: status.n_levels].copy()
+                level_sizes = np.asarray(memory.level_sizes)[: status.n_levels].copy()
+                if is_done and not parts:
+                    return self._assembled(_used_part(memory.output, status), level_sizes)
+                parts.append(jax.tree.map(np.copy, _used_part(memory.output, status)))
         del memory, call
-        output = jax.tree.map(lambda *a: np.concatenate(a), *parts) if parts[1:] else parts[0]
+        output = jax.tree.map(lambda *a: np.concatenate(a), *parts)
         parts.clear()
-        if self.X is not None:
-            _set_thresholds(output, self.X)
-        sizes = status.n_earlier + status.n_nodes, self.layout.n_values, self.n_words
+        return self._assembled(output, level_sizes)
+
+    def _assembled(self, output: Output, level_sizes: Int[NDArray, " levels"]) -> Nodes:
+        output = output if self.X is None else _with_thresholds(output, self.X)
+        sizes = len(output.level), self.layout.n_values, self.n_words
         return assemble(output, level_sizes, *sizes)

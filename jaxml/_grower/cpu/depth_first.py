@@ -89,7 +89,7 @@ class _Growth:
     def goes_on(self) -> Bool[Array, ""]:
         """Whether there is time for another node, and room for it in the output."""
         status, output = self.status, self.memory.output
-        room = status.n_nodes.value < len(output.integers)
+        room = status.n_nodes.value < len(output.level)
         if self.slots and output.shares:
             room &= status.n_shares.value + self.slots.n_classes < len(output.shares.values)
         if output.levels and (levels := self.memory.levels):
@@ -138,15 +138,12 @@ class _Growth:
             split()
 
     def record(self, node: Node, described: Description, cut: Cut, threshold: Any) -> None:
-        memory, level = self.memory, self.status.first_level.value + node.depth
-        ordinal = memory.level_sizes[level]
-        memory.level_sizes[level] = ordinal + 1
-        more = {
-            "threshold": jnp.where(cut.found, threshold, 0.0),
-            "level": level,
-            "ordinal": ordinal,
-        }
-        write_node(memory.output, self.status.n_nodes.value, node, described, cut, **more)
+        output, sizes, at = self.memory.output, self.memory.level_sizes, self.status.n_nodes.value
+        level = self.status.first_level.value + node.depth
+        ordinal = sizes[level]
+        sizes[level] = ordinal + 1
+        store((output.level, output.ordinal), at, (level, ordinal))
+        write_node(output, at, node, described, cut, threshold)
         self.status.n_nodes.value += 1
 
     def _record_lone_row(self, source: Source, node: Node) -> None:
@@ -233,7 +230,7 @@ def _take_nodes(
     # A criterion's methods take plain arrays.
     fields = tuple(a.array if isinstance(a, Buffer) else a for a in params.fields)
     params, layout = params._replace(fields=fields), method.layout(y.shape[1:])
-    last = Status._make(count * resume for count in load(memory.status, 0))
+    last = Status._make(memory.status[0] * resume)
     # The host has taken the last call's output.
     last = last._replace(n_earlier=last.n_earlier + last.n_nodes, n_nodes=0, n_shares=0, n_words=0)
     status = Status(*map(Variable, last))
@@ -250,7 +247,7 @@ def _take_nodes(
         def each_node() -> None:
             growth.take_node(source)
 
-    store(memory.status, 0, values_of(status))
+    memory.status[0] = jnp.stack(values_of(status))
 
 
 def grow_nodes(method: Method, memory: Memory, *inputs: Any) -> Memory:

@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int, UInt
 from numpy.typing import DTypeLike
 
-from jaxml._grower.cpu.output import NODE_FLOATS, NODE_INTEGERS, Entries, Output, Status
+from jaxml._grower.cpu.output import Entries, Output, Records, Status
 from jaxml._grower.params import Method
 from jaxml._grower.rules import Limits, Node
 from jaxml._grower.statistics import Moments, Rows
@@ -110,7 +110,8 @@ class MedianMemory(NamedTuple):
 
 
 class Memory(NamedTuple):
-    status: Status
+    status: Buffer
+    """One row, with the fields of `Status`."""
     root_weight: Buffer
     stack: Node
     level_sizes: Buffer
@@ -169,7 +170,7 @@ def new_memory(
         return make(size, dtype)
 
     def entries(dtype: str) -> Entries:
-        return Entries(zeros((room.entries, 2)), zeros(room.entries, dtype))
+        return Entries(*pair(room.entries), zeros(room.entries, dtype))
 
     def pair(size: int, dtype: str = "int32") -> tuple[Any, Any]:
         return zeros(size, dtype), zeros(size, dtype)
@@ -198,9 +199,14 @@ def new_memory(
         )
     n_ranks = 4 * rows if room.sparse else max(2 * rows, min(AT_ONCE * rows, 2**20))
     n_amounts, n_features = n_ranks if room.sparse else sample, max(room.features, VECTOR)
-    n_floats = len(NODE_FLOATS) + (0 if layout.terms else layout.n_values)
+    records = Records(
+        **{name: zeros(room.nodes) for name in ("feature", "label", "n_rows", "depth")},
+        **{name: zeros(room.nodes, "float64") for name in ("threshold", "impurity", "weight")},
+        **{name: zeros(room.nodes, "bool") for name in ("missing_left", "is_split")},
+        value=None if layout.terms else zeros((room.nodes, layout.n_values), "float64"),
+    )
     return Memory(
-        status=Status._make(zeros(1) for _ in Status._fields),
+        status=zeros((1, len(Status._fields))),
         root_weight=zeros(1, "float64"),
         stack=Node(zeros(depth), zeros(depth), zeros(depth), zeros(depth, "uint64"), limits),
         level_sizes=zeros(depth),
@@ -229,9 +235,9 @@ def new_memory(
         levels=levels,
         medians=medians,
         output=Output(
-            zeros((room.nodes, len(NODE_INTEGERS))),
-            zeros((room.nodes, n_floats), "float64"),
-            zeros((room.nodes, 2)),
+            records,
+            *pair(room.nodes),
+            None if method.random_cuts else pair(room.nodes),
             entries("float64") if layout.terms else None,
             entries("uint32") if room.levels else None,
         ),

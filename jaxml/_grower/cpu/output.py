@@ -2,38 +2,49 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxml._grower.rules import Cut, Node
 from jaxml._grower.statistics import Description
-from jaxml._kernel import Variable
+from jaxml._kernel import Variable, store
 from jaxml._nodes import Nodes, SparseTable, number_children
 from jaxml._numerics import AnyArray, namespace, scattered
 
-NODE_INTEGERS = (
-    *("feature", "missing_left", "is_split", "label", "n_rows", "depth"),
-    *("level", "ordinal"),
-)
-NODE_FLOATS = ("threshold", "impurity", "weight")
+
+class Records(NamedTuple):
+    """Nodes in the order in which they were taken. Most fields are those of `Nodes`."""
+
+    feature: Int[AnyArray, " nodes"]
+    threshold: Float[AnyArray, " nodes"]
+    missing_left: Bool[AnyArray, " nodes"]
+    is_split: Bool[AnyArray, " nodes"]
+    value: Float[AnyArray, "nodes outputs"] | None
+    """None if it is in `Output.shares`."""
+    label: Int[AnyArray, " nodes"]
+    impurity: Float[AnyArray, " nodes"]
+    weight: Float[AnyArray, " nodes"]
+    n_rows: Int[AnyArray, " nodes"]
+    depth: Int[AnyArray, " nodes"]
 
 
 class Entries(NamedTuple):
     """The nonzero entries of a table with a row for each node."""
 
-    places: Int[AnyArray, "entries 2"]
+    nodes: Int[AnyArray, " entries"]
+    columns: Int[AnyArray, " entries"]
     values: Shaped[AnyArray, " entries"]
 
 
 class Output(NamedTuple):
-    """Nodes in the order in which they were taken. Levels are numbered through all the trees,
-    and a node's ordinal is its place in its level."""
-
-    integers: Int[AnyArray, "nodes fields"]
-    floats: Float[AnyArray, "nodes fields"]
-    """`NODE_FLOATS`, and then the node's value unless it is in `shares`."""
-    beside: Int[AnyArray, "nodes 2"]
+    records: Records
+    level: Int[AnyArray, " nodes"]
+    """Each node's. Levels are numbered through all the trees."""
+    ordinal: Int[AnyArray, " nodes"]
+    """Each node's place in its level."""
+    beside: tuple[Int[AnyArray, " nodes"], Int[AnyArray, " nodes"]] | None
     """`Cut.rows`."""
     shares: Entries | None
     levels: Entries | None
@@ -60,8 +71,7 @@ class Status(NamedTuple):
 
 def append(entries: Entries, count: Variable, node: Array, column: Array, value: Array) -> None:
     """Add an entry, unless its value is zero."""
-    entries.places[count.value] = jnp.stack([node, column])
-    entries.values[count.value] = value
+    store(entries, count.value, Entries(node, column, value))
     count.value += value != 0
 
 
@@ -70,46 +80,42 @@ def node_number(status: Status) -> Int[Array, ""]:
 
 
 def write_node(
-    output: Output, at: Array, node: Node, described: Description, cut: Cut, **more: Any
+    output: Output, at: Array, node: Node, described: Description, cut: Cut, threshold: Any
 ) -> None:
-    """`more` holds the node's threshold, level and ordinal."""
-    fields = cut._asdict() | described._asdict() | more
-    fields |= {"is_split": cut.found, "n_rows": node.size, "depth": node.depth}
-    output.integers[at] = jnp.stack([fields[name].astype(jnp.int32) for name in NODE_INTEGERS])
-    floats = jnp.stack([fields[name] for name in NODE_FLOATS])
-    output.floats[at] = floats if output.shares else jnp.append(floats, described.value)
+    record = Records(
+        feature=cut.feature,
+        threshold=jnp.where(cut.found, threshold, 0.0),
+        missing_left=cut.missing_left,
+        is_split=cut.found,
+        n_rows=node.size,
+        depth=node.depth,
+        **described._replace(value=None if output.shares else described.value)._asdict(),
+    )
+    store(output.records, at, record)
     if cut.rows:
-        output.beside[at] = jnp.stack(cut.rows)
+        store(output.beside, at, cut.rows)
 
 
 def assemble(output: Output, level_sizes: Any, n_nodes: Any, n_values: int, n_words: int) -> Nodes:
-    """Trees end to end, with a slot for each row of the output. `n_nodes` are in use."""
-    xp: Any = namespace(output.integers)
-    taken = xp.arange(len(output.integers), dtype="int32")
-    level, ordinal = output.integers[:, -2:].T
-    first_slots = level_sizes.cumsum(dtype="int32") - level_sizes
-    slots = xp.where(taken < n_nodes, first_slots.take(level) + ordinal, taken)
-    order = scattered(len(taken), slots, taken).astype("int64")
+    """Trees end to end, with a slot for each node of the output. `n_nodes` are in use.
+
+    The result shares no memory with the output.
+    """
+    xp: Any = namespace(output.level)
+    n_slots = len(output.level)
+    taken, first_slots = xp.arange(n_slots), level_sizes.cumsum(dtype="int32") - level_sizes
+    slots = first_slots.take(output.level) + output.ordinal
+    if xp is jnp:
+        slots = jnp.where(taken < n_nodes, slots, taken.astype(jnp.int32))
+    order = scattered(n_slots, slots, taken)
 
     def table_of(entries: Entries, width: int) -> Any:
-        node, column = entries.places.T
-        return SparseTable(
-            slots.take(node), column.copy(), entries.values.copy(), (len(taken), width)
-        )
+        nodes, columns, values = entries
+        return SparseTable(slots.take(nodes), columns.copy(), values.copy(), (n_slots, width))
 
-    integers, floats = output.integers.take(order, axis=0), output.floats.take(order, axis=0)
-    fields = dict(zip(NODE_INTEGERS[:-2], integers.T, strict=False))
-    fields |= zip(NODE_FLOATS, floats.T, strict=False)
-    missing_left, is_split = (fields.pop(name) > 0 for name in ("missing_left", "is_split"))
-    return Nodes(
-        **{name: field.copy() for name, field in fields.items()},
-        left=number_children(is_split),
-        missing_left=missing_left,
-        levels=table_of(output.levels, n_words)
-        if output.levels
-        else xp.zeros((len(taken), 0), "uint32"),
-        value=table_of(output.shares, n_values)
-        if output.shares
-        else floats[:, len(NODE_FLOATS) :].copy(),
-        n_nodes=xp.asarray(n_nodes, "int32"),
-    )
+    fields = jax.tree.map(lambda field: field.take(order, axis=0), output.records)._asdict()
+    fields["left"] = number_children(fields.pop("is_split"))
+    if output.shares:
+        fields["value"] = table_of(output.shares, n_values)
+    levels = table_of(output.levels, n_words) if output.levels else xp.zeros((n_slots, 0), "uint32")
+    return Nodes(**fields, levels=levels, n_nodes=xp.asarray(n_nodes, "int32"))

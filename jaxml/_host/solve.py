@@ -198,10 +198,10 @@ def _for_host(plan: Plan, inputs: Inputs, table: Design | HostTable) -> Inputs:
         inputs = inputs._replace(scaled=table.standardise(inputs.weight, plan.fit_intercept))  # type: ignore[arg-type]
         table = Dense(table.values)  # type: ignore[arg-type]
     leaves, structure = jax.tree.flatten(inputs := inputs._replace(X=on_host(table)))
-    _prepare(plan, structure, *(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
+    _prepare(plan, structure, *((a.shape, a.dtype) for a in leaves))
     return inputs
 
 
 @functools.lru_cache(maxsize=64)
-def _prepare(plan: Plan, structure: Any, *leaves: jax.ShapeDtypeStruct) -> None:
-    solve(Rehearsal(), plan, structure.unflatten(leaves))
+def _prepare(plan: Plan, structure: Any, *leaves: tuple[Any, np.dtype]) -> None:
+    solve(Rehearsal(), plan, structure.unflatten(jax.ShapeDtypeStruct(*leaf) for leaf in leaves))

@@ -89,8 +89,8 @@ def curvature_at(
     if not blocks:
         return Curvature(mass, mean, scale, None)
 
-    def block(of_class: tuple[Array, ...]) -> Float[Array, "features features"]:
-        doubt, leverage, mean, scale, share = of_class
+    def block(of_class: Array) -> Float[Array, "features features"]:
+        doubt, leverage, mean, scale, share = (part[of_class].astype(dtype) for part in parts)
         rows, weight = X.values, doubt
         if n_rows > size:
             # Rows are sampled by their part in the block, which finds those with rare values.
@@ -103,7 +103,6 @@ def curvature_at(
         gram = matmul(white.T, white)
         # Only the correlations come from the sample: the diagonal is known.
         unit = jnp.where(jnp.diag(gram) > share, jnp.sqrt(share / jnp.diag(gram)), 1)
-        identity = jnp.eye(n_features, dtype=gram.dtype)
         damping = n_features * (8 * epsilon + (n_rows > size) * 0.1 / size)
         factor = jnp.linalg.cholesky(
             jnp.where(identity > 0, 1 + damping, gram * unit * unit[:, None])
@@ -111,7 +110,12 @@ def curvature_at(
         inverse = solve_triangular(factor, identity, lower=True)
         return jnp.where(jnp.isfinite(inverse).all(), inverse, identity)
 
-    size = _sample_size(n_features)
+    size, identity, k = _sample_size(n_features), jnp.eye(n_features, dtype=dtype), len(scores)
     leverage = Dense(X.values**2).times(jnp.minimum(scale**2 * mass, 1e20)) + n_features / 4
     parts = doubt, leverage, mean, scale, variance * scale**2
-    return Curvature(mass, mean, scale, lax.map(block, tuple(a.astype(dtype) for a in parts)))
+    # A class whose scores stay as they are needs no block.
+    moving = objective.is_padded_pair.astype(int), jnp.minimum(objective.real.sum(), k)
+    whiten = lax.fori_loop(
+        *moving, lambda i, done: done.at[i].set(block(i)), jnp.tile(identity, (k, 1, 1))
+    )
+    return Curvature(mass, mean, scale, whiten)

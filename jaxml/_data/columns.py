@@ -21,7 +21,7 @@ from jaxml._data.values import (
     Spelling,
     Values,
     from_array,
-    from_series,
+    from_frame,
     name_among,
     warn_if_merged,
 )
@@ -151,7 +151,7 @@ class Columns:
         if isinstance(source, jax.Array) and not self.left_out and not self.dates:
             return self._encode_on_device(source)
         columns = _as_columns(source)
-        narrow = all(np.can_cast(values.array.dtype, np.float32) for values in columns)
+        narrow = all(np.can_cast(kind, np.float32) for kind in {v.array.dtype for v in columns})
         table = np.zeros(
             (len(columns[0].array), len(columns)), np.float32 if narrow else np.float64, "F"
         )
@@ -240,12 +240,10 @@ def _open(X: Any) -> tuple[tuple[str, ...] | None, Any]:
                 f"X is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns."
             )
         named = all(isinstance(name, str) for name in frame.columns)
-        return tuple(frame.columns) if named else None, [
-            from_series(s) for s in frame.iter_columns()
-        ]
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
-        X = np.array(X, object)  # keeps the numbers beside the text as numbers
+        return tuple(frame.columns) if named else None, from_frame(frame)
     try:
+        if isinstance(X, list | tuple):  # Objects keep the numbers beside any text as numbers.
+            X = np.array(X, object) if (array := np.asarray(X)).dtype.kind in "US" else array
         array = check_array(
             X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
         )
@@ -296,7 +294,7 @@ def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) 
 
 
 def is_frame(X: Any) -> bool:
-    return isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | Frame)
+    return isinstance(X, Frame) or nw.dependencies.is_into_dataframe(X)
 
 
 def _learn_levels(values: Values) -> tuple[Any, ...]:

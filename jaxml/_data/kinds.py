@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections import Counter
 from contextlib import suppress
 
 import numpy as np
@@ -71,7 +70,7 @@ def looks_like_free_text(values: Values) -> bool:
 
     The share of rows whose level occurs once is the chance that a new row's level is unseen.
     """
-    sizes = np.array([n for v, n in Counter(values.array.tolist()).items() if v is not None])
+    sizes = np.array(list(values.cells.counts().values()))
     unseen = 3 * np.count_nonzero(sizes == 1) > sizes.sum() or len(sizes) > MAX_LEVELS
     return bool(len(sizes) > FEW and sizes.sum() < 5 * len(sizes) and unseen)
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxml._data.notation import FLAGS, ISO, read_date, seconds_of
-from jaxml._data.values import Values, is_missing
+from jaxml._data.values import Cells, Values
 
 _SAVED_AS_THEY_ARE = str, bytes, int, float, Decimal, datetime.date, datetime.time, tuple
 _LEAST_BATCH = 2
@@ -26,17 +26,17 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, _SAVED_AS_THEY_ARE) else str(value)
 
 
-def _distinct(values: Values) -> set[Any]:
+def _distinct(name: Any, cells: Cells) -> set[Any]:
     try:
-        return {value for value in set(values.array.tolist()) if not is_missing(value)}
+        return set(cells.distinct.tolist()) - {None}
     except TypeError:
-        message = f"Column {values.name!r} holds lists or other containers. Flatten or drop it."
+        message = f"Column {name!r} holds lists or other containers. Flatten or drop it."
         raise ValueError(message) from None
 
 
 def levels_of(values: Values) -> tuple[Any, ...]:
     """The distinct values, sorted so that their order does not depend on the rows'."""
-    plain = set(map(_plain, _distinct(values)))
+    plain = set(map(_plain, _distinct(values.name, values.cells)))
     return tuple(sorted(plain, key=lambda v: (0, v) if isinstance(v, Real) else (1, str(v))))
 
 
@@ -68,11 +68,11 @@ def find(distinct: Iterable[Any], known: Sequence[Any]) -> dict[Any, int]:
 
 def codes_of(values: Values, levels: Sequence[Any]) -> NDArray:
     """Each value's place in `levels`, or NaN."""
-    distinct = _distinct(values)
+    distinct = _distinct(values.name, cells := values.cells)
     places = find(distinct, levels)
     if unseen := distinct - places.keys():
         _check_unseen(values, unseen, levels, some_known=bool(places))
-    return np.array(list(map(places.get, values.array.tolist())), np.float64)
+    return cells.as_numbers(places)
 
 
 def _check_unseen(
@@ -92,8 +92,7 @@ def _check_unseen(
             stacklevel=2,
         )
         return
-    n_rows = sum(not is_missing(value) for value in values.array.tolist()) * (not some_known)
-    if levels and n_rows >= _LEAST_BATCH:
+    if levels and not some_known and values.cells.counts().total() >= _LEAST_BATCH:
         warnings.warn(
             f"Column {values.name!r} has none of the levels that the model knows, such as "
             f"{levels[0]!r}, so all its values count as missing. Check how they are spelled.",

@@ -1,9 +1,11 @@
 """One column of a user's table, whatever library it came from."""
 
 import datetime
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -11,12 +13,20 @@ from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
 import numpy as np
+from jaxtyping import Int
 from numpy.typing import NDArray
 
 from jaxml._data.notation import Notation, seconds_of
 
 Kind = Literal["number", "date", "category", "text", "cells", "free text"]
 """A frame's text and a file's cells have yet to be given one of the other kinds."""
+_PLAIN_NUMBERS = frozenset({float, int, bool})
+_POLARS_NUMBERS = (
+    "Boolean",
+    "Float32",
+    "Float64",
+    *(f"{u}Int{8 << i}" for u in ("", "U") for i in range(4)),
+)
 
 
 class Spelling(NamedTuple):
@@ -27,6 +37,38 @@ class Spelling(NamedTuple):
     unit: str = ""
     gap: str | None = None
     """The word without digits that stood among them."""
+
+
+class Cells(NamedTuple):
+    """A column as its distinct cells, so that Python reads each of them only once."""
+
+    distinct: NDArray
+    """In the order of their first rows. Whatever is missing is None, which may then recur."""
+    places: Int[NDArray, " rows"]
+
+    @classmethod
+    def of(cls, cells: list[Any]) -> "Cells":
+        seen = defaultdict[Any, int](itertools.count().__next__)
+        try:
+            places = np.fromiter(map(seen.__getitem__, cells), np.intp, len(cells))
+        except TypeError:  # Containers, which whoever reads them will refuse.
+            return cls(as_objects(cells), np.arange(len(cells)))
+        return cls(as_objects(seen), places)
+
+    def counts(self) -> Counter[Any]:
+        """The rows of each cell that is not missing."""
+        counts = Counter[Any]()
+        for cell, n in zip(self.distinct.tolist(), np.bincount(self.places).tolist(), strict=True):
+            counts[cell] = counts.get(cell, 0) + n
+        del counts[None]
+        return counts
+
+    def as_numbers(self, numbers: Mapping[Any, Any]) -> NDArray[np.float64]:
+        """Each row's, or NaN."""
+        return np.array(list(map(numbers.get, self.distinct.tolist())), np.float64)[self.places]
+
+    def by_row(self) -> NDArray:
+        return self.distinct[self.places]
 
 
 class Values(NamedTuple):
@@ -41,6 +83,14 @@ class Values(NamedTuple):
     """The format of dates that were text."""
     spelling: Spelling | None = None
     """Of numbers that were text, unless they were plain ones."""
+    known_cells: Cells | None = None
+
+    @property
+    def cells(self) -> Cells:
+        return self.known_cells or Cells.of(self.array.tolist())
+
+    def with_array(self, array: NDArray) -> "Values":
+        return self._replace(array=array, known_cells=None)
 
     def example(self) -> str:
         """Its first cell that is not missing, for a message."""
@@ -62,7 +112,7 @@ class Frame:
         return len(self.columns[0].array)
 
     def take(self, rows: NDArray) -> "Frame":
-        return replace(self, columns=[v._replace(array=v.array[rows]) for v in self.columns])
+        return replace(self, columns=[v.with_array(v.array[rows]) for v in self.columns])
 
 
 def is_missing(value: Any) -> bool:
@@ -95,7 +145,19 @@ def from_array(name: Any, array: NDArray) -> Values:
         return Values(name, "date", _seconds(array))
     if array.dtype.kind in "biuf":
         return Values(name, "number", array)
-    objects = as_objects(array.tolist())
+    cells = array.tolist()
+    if _PLAIN_NUMBERS.issuperset(map(type, cells)) and (plain := np.array(cells)).dtype != object:
+        return Values(name, "number", plain if plain.dtype.kind in "iu" else plain.astype(float))
+    return _from_cells(name, Cells.of(cells))
+
+
+def _from_cells(name: Any, cells: Cells) -> Values:
+    values = _from_objects(name, cells.distinct)
+    known = cells if values.kind == "text" else None
+    return values._replace(array=values.array[cells.places], known_cells=known)
+
+
+def _from_objects(name: Any, objects: NDArray) -> Values:
     types = set(map(type, objects)) - {type(None)}
 
     def all_are(*kinds: type) -> bool:
@@ -135,6 +197,17 @@ def as_objects(values: Iterable[Any]) -> NDArray:
     return np.fromiter((v if type(v) is str or not is_missing(v) else None for v in values), object)
 
 
+def _cells_of(series: nw.Series) -> Cells:
+    """pandas finds them several times faster, in a column that holds no Python objects."""
+    if series.implementation.is_pandas():
+        native = series.to_native()
+        in_arrow = series.dtype == nw.String and getattr(native.dtype, "storage", "") == "pyarrow"
+        if in_arrow or native.dtype == "category":
+            places, distinct = native.factorize(use_na_sentinel=False)
+            return Cells(as_objects(distinct.tolist()), places)
+    return Cells.of(series.to_list())
+
+
 def from_series(series: nw.Series) -> Values:
     name, dtype = series.name, series.dtype
     if dtype == nw.Datetime or dtype == nw.Date:
@@ -153,15 +226,39 @@ def from_series(series: nw.Series) -> Values:
         )
     if dtype == nw.Duration:
         return from_array(name, series.to_numpy())
-    objects = as_objects(series.to_list())
+    cells = _cells_of(series)
     if dtype == nw.Categorical or dtype == nw.Enum:
-        return Values(name, "category", objects)
-    values = from_array(name, objects)
+        return Values(name, "category", cells.by_row(), known_cells=cells)
+    values = _from_cells(name, cells)
     if values.kind == "text" and any(
-        isinstance(v, list | dict | set | np.ndarray) for v in objects
+        isinstance(v, list | dict | set | np.ndarray) for v in cells.distinct
     ):
         raise ValueError(f"Column {name!r} holds lists or other containers. Flatten or drop it.")
     return values
+
+
+def _plain_types(frame: nw.DataFrame) -> list[Any]:
+    """Each column's own type, if NumPy holds its numbers as they are, and otherwise None."""
+    native = frame.to_native()
+    if frame.implementation.is_pandas():
+        return [t if isinstance(t, np.dtype) and t.kind in "biuf" else None for t in native.dtypes]
+    if frame.implementation.is_polars():
+        types = zip(native.dtypes, native.null_count().row(0), strict=True)
+        return [t if not n_nulls and str(t) in _POLARS_NUMBERS else None for t, n_nulls in types]
+    return []
+
+
+def from_frame(frame: nw.DataFrame) -> list[Values]:
+    """A library takes long over each column, so plain numbers of one type are read together."""
+    names, places_by_type, plain = frame.columns, defaultdict(list), dict[int, Values]()
+    for j, kind in enumerate(_plain_types(frame)):
+        places_by_type[kind].append(j)
+    places_by_type.pop(None, None)
+    for places in places_by_type.values():
+        block = frame if len(places) == len(names) else frame[:, places]
+        for j, array in zip(places, block.to_native().to_numpy().T, strict=True):
+            plain[j] = Values(names[j], "number", array)
+    return [plain.get(j) or from_series(frame.get_column(name)) for j, name in enumerate(names)]
 
 
 def name_among(name: str, names: Collection[str]) -> str | None:

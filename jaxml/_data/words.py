@@ -5,11 +5,10 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxml._data.notation import (
     FLAGS,
@@ -20,7 +19,7 @@ from jaxml._data.notation import (
     seconds_of,
 )
 from jaxml._data.numbers import USUAL_MARKS, Marks, Written, looks_like_a_number, take_apart
-from jaxml._data.values import Spelling, Values
+from jaxml._data.values import Cells, Spelling, Values
 
 FEW = 20
 _SAMPLE = 40
@@ -64,19 +63,19 @@ class Words:
     """A column's distinct words, and how often each occurs."""
 
     def __init__(self, values: Values, notation: Notation) -> None:
-        self.values, self.notation, gaps = values, notation, notation.gaps
-        self.cells = [v if v is None else str(v).strip() for v in values.array.tolist()]
-        self.counts = Counter(word for word in self.cells if word is not None and word not in gaps)
+        self.values, self.notation, (distinct, places) = values, notation, values.cells
+        trimmed = (v if v is None else str(v).strip() for v in distinct.tolist())
+        self.cells = Cells(np.fromiter(trimmed, object), places)
+        self.counts = self.cells.counts()
+        for gap in notation.gaps:
+            del self.counts[gap]
         self.n_known = self.counts.total()
 
     def count(self, test: Callable[[str], Any]) -> int:
         return sum(n for word, n in self.counts.items() if test(word))
 
-    def _mapped(self, numbers: Mapping[str, Any]) -> NDArray:
-        return np.array(list(map(numbers.get, self.cells)), np.float64)  # type: ignore[arg-type]
-
     def _stray(self, problem: str, word: str, flags: str) -> Unclear:
-        row, in_file = self.cells.index(word) + 1, self.values.kind == "cells"
+        row, in_file = self.cells.by_row().tolist().index(word) + 1, self.values.kind == "cells"
         place = f"row {row} below the header" if in_file else f"row {row}"
         return Unclear(self.values, f"{problem}: {place} has {word[:60]!r}", flags)
 
@@ -178,7 +177,7 @@ class Words:
             advice = "Correct such cells, name their mark with --missing"
             raise self._stray("holds text where numbers are needed", word, advice)
         unit, (marks, found) = self._unit(known), self._read(known)
-        numbers = self._mapped(flags | dict(zip(self.numbers, found, strict=True)))
+        numbers = self.cells.as_numbers(flags | dict(zip(self.numbers, found, strict=True)))
         spelling = Spelling(*marks, unit, gap)
         return Values(
             self.values.name,
@@ -203,7 +202,7 @@ class Words:
                 )
                 raise Unclear(self.values, problem, f"Pass --date-format {form!r} or {other!r}")
         known: dict[str, Any] = times[form]
-        seconds = self._mapped({word: seconds_of(time) for word, time in known.items()})
+        seconds = self.cells.as_numbers({word: seconds_of(time) for word, time in known.items()})
         zoned = any(time.tzinfo for time in known.values())
         return Values(self.values.name, "date", seconds, zoned, form)
 

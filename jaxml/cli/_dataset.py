@@ -114,7 +114,7 @@ def _read_target(
             f"The target {target!r} has {len(words.counts)} different values in {len(rows)} rows. "
             "Choose another with --target, or pass --task classification."
         )
-    return np.array(words.cells, object)[rows], rows, True, None
+    return words.cells.by_row()[rows], rows, True, None
 
 
 def _read_column(table: Table, name: str, choices: Choices) -> Values:

@@ -102,9 +102,7 @@ def _by_a_copy(model: Any, data: Dataset) -> Evidence:
 
 
 def _with_column(X: Frame, j: int, cells: NDArray) -> Frame:
-    return replace(
-        X, columns=[*X.columns[:j], X.columns[j]._replace(array=cells), *X.columns[j + 1 :]]
-    )
+    return replace(X, columns=[*X.columns[:j], X.columns[j].with_array(cells), *X.columns[j + 1 :]])
 
 
 def candidate_columns(model: Any, X: NDArray) -> Int[NDArray, " columns"]:
@@ -114,7 +112,7 @@ def candidate_columns(model: Any, X: NDArray) -> Int[NDArray, " columns"]:
         reliance = model.feature_importances_
     else:
         spread = [
-            1.0 if j in columns.levels else np.nanstd(np.append(X[:, j], 0))
+            1.0 if j in columns.levels else np.nanstd(np.append(X[:, j].astype(float), 0))
             for j in range(X.shape[1])
         ]
         reliance = (
@@ -166,7 +164,7 @@ def partial_dependence(model: Any, X: Frame, j: int) -> Curve | None:
     rows = sample_of(len(X), min(_ROWS_FOR_CURVES, _CELLS_SHUFFLED // len(X.columns) // 4))
     table = _with_column(X.take(np.tile(rows, len(points))), j, points.repeat(len(rows)))
     outputs = getattr(model, "predict_proba", model.predict)(table)
-    return Curve(column._replace(array=points), outputs.reshape(len(points), len(rows), -1).mean(1))
+    return Curve(column.with_array(points), outputs.reshape(len(points), len(rows), -1).mean(1))
 
 
 def explained(model: Any, X: Frame) -> tuple[Any, Frame, str]:

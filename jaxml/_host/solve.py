@@ -16,6 +16,7 @@ from jaxml._host.solver_table import (
     HostTable,
     Sizes,
     exact_table,
+    is_short,
     padded_array,
     padded_sizes,
     rounded_table,
@@ -97,6 +98,18 @@ class Rehearsal(Runner):
         return jax.eval_shape(function, *args)
 
 
+class _Penalised(Runner):
+    """Under a trace, without the test for separable classes, which a penalty makes needless."""
+
+    def only_if(self, flag: Array, test: Callable[[], Array]) -> Bool[Array, ""]:
+        return flag & False
+
+
+def _solve_at_once(plan: Plan, inputs: Inputs) -> tuple[Softmax, Info]:
+    """For a fit that is too short to need slices, whose calls would cost more than its steps."""
+    return solve(_Penalised(), plan, inputs)
+
+
 def _present_rows(inputs: Inputs) -> Inputs:
     X: Any = inputs.X
     rows, X = np.flatnonzero(inputs.weight), X.tocsr() if scipy.sparse.issparse(X) else X
@@ -171,8 +184,16 @@ def _fit(
     rounded = rounded_table(inputs, sizes.classes, room) if default and attempt.may_round else None
     table = rounded or exact_table(X, room, bool(plan.batch_size), stored)
     padded = _padded_inputs(inputs, sizes, room)
-    placed = _for_host(plan, padded, table) if stored else _for_devices(padded, table, devices)
-    (model, info), used = solve(run, plan, placed), slice(sizes.classes)
+    if not stored:
+        model, info = solve(run, plan, _for_devices(padded, table, devices))
+    elif isinstance(table, HostTable) and is_short(room, inputs):
+        at_once = _stored(_solve_at_once, (plan,), consumes=False)
+        model, info = to_host(at_once(_for_host(plan, padded, table)))
+    else:
+        leaves, structure = jax.tree.flatten(placed := _for_host(plan, padded, table))
+        _prepare(plan, structure, *((a.shape, a.dtype) for a in leaves))
+        model, info = solve(run, plan, placed)
+    used = slice(sizes.classes)
     return Softmax(model.coef[used, : sizes.features], model.intercept[used]), info, bool(rounded)
 
 
@@ -197,9 +218,7 @@ def _for_host(plan: Plan, inputs: Inputs, table: Design | HostTable) -> Inputs:
     if isinstance(table, HostTable):
         inputs = inputs._replace(scaled=table.standardise(inputs.weight, plan.fit_intercept))  # type: ignore[arg-type]
         table = Dense(table.values)  # type: ignore[arg-type]
-    leaves, structure = jax.tree.flatten(inputs := inputs._replace(X=on_host(table)))
-    _prepare(plan, structure, *((a.shape, a.dtype) for a in leaves))
-    return inputs
+    return inputs._replace(X=on_host(table))
 
 
 @functools.lru_cache(maxsize=64)

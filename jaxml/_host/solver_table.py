@@ -38,6 +38,7 @@ _LONG_RUN = 2**10
 _NEAR_CENTRE, _MODERATE = 1 / 4, 2**10
 _LARGE_TABLE = 2**20
 _MOST_NATIVE_CLASSES = 64
+_SHORT_STEP, _MOST_SHORT_STEPS, _LEAST_PENALTY = 2**19, 2**13, 1e-100
 _BLUR = 1e-15
 _SPAN_FROM_FEATURES = 512
 _SPAN_UP_TO_ROWS = 1024
@@ -98,6 +99,12 @@ def padded_sizes(sizes: Sizes) -> Sizes:
 
 def steps_in_a_slice(work: int) -> int:
     return max(_WORK_AT_ONCE // max(work, _SPARE_WORK), 1)
+
+
+def is_short(room: Sizes, inputs: Inputs) -> bool:
+    """Whether the fit has an optimum, and steps so cheap that it ends within about a second."""
+    is_brief = room.work_with_blocks <= _SHORT_STEP and inputs.max_iter <= _MOST_SHORT_STEPS
+    return bool(is_brief and inputs.alpha > _LEAST_PENALTY)
 
 
 class HostTable:

@@ -23,6 +23,12 @@ from jaxml.estimators import _logistic
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
+@pytest.fixture
+def in_slices(monkeypatch):
+    """Even a small table is solved piece by piece."""
+    monkeypatch.setattr(solver_table, "_SHORT_STEP", 0)
+
+
 def table(k, n=300):
     r = np.random.default_rng(k)
     X = r.normal(size=(n, 4)) * (r.random((n, 4)) < 0.7)
@@ -124,7 +130,7 @@ def test_a_wide_table_is_solved_in_the_span_of_its_rows_unless_it_is_easy(
     assert seen == widths
 
 
-def test_slices_change_nothing_and_report_progress(monkeypatch, capsys):
+def test_slices_change_nothing_and_report_progress(in_slices, monkeypatch, capsys):
     X, y, w = table(3)
     whole = LogisticRegression().fit(X, y, w)
     monkeypatch.setattr(solver_table, "_WORK_AT_ONCE", 1)
@@ -140,7 +146,19 @@ def test_slices_change_nothing_and_report_progress(monkeypatch, capsys):
     )
 
 
-def test_blocks_wait_until_the_steps_have_cost_as_much(monkeypatch):
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_short_fit_is_one_call_and_gives_what_slices_do(k, monkeypatch):
+    calls, call = [], programs.Program.__call__
+    monkeypatch.setattr(programs.Program, "__call__", lambda *a: calls.append(a) or call(*a))
+    at_once = LogisticRegression(device="cpu").fit(*table(k))
+    assert len(calls) == 1
+    sliced = LogisticRegression(device="cpu", max_iter=10**6).fit(*table(k))
+    assert len(calls) > 3 and sliced.n_iter_ == at_once.n_iter_
+    for name in "coef_", "intercept_", "loss_curve_":
+        assert_allclose(getattr(at_once, name), getattr(sliced, name), atol=1e-10)
+
+
+def test_blocks_wait_until_the_steps_have_cost_as_much(in_slices, monkeypatch):
     X, y, w = table(3)
     X[:, 1] = X[:, 0] + X[:, 1] / 50
     monkeypatch.setattr(lbfgs, "steps_as_dear_as_blocks", lambda *_: 3)
@@ -269,7 +287,7 @@ def test_the_first_loss_is_that_of_the_class_shares():
     assert first == pytest.approx(-shares @ np.log(shares), rel=1e-12)
 
 
-def test_a_large_table_is_rounded_only_where_that_moves_no_score(monkeypatch):
+def test_a_large_table_is_rounded_only_where_that_moves_no_score(in_slices, monkeypatch):
     monkeypatch.setattr(solver_table, "_LARGE_TABLE", 1)
     types, solve = [], host.solve
     monkeypatch.setattr(host, "_prepare", lambda *_: None)

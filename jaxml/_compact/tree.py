@@ -116,7 +116,7 @@ def stack(trees: Sequence[CompactTree], capacity: int | None = None) -> Tree:
 
 def divide_trees(joined: Nodes, starts: NDArray) -> Iterator[CompactTree]:
     """Views of compact trees that lie end to end, whose children are numbered through them all."""
-    arrays, ends = node_arrays(joined), np.append(starts, len(joined.left)).astype(np.int32)
+    arrays, ends = node_arrays(joined), np.append(starts, [len(joined.left)]).astype(np.int32)
     tables = {k: arrays.pop(k) for k in list(arrays) if isinstance(arrays[k], SparseTable)}
     # A tree's entries lie together, so a search finds where they start.
     firsts = {name: table.rows.searchsorted(ends) for name, table in tables.items()}

@@ -91,7 +91,7 @@ def _check_links(left: NDArray, depth: NDArray) -> None:
     require(
         len(left) == 2 * len(splits) + 1 and np.all(left[splits] > splits), "the nodes form no tree"
     )
-    require(depth == np.append(0, np.repeat(depth[splits] + 1, 2)), "the depths are wrong")
+    require(depth == np.pad(np.repeat(depth[splits] + 1, 2), (1, 0)), "the depths are wrong")
 
 
 def _same_bits(values: NDArray, narrow: DTypeLike) -> bool:

@@ -89,7 +89,7 @@ def write_node(
         is_split=cut.found,
         n_rows=node.size,
         depth=node.depth,
-        **described._replace(value=None if output.shares else described.value)._asdict(),
+        **described._asdict() | {"value": None if output.shares else described.value},
     )
     store(output.records, at, record)
     if cut.rows:

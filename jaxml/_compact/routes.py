@@ -27,6 +27,8 @@ from jaxml._nodes import (
     Routes,
     SparseTable,
     as_stack,
+    level_entry,
+    level_place,
     records_of,
     routes_of,
     stepper,
@@ -142,12 +144,12 @@ def _level_tables(trees: Sequence[CompactTree], ends: NDArray, least: int) -> Le
     is_categorical = (tree.threshold == -np.inf for tree in trees)
     sizes = list(map(np.multiply, map(_hash_table_sizes, tables), is_categorical))
     places = with_room(ends[-1], least, "int64")
-    entries, end = with_room(sum(map(np.sum, sizes)), least, "int64"), 0
-    for table, size, root in zip(tables, sizes, ends, strict=False):
+    entries, end = with_room(1 + sum(map(np.sum, sizes)), least, "int64"), 1
+    for tree, table, size, root in zip(trees, tables, sizes, ends, strict=False):
         first, mask = end + size.cumsum() - size, size - 1
-        places[root : root + len(size)] = np.where(size > 0, first << 32 | mask << 1 | 1, 0)
+        places[root : root + len(size)] = level_place(first, mask, tree.missing_left) * (size > 0)
         word = table.columns.astype(np.int64)
-        entries[first[table.rows] + (word & mask[table.rows])] = word << 32 | table.values
+        entries[first[table.rows] + (word & mask[table.rows])] = level_entry(word, table.values)
         end += size.sum()
     return LevelTables(places, entries)
 

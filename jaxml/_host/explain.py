@@ -22,7 +22,7 @@ from jaxml._nodes import (
     add_up_shap,
     keys_of,
     new_shap_memory,
-    with_unseen_as_missing,
+    with_level_codes,
 )
 from jaxml._numerics import round_up
 from jaxml._runtime import (
@@ -85,7 +85,7 @@ def shap_on_host(
     def explain(rows: slice, block: NDArray) -> None:
         keys = aligned_zeros((room, SHAP_ROWS), "int64", cleared=False)
         keys[:n_features] = 0
-        block = with_unseen_as_missing(block, trees[0].categories)
+        block = with_level_codes(block, trees[0].categories)
         keys[:n_features, : len(block)] = keys_of(block).T
         with kernel.borrowed() as call:
             for first in range(0, n_values, step):

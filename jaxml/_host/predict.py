@@ -29,7 +29,7 @@ from jaxml._nodes import (
     descend,
     new_walk_memory,
     walk_rows,
-    with_unseen_as_missing,
+    with_level_codes,
 )
 from jaxml._numerics import round_up, widen
 from jaxml._runtime import (
@@ -129,7 +129,7 @@ class _DenseCalls:
         self.most_rows = (self.n_cells - VECTOR) // X.shape[1]
 
     def parts(self, start: int, stop: int) -> Iterator[tuple[slice, Any]]:
-        block = with_unseen_as_missing(dense_rows(self.X, start, stop - start), self.categories)
+        block = with_level_codes(dense_rows(self.X, start, stop - start), self.categories)
         values = aligned_zeros(self.n_cells, "float64", cleared=False)
         values[block.size :][:VECTOR] = 0
         values[: block.size].reshape(block.shape)[...] = block

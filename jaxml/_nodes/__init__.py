@@ -7,8 +7,11 @@ from jaxml._nodes.routes import (
     LevelTables,
     Routes,
     keys_of,
+    level_entry,
+    level_place,
     records_of,
     routes_of,
+    with_level_codes,
 )
 from jaxml._nodes.shap import (
     SHAP_ROWS,

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped, UInt
 
-from jaxml._nodes.table import Tree, left_levels
+from jaxml._nodes.table import Categories, Tree, is_level, left_levels
 from jaxml._numerics import AnyArray, from_key, level_bit, namespace, order_key, signed_key, widen
 
 LEAF = -1 << 51
@@ -19,15 +19,54 @@ COUNT_SHIFT = 31
 `first` on, the records hold `count` pairs, at least one, of an output and the bits of its value."""
 _SIGN = -(2**63)
 _PARTS = 16
+_WORD_BITS = 10
+_LAST_WORD = 2**_WORD_BITS - 1
+_ONE = 1023 << 52
+"""The bits of 1.0."""
 
 
 class LevelTables(NamedTuple):
-    """A hash table for each categorical split, of the levels that do not follow missing values."""
+    """A hash table for each categorical split, of the levels that do not follow missing values.
+
+    A step clears from the row's key the bits of the entry that it finds, and then compares as at
+    any node. Of a level that the entry lists, that leaves just the key of the threshold, -inf.
+    """
 
     places: Int[AnyArray, " nodes"]
-    """`first << 32 | mask << 1 | 1`, or zero at any other node."""
+    """`level_place`, or zero at any other node."""
     entries: Int[AnyArray, " entries"]
-    """`word << 32 | bits`, at `first + (word & mask)`, for the 32 levels from `32 * word` on."""
+    """`level_entry`. The first is zero."""
+
+
+def _code(word: Any, levels: Any) -> Int[AnyArray, "*shape"]:
+    """For some of the 32 levels from `32 * word` on. No word's bits are all among another's."""
+    return (levels.astype("int64") << _WORD_BITS | _LAST_WORD - word) << _WORD_BITS | word
+
+
+def level_entry(word: Int[AnyArray, "*shape"], levels: UInt[AnyArray, "*shape"]) -> Any:
+    return _code(word, levels) | _SIGN | _ONE & ~(1 << 52)
+
+
+def level_place(first: Any, mask: Any, missing_left: Any) -> Int[AnyArray, "*nodes"]:
+    """Of a table that has each word's entry at `first + (word & mask)`."""
+    return missing_left.astype("int64") << 63 | first << 32 | mask
+
+
+def with_level_codes(X: Shaped[AnyArray, "rows features"], categories: Categories) -> AnyArray:
+    """The table as routes read it. A level becomes a float64 whose mantissa is its `_code`.
+
+    One that is missing or unseen becomes 2.0, which has a bit that no entry clears.
+    """
+    if not categories:
+        return X
+    X, xp, (columns, n_levels) = widen(X), namespace(X), np.transpose(categories)
+    known = is_level(given := X[:, columns], n_levels)
+    level = xp.where(known, given, 0).astype("int64")
+    codes = xp.where(known, from_key(_ONE | _code(level >> 5, level_bit(level))), 2.0)
+    if xp is jnp:
+        return jnp.asarray(X).at[:, columns].set(codes)
+    X[:, columns] = codes
+    return X
 
 
 class Routes(NamedTuple):
@@ -78,11 +117,11 @@ def routes_of(trees: Tree) -> Routes:
 
 def _whole_tables(trees: Tree) -> LevelTables:
     n_words, categorical = trees.levels.shape[-1], trees.threshold.ravel() == -jnp.inf
-    firsts = jnp.arange(len(categorical), dtype=jnp.int64) * n_words
-    words = jnp.arange(n_words, dtype=jnp.int64) << 32 | left_levels(
-        trees.levels, trees.missing_left
-    )
-    return LevelTables((firsts << 32 | 2**31 - 1) * categorical, words.ravel())
+    firsts = 1 + jnp.arange(len(categorical), dtype=jnp.int64) * n_words
+    places = level_place(firsts, _LAST_WORD, trees.missing_left.ravel()) * categorical
+    words = jnp.arange(n_words, dtype=jnp.int64)
+    entries = level_entry(words, left_levels(trees.levels, trees.missing_left))
+    return LevelTables(places, jnp.pad(entries.ravel(), (1, 0)))
 
 
 def is_leaf(limit: Int[AnyArray, "*nodes"]) -> Any:
@@ -116,14 +155,12 @@ def child(routes: Routes, key_for: Callable[[Any], Any], node: Int[AnyArray, "*r
     at = node.astype("uint32") * 2
     limit, packed = routes.records[at], routes.records[at + 1]
     key = key_for(packed.astype("uint32"))
-    goes_right = limit.astype("uint64") < key.astype("uint64")
+    is_reversed: Any = False
     if routes.levels is not None:
-        xp, place = namespace(key), routes.levels.places[node]
-        known = (place != 0) & (key != 0) & (key != -1)
-        level = from_key((key ^ _SIGN) * known).astype("int32")
-        entry = routes.levels.entries[(place >> 32) + (level >> 5 & place >> 1)]
-        listed = known & (entry >> 32 == level >> 5) & (entry & level_bit(level) != 0)
-        goes_right = xp.where(place != 0, listed == packed & 1, goes_right)
+        place = routes.levels.places[node.astype("uint32")]
+        first, is_reversed = (place >> 32 & 2**31 - 1).astype("uint32"), place < 0
+        key = key & ~routes.levels.entries[first + (key & place).astype("uint32")]
+    goes_right = (limit.astype("uint64") < key.astype("uint64")) ^ is_reversed
     return (packed >> 32).astype("int32") + goes_right
 
 

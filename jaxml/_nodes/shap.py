@@ -31,8 +31,8 @@ from jaxml._kernel import (
     vectorised,
     when,
 )
-from jaxml._nodes.routes import LEAF, Routes, child_by, is_leaf, keys_of
-from jaxml._nodes.table import Categories, with_unseen_as_missing
+from jaxml._nodes.routes import LEAF, Routes, child_by, is_leaf, keys_of, with_level_codes
+from jaxml._nodes.table import Categories
 from jaxml._nodes.walk import for_leaf_values
 from jaxml._numerics import AnyArray, divide
 
@@ -258,7 +258,7 @@ def add_leaves(
     categories: Categories,
     n_points: int,
 ) -> Array:
-    keys = keys_of(with_unseen_as_missing(X, categories))
+    keys = keys_of(with_level_codes(X, categories))
     reached = jax.vmap(lambda row: child_by(routes, row.__getitem__, paths.parent))(keys)
     follows = reached == paths.node
     same = paths.feature[:, :, None] == paths.feature[:, None, :]

@@ -136,15 +136,17 @@ def level_counts(categories: Categories, n_features: int) -> NDArray[np.int32]:
     return counts
 
 
+def is_level(x: Shaped[AnyArray, "*shape"], n_levels: Int[NDArray, "..."]) -> Any:
+    return (x >= 0) & (n_levels > x) & (namespace(x).floor(x) == x)
+
+
 def with_unseen_as_missing(
     X: Shaped[AnyArray, "rows features"], categories: Categories
 ) -> AnyArray:
     if not categories:
         return X
     n_levels = level_counts(categories, X.shape[1])
-    xp = namespace(X)
-    known = (X >= 0) & (n_levels > X) & (xp.floor(X) == X)
-    return xp.where((n_levels == 0) | known, X, np.nan)
+    return namespace(X).where((n_levels == 0) | is_level(X, n_levels), X, np.nan)
 
 
 def resized(tree: Tree, n_slots: int) -> Tree:

@@ -36,8 +36,9 @@ from jaxml._nodes.routes import (
     keys_of,
     leaf_value,
     routes_of,
+    with_level_codes,
 )
-from jaxml._nodes.table import Categories, Nodes, Tree, with_unseen_as_missing
+from jaxml._nodes.table import Categories, Nodes, Tree
 from jaxml._numerics import AnyArray, namespace, round_up, widen
 
 ROWS_AT_ONCE = 2**12
@@ -211,7 +212,7 @@ def as_stack(model: Tree) -> Tree:
 def stepper(routes: Routes, X: Array, categories: Categories) -> Callable[..., Array]:
     """A function that takes all or some `rows` one step down from their nodes. Takes NumPy too."""
     # Keys compare as the values do, also where a device would flush the values to zero.
-    keys, every = keys_of(with_unseen_as_missing(X, categories)), namespace(X).arange(len(X))
+    keys, every = keys_of(with_level_codes(X, categories)), namespace(X).arange(len(X))
     return lambda node, rows=every: child_by(routes, lambda feature: keys[rows, feature], node)
 
 
@@ -237,7 +238,7 @@ def _descend_natively(categories: Categories, routes: Routes, X: Array) -> Int[A
         memory = new_walk_memory(jnp.zeros, n_cells, n_trees * n_rows, 1)
         return walk_rows(memory, routes, values, sizes).leaves.reshape(n_trees, n_rows)
 
-    return one(routes, jnp.pad(widen(with_unseen_as_missing(X, categories)).ravel(), (0, VECTOR)))
+    return one(routes, jnp.pad(widen(with_level_codes(X, categories)).ravel(), (0, VECTOR)))
 
 
 @partial(jax.jit, static_argnames="form")

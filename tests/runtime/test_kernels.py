@@ -69,6 +69,21 @@ def test_vector_statements_and_bits():
     assert_array_equal(found[found > 0], values[:48][values[:48] % 2 == 1])
 
 
+def test_a_statement_that_is_used_twice_sees_its_variables_change():
+    @kernel
+    def twice(out, first):
+        number = Variable(first)
+
+        def doubled():
+            return 2 * number.value
+
+        for i in range(2):
+            out[i] = vectorised(doubled)
+            number.value += 1
+
+    assert jax.jit(twice)(jnp.zeros(2, int), np.int32(3)).tolist() == [6, 8]
+
+
 def test_sizes_round_up_to_few_values():
     for steps in 1, 4:
         sizes = np.array([round_up(n, 8, steps) for n in range(1, 4097)])

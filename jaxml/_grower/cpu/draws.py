@@ -20,8 +20,7 @@ from jaxml._grower.cpu.gather import Lister
 from jaxml._grower.cpu.memory import FEW_ROWS
 from jaxml._grower.cpu.refine import Contenders
 from jaxml._grower.cpu.rows import NodeRows
-from jaxml._grower.cpu.side_by_side import EveryCut, RandomCuts, SideBySide
-from jaxml._grower.statistics import FEW_STATISTICS
+from jaxml._grower.cpu.side_by_side import COMPARED_AT_ONCE, EveryCut, RandomCuts, SideBySide
 from jaxml._kernel import (
     AT_ONCE,
     Variable,
@@ -46,14 +45,14 @@ _ROWS_PER_DRAW, _FEWEST_DRAWS = 64, 4
 
 def _side_by_side(rows: NodeRows, n_required: Array) -> tuple[type[SideBySide] | None, Any]:
     """The search that takes several features at once, if any, and whether it suits this node."""
-    rules, fits = rows.rules, rows.size <= len(rows.memory.ranks) // AT_ONCE
+    rules, fits = rows.rules, rows.size + COMPARED_AT_ONCE <= len(rows.memory.ranks) // AT_ONCE
     if rules.table.sparse or rules.layout.medians:
         return None, False
     if rules.method.random_cuts:
         # One feature at a time is slower to start but faster for each row.
         is_small = rows.size <= _ROWS_PER_DRAW * jnp.minimum(n_required, AT_ONCE)
         return RandomCuts, fits & is_small & (n_required >= _FEWEST_DRAWS)
-    if rules.layout.gain and rules.layout.scored[1] <= 1 + FEW_STATISTICS:
+    if rows.memory.ordered:
         return EveryCut, fits & (rows.size <= FEW_ROWS)
     return None, False
 

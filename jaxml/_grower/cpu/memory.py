@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from jaxml._grower.cpu.output import Entries, Output, Records, Status
 from jaxml._grower.params import Method
 from jaxml._grower.rules import Limits, Node
-from jaxml._grower.statistics import Moments, Rows
+from jaxml._grower.statistics import FEW_STATISTICS, Moments, Rows
 from jaxml._kernel import AT_ONCE, VECTOR, Buffer
 from jaxml._numerics import AnyArray, round_up, sum_tree
 from jaxml.criteria import Layout
@@ -20,7 +20,7 @@ from jaxml.criteria import Layout
 POSITIONS = 2**13
 """The bins of one batch of features."""
 
-FEW_ROWS = 28
+FEW_ROWS = 32
 """Up to this size, a regression node is searched faster by comparing all pairs of its rows."""
 
 KEPT_UNITS = 16
@@ -109,6 +109,15 @@ class MedianMemory(NamedTuple):
     medians: Buffer
 
 
+class OrderedRows(NamedTuple):
+    """A small regression node, by place in each draw's order and then by draw."""
+
+    ranks: Buffer
+    amounts: tuple[Buffer, ...]
+    """By channel. Zero between uses."""
+    scores: Buffer
+
+
 class Memory(NamedTuple):
     status: Buffer
     """One row, with the fields of `Status`."""
@@ -123,8 +132,7 @@ class Memory(NamedTuple):
     """What each of them adds to the totals, in a plane for each of `count_planes`."""
     groups: OptionalBuffer
     gains: OptionalBuffer
-    scores: OptionalBuffer
-    """Of the cuts that are scored side by side."""
+    ordered: OrderedRows | None
     whole: Buffer
     """The node's totals, by channel."""
     right: Buffer
@@ -197,6 +205,11 @@ def new_memory(
         medians = MedianMemory._make(
             [zeros(size), zeros(size, "float64"), *trees, *pair(n_outputs, "float64")]
         )
+    ordered = None
+    if orders_small_nodes(layout):
+        size = round_up(AT_ONCE * FEW_ROWS, 1)
+        amounts = tuple(zeros(size, "int64") for _ in range(width))
+        ordered = OrderedRows(zeros(size), amounts, zeros(size, "float64"))
     n_ranks = 4 * rows if room.sparse else max(2 * rows, min(AT_ONCE * rows, 2**20))
     n_amounts, n_features = n_ranks if room.sparse else sample, max(room.features, VECTOR)
     records = Records(
@@ -217,7 +230,7 @@ def new_memory(
         amounts=zeros(n_amounts * round_up(count_planes(layout), 1), "int64"),
         groups=zeros(n_amounts) if layout.one_hot else None,
         gains=zeros(sample, "float64") if is_bounded(layout) and not layout.terms else None,
-        scores=zeros(round_up(AT_ONCE * FEW_ROWS, 1), "float64") if layout.gain else None,
+        ordered=ordered,
         whole=zeros(round_up(channels, 2), "int64"),
         right=zeros(round_up(channels, 2), "int64"),
         columns=zeros(n_features),
@@ -242,6 +255,10 @@ def new_memory(
             entries("uint32") if room.levels else None,
         ),
     )
+
+
+def orders_small_nodes(layout: Layout) -> bool:
+    return bool(layout.gain) and layout.scored[1] <= 1 + FEW_STATISTICS
 
 
 def is_bounded(layout: Layout) -> bool:

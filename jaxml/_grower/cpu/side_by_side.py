@@ -9,9 +9,11 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
+from jaxml._grower.cpu.memory import OrderedRows
 from jaxml._grower.cpu.refine import NO_CUT, Contenders, name_cut
 from jaxml._grower.cpu.rows import NodeRows
 from jaxml._grower.rules import SummedNode
@@ -22,14 +24,18 @@ from jaxml._kernel import (
     Variable,
     as_bits,
     for_bits,
+    for_vectors,
     gathered,
     loop,
     repeat_while,
     unknown_zero,
+    values_of,
     vectorised,
     when,
 )
 from jaxml._numerics import bit_length, signed_key
+
+COMPARED_AT_ONCE = 4
 
 _ALL_TRIED = 12
 """So small a node tries all its rows, whose reads then do not wait for each other."""
@@ -83,35 +89,57 @@ class SideBySide(ABC):
 class EveryCut(SideBySide):
     """For regression nodes of a few rows, which are most of a full tree's nodes.
 
-    Each row stands for the cut just below it, whose totals come from comparing all pairs.
+    Comparing all pairs of rows gives each its place in every draw's order, from the highest rank
+    down. Rows of one rank share the last of their places, and a cut follows each place in use.
     """
 
-    def _scores(self, chosen: Bool[Array, " draws"], i: Array) -> Float[Array, " draws"]:
-        rows: Any = self.rows
-        own, n_right = vectorised(partial(self.ranks_of, i)), Variable(0, shape=(AT_ONCE,))
-        totals = [Variable(0, jnp.int64, (AT_ONCE,)) for _ in range(rows.width)]
+    def _put_in_order(self, ordered: OrderedRows) -> None:
+        rows, memory = self.rows, self.rows.memory
+        loop(COMPARED_AT_ONCE - 1)(
+            lambda i: memory.ranks.set_block(self._start(rows.size + i), -1, AT_ONCE)
+        )
 
         @loop(rows.size)
-        def _(j: Array) -> None:
-            amounts = [rows.memory.amounts[rows.place(plane, j)] for plane in range(rows.width)]
-            for total, amount in zip([n_right, *totals], [1, *amounts], strict=True):
-                total.value = vectorised(
-                    lambda: total.value + jnp.where(self.ranks_of(j) >= own, amount, 0)  # noqa: B023
-                )
+        def _(i: Array) -> None:
+            own = vectorised(partial(self.ranks_of, i))
+            cell = Variable(np.arange(-AT_ONCE, 0), shape=(AT_ONCE,))
 
-        rights = [total.value for total in totals]
-        allowed = chosen & rows.rules.allows(self.node, n_right.value, rights[0])
-        return jnp.where(allowed, rows.scores(self.node, rights), -jnp.inf)
+            @for_vectors(rows.size, COMPARED_AT_ONCE)
+            def _(j: Array) -> None:
+                def past_these() -> Int[Array, " draws"]:
+                    others = (self.ranks_of(j + k) for k in range(COMPARED_AT_ONCE))
+                    return cell.value + AT_ONCE * sum((a >= own).astype(jnp.int32) for a in others)
+
+                cell.value = vectorised(past_these)
+
+            cells = cell.value
+            ordered.ranks.set_each(AT_ONCE, lambda draw: (cells[draw], own[draw]))
+            for plane, totals in enumerate(ordered.amounts):
+                amount = memory.amounts[rows.place(plane, i)]
+                totals.set_each(AT_ONCE, lambda draw: (cells[draw], amount), add=True)  # noqa: B023
 
     def offer(self, chosen: Bool[Array, " draws"], contenders: Contenders) -> None:
-        size, scores = self.rows.size, self.rows.memory.scores
-        best = Extreme(1, jnp.float64, size=AT_ONCE)
+        rows: Any = self.rows
+        ordered, size = rows.memory.ordered, rows.size - 1
+        self._put_in_order(ordered)
+        scores, best = ordered.scores, Extreme(1, jnp.float64, size=AT_ONCE)
+        rights = [Variable(0, jnp.int64, (AT_ONCE,)) for _ in ordered.amounts]
 
         @loop(size)
         def _(i: Array) -> None:
-            scores.set_block(i * AT_ONCE, self._scores(chosen, i), AT_ONCE)
-            best.offer(lambda: scores.block(i * AT_ONCE, AT_ONCE))
+            at, before = i * AT_ONCE, rights[0].value
+            for right, amounts in zip(rights, ordered.amounts, strict=True):
+                right.value = vectorised(lambda: right.value + amounts.block(at, AT_ONCE))  # noqa: B023
+                amounts.set_block(at, 0, AT_ONCE)
+            totals = values_of(rights)
+            is_cut = chosen & (totals[0] > before) & rows.rules.allows(self.node, i + 1, totals[0])
+            scores.set_block(
+                at, jnp.where(is_cut, rows.scores(self.node, totals), -jnp.inf), AT_ONCE
+            )
+            best.offer(lambda: scores.block(at, AT_ONCE))
 
+        for amounts in ordered.amounts:
+            amounts.set_block(size * AT_ONCE, 0, AT_ONCE)
         score = Variable(best.result(), jnp.float64)
 
         @repeat_while(lambda: contenders.may_win(score.value))
@@ -123,9 +151,11 @@ class EveryCut(SideBySide):
 
             @loop(size)
             def _(i: Array) -> None:
-                own = partial(scores.block, i * AT_ONCE, AT_ONCE)
+                own, ranks = (
+                    partial(b.block, i * AT_ONCE, AT_ONCE) for b in (scores, ordered.ranks)
+                )
                 cuts = partial(name_cut, self.draws, missing_left=0)
-                first.offer(lambda: jnp.where(own() == score.value, cuts(self.ranks_of(i)), NO_CUT))
+                first.offer(lambda: jnp.where(own() == score.value, cuts(ranks()), NO_CUT))
                 lower.offer(lambda: jnp.where(own() < score.value, own(), -jnp.inf))
 
             contenders.note(score.value, first.result())

@@ -9,6 +9,7 @@ import jax
 import narwhals as nw
 import numpy as np
 import scipy.sparse
+from narwhals.dependencies import is_into_dataframe
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
@@ -294,7 +295,7 @@ def _named_columns(wanted: Any, names: tuple[str, ...] | None, n_features: int) 
 
 
 def is_frame(X: Any) -> bool:
-    return isinstance(X, Frame) or nw.dependencies.is_into_dataframe(X)
+    return type(X) is not np.ndarray and (isinstance(X, Frame) or is_into_dataframe(X))
 
 
 def _learn_levels(values: Values) -> tuple[Any, ...]:

@@ -29,7 +29,6 @@ from jaxml._kernel import (
     loop,
     repeat_while,
     unknown_zero,
-    values_of,
     vectorised,
     when,
 )
@@ -131,7 +130,7 @@ class EveryCut(SideBySide):
             for right, amounts in zip(rights, ordered.amounts, strict=True):
                 right.value = vectorised(lambda: right.value + amounts.block(at, AT_ONCE))  # noqa: B023
                 amounts.set_block(at, 0, AT_ONCE)
-            totals = values_of(rights)
+            totals = [right.value for right in rights]
             is_cut = chosen & (totals[0] > before) & rows.rules.allows(self.node, i + 1, totals[0])
             scores.set_block(
                 at, jnp.where(is_cut, rows.scores(self.node, totals), -jnp.inf), AT_ONCE

@@ -237,11 +237,19 @@ def from_series(series: nw.Series) -> Values:
     return values
 
 
+def _is_plain_in_pandas(dtype: Any) -> bool:
+    """A sparse column is too, if its type can hold the value that it fills in."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "biuf"
+    fill = getattr(dtype, "fill_value", None)
+    return isinstance(fill, Real) and dtype.kind in ("biuf" if fill == 0 else "f")
+
+
 def _plain_types(frame: nw.DataFrame) -> list[Any]:
     """Each column's own type, if NumPy holds its numbers as they are, and otherwise None."""
     native = frame.to_native()
     if frame.implementation.is_pandas():
-        return [t if isinstance(t, np.dtype) and t.kind in "biuf" else None for t in native.dtypes]
+        return [t if _is_plain_in_pandas(t) else None for t in native.dtypes]
     if frame.implementation.is_polars():
         types = zip(native.dtypes, native.null_count().row(0), strict=True)
         return [t if not n_nulls and str(t) in _POLARS_NUMBERS else None for t, n_nulls in types]

@@ -58,6 +58,14 @@ def test_plain_numbers_are_read_together_and_keep_their_places(library, monkeypa
         assert_array_equal(column.array, expected.array, strict=True)
 
 
+@pytest.mark.parametrize("fill", [0, 1.5, np.nan])
+def test_sparse_columns_are_plain_numbers(fill, monkeypatch):
+    monkeypatch.delattr(values, "from_series")
+    X = np.where(np.eye(4, 3), 7, fill)
+    frame = pd.DataFrame(X).astype(pd.SparseDtype(X.dtype, fill)).assign(flag=X[:, 0] == 7)
+    assert_array_equal(learn_columns(frame, None)[1], np.c_[X, X[:, 0] == 7])
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [

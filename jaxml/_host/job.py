@@ -58,7 +58,6 @@ def densify(X: Any) -> Any:
             f"X is sparse with shape {X.shape}. This use of it needs it dense, and the limit for "
             f"that is {MAX_DENSIFIED:,} cells. Select or compress columns first."
         )
-    check_size(*X.shape)
     return X.toarray()
 
 
@@ -100,7 +99,7 @@ class TrainingTable:
         if form_for(device) == "cpu":
             return self.ranks()
         if device not in self._ranks:
-            self._ranks[device] = rank_on_device(densify(self.X), self.categories, device)
+            self._ranks[device] = rank_on_device(self._dense(), self.categories, device)
         return self._ranks[device]
 
     def _is_worth_keeping_sparse(self) -> bool:
@@ -113,8 +112,12 @@ class TrainingTable:
         thin = self.X.nnz <= _MOST_DENSITY * n_cells
         return n_cells > MAX_DENSIFIED or (n_cells >= STAYS_SPARSE_FROM and thin)
 
+    def _dense(self) -> Any:
+        check_size(*(X := densify(self.X)).shape)
+        return X
+
     def _rank_dense(self, with_values: bool) -> Ranks:
-        X = np.asarray(densify(self.X))
+        X = np.asarray(self._dense())
         return rank_on_host(X, self.categories, self.n_threads, with_values, lean=True)
 
 

@@ -30,6 +30,7 @@ from jaxml._kernel.syntax import (
     as_bits,
     for_bits,
     for_vectors,
+    in_whole_vectors,
     kernel,
     loop,
     lowest_bit,

@@ -72,6 +72,11 @@ def for_vectors(
     return lambda body: current_trace.get().loop(control, body)
 
 
+def in_whole_vectors(n: Array, size: int = VECTOR) -> Int[Array, ""]:
+    """How many places `for_vectors` covers."""
+    return (n + size - 1) & -size
+
+
 def repeat_while(condition: Callable[[], Array]) -> Callable[[Callable[[], None]], None]:
     """`@repeat_while(condition)` is a `while` loop. The condition may read only variables."""
     # Testing the count keeps XLA from dropping it, and with it the order of the loops.

@@ -16,6 +16,7 @@ from jaxml._kernel import (
     Variable,
     as_bits,
     for_vectors,
+    in_whole_vectors,
     load,
     lowest_bit,
     store,
@@ -79,10 +80,6 @@ class Bins(NamedTuple):
         return cls(lanes, *(Buffer.zeros(size, kind) for kind in kinds))
 
 
-def _in_whole_vectors(n: Array) -> Int[Array, ""]:
-    return (n + VECTOR - 1) & -VECTOR
-
-
 class Batch:
     """Lanes, with their ranks and their bins end to end."""
 
@@ -90,7 +87,7 @@ class Batch:
         self.rows, self.node, self.bins = rows, node, bins
         self.memory, self.rules = rows.memory, rows.rules
         self.sparse = self.rules.table.sparse is not None
-        first = _in_whole_vectors(node.size) if self.sparse else 0
+        first = in_whole_vectors(node.size) if self.sparse else 0
         self.n_lanes, self.n_ranks, self.n_bins = Variable(0), Variable(first), Variable(SPARE_BINS)
         self.counts_rows = self.rules.params.min_samples_leaf > 1
         self.n_channels = rows.n_channels + count_planes(self.rules.layout) - rows.width
@@ -152,12 +149,12 @@ class Batch:
 
         self.bins.tag[lane.first_bin] = self.bins.goes_on[lane.first_bin] = 0
         self.n_lanes.value += 1
-        self.n_ranks.value += _in_whole_vectors(size) << (lane.is_local & 1)
+        self.n_ranks.value += in_whole_vectors(size) << (lane.is_local & 1)
         self.n_bins.value += lane.n_bins
 
     def _localise(self, first: Array, size: Array, only_if: Array) -> None:
         """Compare all pairs of rows, which for a few costs less than bins that need refining."""
-        ranks, kept = self.memory.ranks, first + _in_whole_vectors(size)
+        ranks, kept = self.memory.ranks, first + in_whole_vectors(size)
 
         @for_vectors(size, only_if=only_if)
         def keep(at: Array) -> None:
@@ -186,7 +183,7 @@ class Batch:
         def _(at: Array) -> None:
             start = lane.first_rank + at
             found = vectorised(lambda: as_bits((ranks.block(start) == place) & inside(at, size)))
-            kept = ranks[start + _in_whole_vectors(size) + lowest_bit(found)]
+            kept = ranks[start + in_whole_vectors(size) + lowest_bit(found)]
             rank.value = jnp.where(found != 0, kept, rank.value)
 
         return rank.value

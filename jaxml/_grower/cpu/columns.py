@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from jaxml._grower.cpu.memory import KEPT_UNITS, Memory
 from jaxml._grower.ranks import Ranks
-from jaxml._kernel import VECTOR, Buffer, vectorised, when
+from jaxml._kernel import VECTOR, Buffer, in_whole_vectors, vectorised, when
 from jaxml._numerics import bit_length
 
 Reader = Callable[[Array], Callable[[], Int[Array, " rows"]]]
@@ -20,7 +20,7 @@ class Columns:
 
     def __init__(self, memory: Memory, table: Ranks, size: Array) -> None:
         self.memory, self.table, self.size = memory, table, size
-        self.pitch = (size + VECTOR - 1) & -VECTOR
+        self.pitch = in_whole_vectors(size)
         room = len(memory.units) >> (bit_length(self.pitch - 1) & 31)
         self.n_slots, self.fits = jnp.clip(room, 1, KEPT_UNITS), room > 0
         """The units of a node that is too large for a slot overwrite each other."""

@@ -11,7 +11,16 @@ from jaxtyping import Int
 
 from jaxml._grower.cpu.batch import SPARE_BINS, Batch, Lane
 from jaxml._grower.cpu.memory import Memory, count_planes
-from jaxml._kernel import AT_ONCE, VECTOR, Variable, for_vectors, loop, vectorised, when
+from jaxml._kernel import (
+    AT_ONCE,
+    VECTOR,
+    Variable,
+    for_vectors,
+    in_whole_vectors,
+    loop,
+    vectorised,
+    when,
+)
 
 _FEW_TOTALS = 5
 """Up to this many totals are found faster by a pass over the rows for each."""
@@ -84,7 +93,7 @@ def _total_at(memory: Memory, slot: Array, first_amount: Array, size: Array) -> 
 def _accumulate(batch: Batch, channel: Array, only_if: Array) -> None:
     """Running totals from the right, which start again at each lane's first bin."""
     totals, total = batch.memory.histogram, Variable(0, jnp.int64)
-    first, end = batch.right_of(channel, 0), (batch.n_bins.value + AT_ONCE - 1) & -AT_ONCE
+    first, end = batch.right_of(channel, 0), in_whole_vectors(batch.n_bins.value, AT_ONCE)
 
     @for_vectors(end, AT_ONCE, only_if)
     def _(done: Array) -> None:

@@ -108,7 +108,7 @@ def test_files_and_pickles_of_every_version_open(version, name, ending, load):
     assert_allclose(
         outputs(model)[:8], json.loads((folder / "outputs.json").read_text())[name], atol=1e-7
     )
-    if "ForestRegressor" in name:
+    if name == "RandomForestRegressor":
         assert (
             model.predict_quantiles(FRAME, [0.5]).shape == (40, 1)
             and len(model.estimators_samples_) == 20
@@ -126,7 +126,7 @@ def test_a_logistic_model_from_the_command_of_version_1_takes_its_columns_or_its
     assert_allclose(model.predict_proba(flags)[:, 1], expected[:2])
 
 
-@pytest.mark.parametrize("version", ["version-1", "version-2"])
+@pytest.mark.parametrize("version", ["version-1", "version-2", "version-3"])
 def test_everything_else_that_a_version_could_pickle_still_opens(version):
     kept = unpickle(KEPT.with_name(version) / "others.pickle")
     modules = [getattr(jaxml, name) for name in jaxml.__all__] + [jaxml]
@@ -139,14 +139,26 @@ def test_everything_else_that_a_version_could_pickle_still_opens(version):
     assert kept["split"].found and kept["path"].length > 1 and kept["score"].test == 0.5
 
 
-def test_what_version_2_added_still_opens():
-    folder = KEPT.with_name("version-2")
+@pytest.mark.parametrize("version", ["version-2", "version-3"])
+def test_what_version_2_added_still_opens(version):
+    folder = KEPT.with_name(version)
     kept, both = unpickle(folder / "others.pickle"), np.column_stack([Y, Y > 0])
     assert_array_equal(outputs(jaxml.tree.fit(kept["ranked"], Y, criteria.Gini(3))), np.eye(3)[Y])
     values, base = kept["attribution"]
     assert_allclose(base + values.sum(1), kept["entropy"].predict_proba(X), atol=1e-12)
     for model in kept["outputs"], jaxml.load(folder / "others" / "outputs.jaxml"):
         assert_array_equal(model.predict(X), both)
+
+
+def test_what_version_3_added_still_opens():
+    folder = KEPT.with_name("version-3")
+    table = pd.DataFrame({"share": [f"{x:.2f}%" for x in X[:, 0]], "x": X[:, 1]})
+    expected = [0.2797005772005772, 1.2517450293457215, 1.2666131024490885]
+    pickled = unpickle(folder / "others.pickle")["grouped"]
+    for model in pickled, jaxml.load(folder / "others" / "grouped.jaxml"):
+        assert_allclose(model.predict(table)[:3], expected)
+        assert np.ptp(model.in_bag_counts_.reshape(20, 10, 4), axis=2).max() == 0
+        assert model.predict_interval(table).shape == (40, 2)
 
 
 def test_code_is_left_out_and_the_model_still_predicts(tmp_path):

@@ -240,7 +240,7 @@ def from_series(series: nw.Series) -> Values:
 def _is_plain_in_pandas(dtype: Any) -> bool:
     """A sparse column is too, if its type can hold the value that it fills in."""
     if isinstance(dtype, np.dtype):
-        return dtype.kind in "biuf"
+        return np.can_cast(dtype, np.float64)
     fill = getattr(dtype, "fill_value", None)
     return isinstance(fill, Real) and dtype.kind in ("biuf" if fill == 0 else "f")
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from jaxml._compact import Rounding
+from jaxml._data.frames import from_frame
 from jaxml._data.kinds import as_dates, as_numbers, decide
 from jaxml._data.levels import codes_of, levels_of, with_new_levels
 from jaxml._data.notation import Notation
@@ -22,7 +23,6 @@ from jaxml._data.values import (
     Spelling,
     Values,
     from_array,
-    from_frame,
     name_among,
     warn_if_merged,
 )

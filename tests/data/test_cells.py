@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from jaxml._data import learn_columns, values
+from jaxml._data import frames, learn_columns, values
 
 WORDS = st.lists(st.sampled_from(["a", "a ", "b", "", "地", "a\0b", None]), min_size=1, max_size=12)
 DRESSES = [
@@ -49,9 +49,9 @@ def test_plain_numbers_are_read_together_and_keep_their_places(library, monkeypa
     frame = pd.DataFrame({f"x{j}": r.integers(2 + j, size=9) for j in range(len(kinds))})
     frame = frame.astype(dict(zip(frame, kinds, strict=True)))
     frame.loc[0, "x5"], frame.loc[1, "x1"] = None, 2**60 + 1
-    frame, alone, from_series = nw.from_native(library(frame)), [], values.from_series
-    monkeypatch.setattr(values, "from_series", lambda s: alone.append(s.name) or from_series(s))
-    found = values.from_frame(frame)
+    frame, alone, from_series = nw.from_native(library(frame)), [], frames.from_series
+    monkeypatch.setattr(frames, "from_series", lambda s: alone.append(s.name) or from_series(s))
+    found = frames.from_frame(frame)
     assert alone == ["x5"]
     for column, expected in zip(found, map(from_series, frame.iter_columns()), strict=True):
         assert column[:2] == expected[:2]
@@ -60,7 +60,7 @@ def test_plain_numbers_are_read_together_and_keep_their_places(library, monkeypa
 
 @pytest.mark.parametrize("fill", [0, 1.5, np.nan])
 def test_sparse_columns_are_plain_numbers(fill, monkeypatch):
-    monkeypatch.delattr(values, "from_series")
+    monkeypatch.delattr(frames, "from_series")
     X = np.where(np.eye(4, 3), 7, fill)
     frame = pd.DataFrame(X).astype(pd.SparseDtype(X.dtype, fill)).assign(flag=X[:, 0] == 7)
     assert_array_equal(learn_columns(frame, None)[1], np.c_[X, X[:, 0] == 7])

@@ -35,7 +35,10 @@ def test_every_split_is_optimal_and_every_node_describes_its_rows(name):
 @pytest.mark.parametrize(
     ("name", "splitter"),
     [
-        *((name, "best") for name in CRITERIA),
+        *(
+            pytest.param(name, "best", marks=[pytest.mark.slow] * (name == "poisson"))
+            for name in CRITERIA
+        ),
         *(pytest.param(name, "random", marks=pytest.mark.slow) for name in ("gini", "entropy")),
     ],
 )

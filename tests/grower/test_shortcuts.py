@@ -92,7 +92,14 @@ def test_ranking_on_the_host_orders_as_ranking_on_a_device_does(dtype):
 
 
 @pytest.mark.parametrize(
-    "name", ["RandomForestClassifier", "RandomForestRegressor", "ExtraTreesRegressor"]
+    "name",
+    [
+        "RandomForestClassifier",
+        *(
+            pytest.param(f"{kind}Regressor", marks=pytest.mark.slow)
+            for kind in ("RandomForest", "ExtraTrees")
+        ),
+    ],
 )
 def test_a_sparse_table_gives_the_trees_of_the_dense_one(name, monkeypatch):
     """Only a dense table's features are searched side by side."""

@@ -22,7 +22,13 @@ def slope(function, point, direction, step=1e-6):
     return (np.asarray(ahead) - np.asarray(behind)) / (2 * step)
 
 
-@pytest.mark.parametrize("name", [*CRITERIA, pytest.param("custom", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("poisson", "custom")))
+        for name in (*CRITERIA, "custom")
+    ],
+)
 def test_every_field_in_targets_weights_and_arrays(name):
     X, y, w = messy_table(name, 1)
     r, classes = np.random.default_rng(0), y.dtype == int

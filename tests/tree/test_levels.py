@@ -25,7 +25,7 @@ def test_an_entry_clears_the_key_of_just_its_own_levels():
     assert_array_equal(rest <= limit, expected)
 
 
-@pytest.mark.parametrize("n_levels", [5, 300])
+@pytest.mark.parametrize("n_levels", [pytest.param(5, marks=pytest.mark.slow), 300])
 @jax.enable_x64(True)
 def test_every_walk_agrees_with_the_bits_of_the_tree(n_levels):
     r = np.random.default_rng(n_levels)

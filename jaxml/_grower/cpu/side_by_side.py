@@ -35,6 +35,7 @@ from jaxml._kernel import (
 from jaxml._numerics import bit_length, signed_key
 
 COMPARED_AT_ONCE = 4
+"""Rows, in one step of ordering a node. The last step reads past the node's end."""
 
 _ALL_TRIED = 12
 """So small a node tries all its rows, whose reads then do not wait for each other."""

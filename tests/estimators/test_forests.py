@@ -16,7 +16,9 @@ LABELS = np.digitize(Y, [12, 17])
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("data", ["iris", "wine", "breast_cancer", "digits"])
+@pytest.mark.parametrize(
+    "data", ["iris", "wine", "breast_cancer", pytest.param("digits", marks=pytest.mark.slow)]
+)
 def test_accuracy_is_within_a_point_of_scikit_learns(data):
     X, y = getattr(datasets, f"load_{data}")(return_X_y=True)
     cv = StratifiedShuffleSplit(20, test_size=0.3, random_state=0)

@@ -46,9 +46,8 @@ def test_draws_are_proportional_to_weight():
     )
 
 
-@pytest.mark.parametrize(
-    "wide", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["32-bit", "64-bit"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("wide", [False, True], ids=["32-bit", "64-bit"])
 def test_fitting_pruning_and_predicting_under_jit_and_vmap(wide):
     X32, W32 = X.astype(np.float32), W.astype(np.float32)
 

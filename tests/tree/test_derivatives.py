@@ -25,7 +25,7 @@ def slope(function, point, direction, step=1e-6):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("poisson", "custom")))
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("gini", "squared_error")))
         for name in (*CRITERIA, "custom")
     ],
 )

@@ -70,7 +70,7 @@ class Sizes(NamedTuple):
         return self.features <= _SMALLEST.features
 
 
-_SMALLEST = Sizes(1024, 32, 4)
+_SMALLEST = Sizes(512, 32, 4)
 
 
 def _power_of_four(n: int, least: int) -> int:

@@ -7,6 +7,7 @@ from jaxml._grower.gpu.medians import describe_groups
 from jaxml._grower.gpu.queue import Shared
 from jaxml._grower.gpu.sizes import QueueSizes, bytes_of, sizes_for
 from jaxml._grower.gpu.state import empty_queue
+from jaxml._grower.literal import LITERAL_MISSING, have_literal_ranks, literal_rank
 from jaxml._grower.packing import MAX_COLUMNS, Packing
 from jaxml._grower.params import (
     KEYWORDS,

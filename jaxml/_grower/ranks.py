@@ -57,6 +57,7 @@ class TableFacts(NamedTuple):
 class Ranks:
     """A column's missing values have rank `n_values`, above the rest. A level is its own rank.
 
+    For the CPU's random cuts, the ranks may be those of `literal.py`, which have no `values`.
     Widths are run-time values, and any array may be padded, so that tables share programs.
     `tree.rank` returns this. Its fields are private, and hold 32 bits to pass any `jit`.
     """

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt
 
+from jaxml._grower.literal import is_literal, last_literal, literal_value
 from jaxml._grower.params import Method, Params
 from jaxml._grower.ranks import Ranks
 from jaxml._grower.statistics import Description, Sums
@@ -258,12 +259,21 @@ class Rules(NamedTuple):
         return derive(derive(node.seed, Stream.CUTS), feature)
 
     def random_point(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
+        """Drawn uniformly between two values."""
+        return exact.between(low, high, uniform(self._cut_seed(node, feature)))
+
+    def point_key(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
+        """The `signed_key` of the random point between two ranks that are not literal."""
         ends = self.table.value(feature, low), self.table.value(feature, high)
-        return exact.between(*ends, uniform(self._cut_seed(node, feature)))
+        return exact.signed_key(self.random_point(node, feature, *ends))
+
+    def literal_cut(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
+        """`random_cut` between two literal ranks."""
+        return last_literal(self.random_point(node, feature, *map(literal_value, (low, high))))
 
     def random_cut(self, node: SummedNode, feature: Array, low: Array, high: Array) -> Array:
         """The last rank at or below a point drawn uniformly over the node's values."""
-        point = exact.signed_key(self.random_point(node, feature, low, high))
+        point = self.point_key(node, feature, low, high)
 
         def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
             middle = (bounds[0] + bounds[1]) >> 1
@@ -279,14 +289,21 @@ class Rules(NamedTuple):
             left = jnp.where(self.table.categorical[cut.feature], listed, left)
         return jnp.where(rank == self.table.n_values[cut.feature], cut.missing_left, left)
 
+    def _value(self, feature: Array, rank: Array) -> Float[Array, ""]:
+        """Of a rank of either kind."""
+        listed = self.table.value(feature, rank * ~is_literal(rank))
+        return jnp.where(is_literal(rank), literal_value(rank), listed)
+
     def threshold(self, node: SummedNode, cut: Cut) -> Float[Array, ""]:
         """Halfway between the values beside the cut, or for a random cut the point drawn."""
         table, feature = self.table, cut.feature
         if self.method.random_cuts:
-            point = self.random_point(node, feature, cut.low, cut.high)
+            ends = (self._value(feature, rank) for rank in (cut.low, cut.high))
+            point = self.random_point(node, feature, *ends)
         else:
-            ends = table.value(feature, cut.low), table.value(feature, cut.high)
-            point = exact.between(*ends, 0.5)
+            point = exact.between(
+                table.value(feature, cut.low), table.value(feature, cut.high), 0.5
+            )
         point = jnp.where(cut.above == table.n_values[feature], jnp.inf, point)
         return jnp.where(table.categorical[feature], -jnp.inf, point)
 

@@ -1,13 +1,18 @@
 """Ranking a block of columns with NumPy, each in the cheapest way that suits its values."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped, UInt
+from jaxtyping import Bool, Float, Int, Shaped, UInt
 from numpy.typing import NDArray
 
+from jaxml._grower import LITERAL_MISSING, literal_rank
 from jaxml._host.packing import log_bits_for
 from jaxml._runtime import returnable
+
+Ways = list[tuple[Bool[NDArray, " columns"], Callable[..., tuple[NDArray, ...]]]]
+"""Some columns, and the function that gives their ranks, their numbers of values and those."""
 
 
 class RankedColumns(NamedTuple):
@@ -18,7 +23,7 @@ class RankedColumns(NamedTuple):
     log_bits: Int[NDArray, " columns"]
     n_values: Int[NDArray, " columns"]
     values: Float[NDArray, " values"]
-    """The value of each rank, column after column. Levels have none."""
+    """The value of each rank, column after column. Levels and literal ranks have none."""
 
 
 def _by_level(block: Shaped[NDArray, "columns rows"], n_levels: NDArray) -> tuple[NDArray, ...]:
@@ -93,16 +98,27 @@ def _by_sorting(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
     return ranks.reshape(block.shape), np.count_nonzero(new, 1), ordered[new]
 
 
-def rank_block(
-    block: NDArray, columns: NDArray, n_levels: NDArray, with_values: bool
-) -> list[RankedColumns]:
-    numeric, width = n_levels == 0, _whole_ranges(block)
-    ways = [
-        (~numeric, lambda part: _by_level(part, n_levels[~numeric])),
+def _by_value(block: Shaped[NDArray, "columns rows"]) -> tuple[NDArray, ...]:
+    ranks = literal_rank(block.astype(np.float32, copy=False))
+    ranks[block != block] = LITERAL_MISSING
+    return ranks.view(np.uint32), np.zeros(len(block), int), np.zeros(0)
+
+
+def _counting_ways(block: NDArray, numeric: NDArray) -> Ways:
+    width = _whole_ranges(block)
+    return [
         (numeric & (width < 256), _by_offset),
         (numeric & (width >= 256) & (width < np.inf), _by_counting),
         (numeric & (width == np.inf), _by_sorting),
     ]
+
+
+def rank_block(
+    block: NDArray, columns: NDArray, n_levels: NDArray, with_values: bool, literal: bool
+) -> list[RankedColumns]:
+    numeric = n_levels == 0
+    ways: Ways = [(numeric, _by_value)] if literal else _counting_ways(block, numeric)
+    ways.append((~numeric, lambda part: _by_level(part, n_levels[~numeric])))
     parts = []
     for chosen, way in ways:
         if chosen.any():

@@ -112,7 +112,7 @@ def _on_threads(job: Job, devices: Devices) -> Iterator[CompactTree]:
         used = np.flatnonzero(np.bincount(np.concatenate([sample(i)[0] for i in range(n_trees)])))
         table, y = table.of_rows(used), y[used]
     with_values = method.random_cuts or not table.is_large
-    ranks = table.ranks(not method.layout(y.shape[1:]).medians, with_values)
+    ranks = table.ranks(not method.layout(y.shape[1:]).medians, with_values, method.random_cuts)
     most_rows = most_rows_drawn(job.n_draws, len(y), job.indices is None and used is None)
     left_to_draw = job.bootstrap.plain_draws if job.indices is None and used is None else 0
     X = None if with_values else table.X

@@ -25,7 +25,13 @@ from jaxml._grower import (
     column_at,
     tree_seeds,
 )
-from jaxml._host.ranking import in_capacities, rank_on_device, rank_on_host, rank_sparse
+from jaxml._host.ranking import (
+    in_capacities,
+    rank_on_device,
+    rank_on_host,
+    rank_sparse,
+    suits_literal_ranks,
+)
 from jaxml._nodes import Categories, Nodes
 from jaxml._numerics import count
 from jaxml._pruning import cut_back
@@ -81,16 +87,19 @@ class TrainingTable:
         """Whether its ranks should do without values, where they can."""
         return isinstance(self.X, np.ndarray) and self.X.size > _MOST_CELLS_WITH_VALUES
 
-    def ranks(self, may_be_sparse: bool = False, with_values: bool = True) -> Ranks:
+    def ranks(
+        self, may_be_sparse: bool = False, with_values: bool = True, may_be_literal: bool = False
+    ) -> Ranks:
         """For the CPU."""
         if self.is_ranked:
             if self.X not in _in_capacities:
                 _in_capacities[self.X] = on_host(in_capacities(self.X))
             return _in_capacities[self.X]
         sparse = may_be_sparse and scipy.sparse.issparse(self.X) and self._is_worth_keeping_sparse()
-        if (key := (sparse, with_values)) not in self._ranks:
+        literal = may_be_literal and suits_literal_ranks(self.X)
+        if (key := (sparse, with_values, literal)) not in self._ranks:
             self._ranks[key] = on_host(
-                rank_sparse(self.X) if sparse else self._rank_dense(with_values)
+                rank_sparse(self.X) if sparse else self._rank_dense(with_values, literal)
             )
         return self._ranks[key]
 
@@ -116,9 +125,11 @@ class TrainingTable:
         check_size(*(X := densify(self.X)).shape)
         return X
 
-    def _rank_dense(self, with_values: bool) -> Ranks:
+    def _rank_dense(self, with_values: bool, literal: bool) -> Ranks:
         X = np.asarray(self._dense())
-        return rank_on_host(X, self.categories, self.n_threads, with_values, lean=True)
+        return rank_on_host(
+            X, self.categories, self.n_threads, with_values, lean=True, literal=literal
+        )
 
 
 class Job(NamedTuple):

@@ -11,7 +11,16 @@ from jax import Array
 from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
-from jaxml._grower import MAX_CELLS, Packing, Ranks, SparseColumns, TableFacts, rank_table
+from jaxml._grower import (
+    LITERAL_MISSING,
+    MAX_CELLS,
+    Packing,
+    Ranks,
+    SparseColumns,
+    TableFacts,
+    have_literal_ranks,
+    rank_table,
+)
 from jaxml._host.column_ranks import RankedColumns, ascending, ordered_bits, rank_block
 from jaxml._host.packing import pack_rows
 from jaxml._kernel import VECTOR
@@ -33,6 +42,7 @@ from jaxml._runtime import (
 )
 
 _CELLS_AT_ONCE = 2**18
+_CELLS_IN_CACHE = 2**16
 _COLUMNS_AT_ONCE = 16
 """A cache line of float32, which is the least that is worth reading from each row."""
 _ROWS_AT_ONCE = 9 * 64
@@ -43,10 +53,23 @@ _SHORT_ROW_WORDS = 8
 _LEAST_WORDS = 2**25
 _LEAST_FEATURES = 2**15
 _FINE_SHAPES_FROM = 2**25
+_SAMPLE_SHAPE = 1024, 64
+
+
+def suits_literal_ranks(X: Any) -> bool:
+    """They take 32 bits, so they pay only if in most columns most of the values differ."""
+    if scipy.sparse.issparse(X):
+        return False
+    X = np.asarray(X)
+    rows, columns = (-(-n // most) for n, most in zip(X.shape, _SAMPLE_SHAPE, strict=True))
+    sample = np.sort(X[::rows, ::columns], axis=0)
+    is_varied = 2 * (sample[1:] > sample[:-1]).sum(0) > len(sample)
+    blocks = map(as_float_table, np.array_split(X, 1 + X.size // _CELLS_IN_CACHE))
+    return bool(is_varied.mean() > 0.5) and all(map(have_literal_ranks, blocks))
 
 
 def _rank_columns(
-    X: NDArray, n_levels: NDArray, n_threads: int, with_values: bool
+    X: NDArray, n_levels: NDArray, n_threads: int, with_values: bool, literal: bool
 ) -> list[RankedColumns]:
     n_rows, n_features = X.shape
     size = max(min(_CELLS_AT_ONCE // n_rows, -(-n_features // n_threads)), 1)
@@ -64,7 +87,8 @@ def _rank_columns(
             block[:, rows] = X[rows, start : start + step].T
         slices = (slice(i, i + size) for i in range(0, len(numbers), size))
         found = (
-            rank_block(block[s], numbers[s], n_levels[numbers[s]], with_values) for s in slices
+            rank_block(block[s], numbers[s], n_levels[numbers[s]], with_values, literal)
+            for s in slices
         )
         return [part for parts in found for part in parts]
 
@@ -73,15 +97,21 @@ def _rank_columns(
 
 
 def rank_on_host(
-    X: NDArray, categories: Categories, n_threads: int, with_values: bool = True, lean: bool = False
+    X: NDArray,
+    categories: Categories,
+    n_threads: int,
+    with_values: bool = True,
+    lean: bool = False,
+    literal: bool = False,
 ) -> Ranks:
     """`rank_table`, in arrays of a few fixed sizes. Their unwritten pages cost no memory.
 
-    If `lean`, the ranks of a large or a narrow table are held by row alone.
+    If `lean`, the ranks of a large or a narrow table are held by row alone. Ask for `literal`
+    ranks only if the table suits them.
     """
     n_levels = level_counts(categories, capacity(X.shape[1], _LEAST_FEATURES))
     n_threads = min(n_threads, 1 + X.size // 2**16)
-    parts = _rank_columns(X, n_levels, n_threads, with_values)
+    parts = _rank_columns(X, n_levels, n_threads, with_values, literal)
     log_bits = np.zeros(X.shape[1], np.int32)
     for part in parts:
         log_bits[part.columns] = part.log_bits
@@ -102,7 +132,7 @@ def rank_on_host(
         values.view(value_type)[end : end + len(own)] = own
         end += len(own)
     pack_rows(words, by_column, packing, n_threads)
-    n_values += n_levels
+    n_values += np.where(n_levels > 0, n_levels, literal * LITERAL_MISSING)
     return Ranks.of(
         TableFacts(X.shape, categories, may_miss=True),  # type: ignore[arg-type]
         *(words, values, first_value, n_values),

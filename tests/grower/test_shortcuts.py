@@ -187,7 +187,9 @@ def test_long_columns_are_ranked_in_the_order_of_their_values(dtype):
         r.integers(0, 2, n) * n,
     ]
     block = np.array(columns, dtype)
-    parts = rank_block(block, np.arange(len(block)), np.zeros(len(block), int), with_values=True)
+    parts = rank_block(
+        block, np.arange(len(block)), np.zeros(len(block), int), with_values=True, literal=False
+    )
     assert sorted(np.concatenate([part.columns for part in parts])) == list(range(len(block)))
     for part in parts:
         values = np.split(part.values, part.n_values.cumsum()[:-1])

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Int
 
 from jaxml._grower.cpu.batch import Batch, Lane
 from jaxml._grower.cpu.refine import Contenders
+from jaxml._grower.literal import is_literal
 from jaxml._kernel import (
     AT_ONCE,
     VECTOR,
@@ -62,10 +63,15 @@ def _last_left(batch: Batch, feature: Array, lane: Lane) -> Int[Array, ""]:
     Each value read is a likely miss in the cache, so several ranks are tried at once.
     """
     rules, memory, low = batch.rules, batch.memory, Variable(lane.low)
+    has_choice = (lane.size > 2) & (lane.high - lane.low > 1)
 
-    @when((lane.size > 2) & (lane.high - lane.low > 1))
+    @when(has_choice & is_literal(lane.low))
     def _() -> None:
-        point = signed_key(rules.random_point(batch.node, feature, lane.low, lane.high))
+        low.value = rules.literal_cut(batch.node, feature, lane.low, lane.high)
+
+    @when(has_choice & ~is_literal(lane.low))
+    def _() -> None:
+        point = rules.point_key(batch.node, feature, lane.low, lane.high)
         is_short, high, n_tried = lane.size <= _ALL_TRIED, Variable(lane.high), Variable(0)
 
         def in_doubt() -> Bool[Array, ""]:

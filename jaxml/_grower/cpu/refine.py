@@ -13,7 +13,7 @@ from jaxml._kernel import Buffer, Variable, as_bits, for_bits, for_vectors, loop
 from jaxml._numerics import first_largest, signed_key
 
 _SLOTS = 64
-_RANK_BITS = 28
+_RANK_BITS = 31
 NO_CUT = 2**62
 _DIGIT_BITS = 8
 _FEW = 32

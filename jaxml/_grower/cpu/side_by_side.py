@@ -16,6 +16,7 @@ from jaxtyping import Bool, Int
 from jaxml._grower.cpu.memory import OrderedRows
 from jaxml._grower.cpu.refine import NO_CUT, Contenders, name_cut
 from jaxml._grower.cpu.rows import NodeRows
+from jaxml._grower.literal import is_literal
 from jaxml._grower.rules import SummedNode
 from jaxml._kernel import (
     AT_ONCE,
@@ -167,13 +168,26 @@ class RandomCuts(SideBySide):
 
     def _cuts(self, chosen: Bool[Array, " draws"]) -> Int[Array, " draws"]:
         """Ranks that part the node's rows as `Rules.random_cut` does."""
+        cuts, literal = Variable(self.low, shape=(AT_ONCE,)), is_literal(self.low.max())
+        about = self.node, self.features, self.low, self.high
+
+        @when((self.rows.size > 2) & literal)
+        def _() -> None:
+            cuts.value = vectorised(partial(self.rows.rules.literal_cut, *about))
+
+        @when((self.rows.size > 2) & ~literal)
+        def _() -> None:
+            cuts.value = self._look_up(chosen)
+
+        return cuts.value
+
+    def _look_up(self, chosen: Bool[Array, " draws"]) -> Int[Array, " draws"]:
+        """By a search among the table's values."""
         rules, memory, size = self.rows.rules, self.rows.memory, self.rows.size
         # Each value read is a likely miss in the cache, so the other lanes all read the first.
-        mask = -(chosen & (size > 2)).astype(jnp.int32)
+        mask = -chosen.astype(jnp.int32)
         features, ends = self.features & mask, (self.low & mask, self.high & mask)
-        point = gathered(
-            memory.cells, lambda: signed_key(rules.random_point(self.node, features, *ends))
-        )
+        point = gathered(memory.cells, lambda: rules.point_key(self.node, features, *ends))
         top = self.n_values & mask
         low, high = (Variable(end, shape=(AT_ONCE,)) for end in (0, top))
 
@@ -194,7 +208,7 @@ class RandomCuts(SideBySide):
         loop(n_halvings)(lambda _: narrow(lambda: (low.value + high.value) >> 1))
         low.value, high.value = jnp.maximum(low.value, ends[0]), jnp.minimum(high.value, ends[1])
 
-        @loop(size, only_if=(size > 2) & (n_halvings < enough))
+        @loop(size, only_if=n_halvings < enough)
         def _(i: Array) -> None:
             def in_doubt() -> Bool[Array, ""]:
                 return ((low.value < self.ranks_of(i)) & (self.ranks_of(i) < high.value)).any()

@@ -110,8 +110,10 @@ def read_targets(y: Any, n_rows: int) -> NDArray[np.float64]:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
+    if sample_weight is None:
+        return np.ones(n_rows)
     try:
-        weight = None if sample_weight is None else np.asarray(unmasked(sample_weight), np.float64)
+        weight = np.asarray(unmasked(sample_weight), np.float64)
     except (ValueError, TypeError):
         raise ValueError("sample_weight must hold one number for each row.") from None
     weight = np.asarray(as_weights(weight, n_rows))

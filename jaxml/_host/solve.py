@@ -190,7 +190,8 @@ def _fit(
         at_once = _stored(_solve_at_once, (plan,), consumes=False)
         model, info = to_host(at_once(_for_host(plan, padded, table)))
     else:
-        leaves, structure = jax.tree.flatten(placed := _for_host(plan, padded, table))
+        scaled = _for_host(plan, padded, table)
+        leaves, structure = jax.tree.flatten(placed := scaled._replace(X=on_host(scaled.X)))
         _prepare(plan, structure, *((a.shape, a.dtype) for a in leaves))
         model, info = solve(run, plan, placed)
     used = slice(sizes.classes)
@@ -218,7 +219,7 @@ def _for_host(plan: Plan, inputs: Inputs, table: Design | HostTable) -> Inputs:
     if isinstance(table, HostTable):
         inputs = inputs._replace(scaled=table.standardise(inputs.weight, plan.fit_intercept))  # type: ignore[arg-type]
         table = Dense(table.values)  # type: ignore[arg-type]
-    return inputs._replace(X=on_host(table))
+    return inputs._replace(X=table)
 
 
 @functools.lru_cache(maxsize=64)

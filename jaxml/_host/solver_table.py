@@ -38,7 +38,7 @@ _LONG_RUN = 2**10
 _NEAR_CENTRE, _MODERATE = 1 / 4, 2**10
 _LARGE_TABLE = 2**20
 _MOST_NATIVE_CLASSES = 64
-_SHORT_STEP, _MOST_SHORT_STEPS, _LEAST_PENALTY = 2**19, 2**13, 1e-100
+_SHORT_FIT, _LEAST_PENALTY = 2**32, 1e-100
 _BLUR = 1e-15
 _SPAN_FROM_FEATURES = 512
 _SPAN_UP_TO_ROWS = 1024
@@ -71,6 +71,7 @@ class Sizes(NamedTuple):
 
 
 _SMALLEST = Sizes(512, 32, 4)
+_SMALL = _SMALLEST._replace(rows=1024)
 
 
 def _power_of_four(n: int, least: int) -> int:
@@ -80,11 +81,12 @@ def _power_of_four(n: int, least: int) -> int:
 def padded_sizes(sizes: Sizes) -> Sizes:
     """From the coarsest scale that wastes little.
 
-    Two classes have a program of their own, except at the smallest size.
+    Two classes have a program of their own, except at the two smallest sizes.
     """
-    if all(map(operator.le, sizes, _SMALLEST)):
-        return _SMALLEST
-    scales: list[Any] = [(_power_of_four, _SMALLEST)]
+    for padded in _SMALLEST, _SMALL:
+        if all(map(operator.le, sizes, padded)):
+            return padded
+    scales: list[Any] = [(_power_of_four, _SMALL)]
     scales += [(partial(round_up, steps=steps), (64, 8, 3)) for steps in (1, 2, 4, 8, 16)]
     for scale, least in scales:
         padded = Sizes(*map(scale, sizes, least))
@@ -102,8 +104,8 @@ def steps_in_a_slice(work: int) -> int:
 
 
 def is_short(room: Sizes, inputs: Inputs) -> bool:
-    """Whether the fit has an optimum, and steps so cheap that it ends within about a second."""
-    is_brief = room.work_with_blocks <= _SHORT_STEP and inputs.max_iter <= _MOST_SHORT_STEPS
+    """Whether the fit has an optimum, and is sure to end within about a second."""
+    is_brief = room.is_small and room.work_with_blocks * int(inputs.max_iter) <= _SHORT_FIT
     return bool(is_brief and inputs.alpha > _LEAST_PENALTY)
 
 
@@ -140,6 +142,8 @@ class HostTable:
         def task(first: int) -> list[Any]:
             return [function(rows) for rows in blocks[first : first + size]]
 
+        if size == len(blocks):
+            return task(0)
         done = in_threads(count_cores(), task, range(0, len(blocks), size))
         return [result for results in done for result in results]
 

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 @pytest.fixture
 def in_slices(monkeypatch):
     """Even a small table is solved piece by piece."""
-    monkeypatch.setattr(solver_table, "_SHORT_STEP", 0)
+    monkeypatch.setattr(solver_table, "_SHORT_FIT", 0)
 
 
 def table(k, n=300):
@@ -306,7 +306,8 @@ def test_two_classes_get_the_same_model_from_a_program_of_their_own(ratio, monke
     rules = {"alpha": 9, "l1_ratio": ratio, "tol": 1e-7, "warm_start": True}
     padded = LogisticRegression(**rules).fit(X, y, w)
     assert padded.fit(X, y, w).n_iter_[0] <= 2
-    monkeypatch.setattr(solver_table, "_SMALLEST", solver_table.Sizes(64, 8, 2))
+    for name in "_SMALLEST", "_SMALL":
+        monkeypatch.setattr(solver_table, name, solver_table.Sizes(64, 8, 2))
     own = LogisticRegression(**rules).fit(X, y, w)
     assert_allclose(own.coef_, padded.coef_, atol=1e-6)
     assert_allclose(own.intercept_, padded.intercept_, atol=1e-6)

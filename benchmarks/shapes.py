@@ -22,11 +22,13 @@ class Shape(NamedTuple):
     """If not zero, the table is sparse."""
     n_levels: int = 0
     """If not zero, the first column is categorical. scikit-learn gets its codes as numbers."""
+    dtype: Any = np.float32
 
 
 FOREST, TEN = "RandomForestClassifier", {"n_estimators": 10}
 SHAPES = [
     Shape("extra-trees", "ExtraTreesClassifier", TEN, 20_000, 28),
+    Shape("extra-trees, float64", "ExtraTreesClassifier", TEN, 20_000, 28, dtype=np.float64),
     Shape("extra-trees, narrow", "ExtraTreesClassifier", TEN, 20_000, 6),
     Shape("extra-trees, regression", "ExtraTreesRegressor", TEN, 10_000, 10, 0),
     Shape("1,000 draws a tree", FOREST, {"max_samples": 1000}, 100_000, 20),
@@ -54,7 +56,7 @@ def _table(shape: Shape, n_rows: int) -> tuple[Any, np.ndarray]:
         X = scipy.sparse.random(*size, density, "csr", np.float32, random)
         signal = X @ random.normal(size=shape.n_columns)
     else:
-        X = random.standard_normal(size, np.float32)
+        X = random.standard_normal(size, shape.dtype)
         signal = (
             X[:, :5] @ np.array([2, -1, 1, -2, 1])
             + np.sin(3 * X[:, 1])
@@ -74,5 +76,5 @@ def races(tables: Tables, threads: int) -> Iterator[Race]:
         entries = [Entry("scikit-learn", "scikit-learn", theirs), Entry("jaxml", "jaxml", ours)]
         for n_rows in shape.n_rows, 10 * shape.n_rows:
             title = f"{shape.title}: {n_rows:,} x {shape.n_columns:,}"
-            table = tables.store(title, *_table(shape, n_rows * 6 // 5))
+            table = tables.store(title, *_table(shape, n_rows * 6 // 5), shape.dtype)
             yield Race("shapes", title, table, shape.estimator, entries, repeats=2)

@@ -32,8 +32,8 @@ class Tables:
         self._folder = tempfile.TemporaryDirectory()
         self._made: dict[str, Table] = {}
 
-    def store(self, name: str, X: Any, y: np.ndarray) -> Table:
-        parts = train_test_split(X.astype(np.float32), y, test_size=1 / 6, random_state=0)
+    def store(self, name: str, X: Any, y: np.ndarray, dtype: Any = np.float32) -> Table:
+        parts = train_test_split(X.astype(dtype), y, test_size=1 / 6, random_state=0)
         path = Path(self._folder.name) / f"{len(self._made)}.pickle"
         path.write_bytes(pickle.dumps(parts))
         n_classes = 0 if y.dtype.kind == "f" else int(y.max()) + 1

@@ -12,7 +12,7 @@ from jaxml._host.packing import log_bits_for
 from jaxml._runtime import returnable
 
 Ways = list[tuple[Bool[NDArray, " columns"], Callable[..., tuple[NDArray, ...]]]]
-"""Some columns, and the function that gives their ranks, their numbers of values and those."""
+"""Some columns, and a function that gives their `ranks`, `n_values` and `values`."""
 
 
 class RankedColumns(NamedTuple):

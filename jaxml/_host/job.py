@@ -4,6 +4,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -96,7 +97,7 @@ class TrainingTable:
                 _in_capacities[self.X] = on_host(in_capacities(self.X))
             return _in_capacities[self.X]
         sparse = may_be_sparse and scipy.sparse.issparse(self.X) and self._is_worth_keeping_sparse()
-        literal = may_be_literal and suits_literal_ranks(self.X)
+        literal = may_be_literal and self._suits_literal_ranks
         if (key := (sparse, with_values, literal)) not in self._ranks:
             self._ranks[key] = on_host(
                 rank_sparse(self.X) if sparse else self._rank_dense(with_values, literal)
@@ -110,6 +111,10 @@ class TrainingTable:
         if device not in self._ranks:
             self._ranks[device] = rank_on_device(self._dense(), self.categories, device)
         return self._ranks[device]
+
+    @cached_property
+    def _suits_literal_ranks(self) -> bool:
+        return suits_literal_ranks(self.X)
 
     def _is_worth_keeping_sparse(self) -> bool:
         n_cells = self.X.shape[0] * self.X.shape[1]

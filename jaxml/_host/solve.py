@@ -190,8 +190,7 @@ def _fit(
         at_once = _stored(_solve_at_once, (plan,), consumes=False)
         model, info = to_host(at_once(_for_host(plan, padded, table)))
     else:
-        scaled = _for_host(plan, padded, table)
-        leaves, structure = jax.tree.flatten(placed := scaled._replace(X=on_host(scaled.X)))
+        leaves, structure = jax.tree.flatten(placed := _for_host(plan, padded, table))
         _prepare(plan, structure, *((a.shape, a.dtype) for a in leaves))
         model, info = solve(run, plan, placed)
     used = slice(sizes.classes)
@@ -219,7 +218,7 @@ def _for_host(plan: Plan, inputs: Inputs, table: Design | HostTable) -> Inputs:
     if isinstance(table, HostTable):
         inputs = inputs._replace(scaled=table.standardise(inputs.weight, plan.fit_intercept))  # type: ignore[arg-type]
         table = Dense(table.values)  # type: ignore[arg-type]
-    return inputs._replace(X=table)
+    return inputs._replace(X=on_host(table))
 
 
 @functools.lru_cache(maxsize=64)

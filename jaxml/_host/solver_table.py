@@ -142,8 +142,6 @@ class HostTable:
         def task(first: int) -> list[Any]:
             return [function(rows) for rows in blocks[first : first + size]]
 
-        if size == len(blocks):
-            return task(0)
         done = in_threads(count_cores(), task, range(0, len(blocks), size))
         return [result for results in done for result in results]
 

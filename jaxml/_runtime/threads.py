@@ -48,10 +48,11 @@ def in_threads(
     Python hears no interrupt during native code. So work that `is_long` never runs on the caller's
     thread, and an interrupt does not wait for the items that have started.
     """
-    function, tasks = x64(function), deque((Future[R](), item) for item in items)
-    if min(n_threads, len(tasks)) <= 1 and not is_long:
-        yield from (function(item) for _, item in tasks)
+    function, items = x64(function), list(items)
+    if min(n_threads, len(items)) <= 1 and not is_long:
+        yield from map(function, items)
         return
+    tasks = deque((Future[R](), item) for item in items)
     results, abandoned = deque(future for future, _ in tasks), threading.Event()
 
     def work() -> None:

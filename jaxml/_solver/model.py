@@ -87,7 +87,7 @@ def find_scaling(
     middle = xp.clip(a, xp.minimum(b, c), xp.maximum(b, c))
     gap = xp.abs(sample - middle)
     usual = xp.exp(xp.log(gap + (gap == 0)).sum(0) / (gap > 0).sum(0, dtype=gap.dtype))
-    unit = xp.where(usual > 0, 1 / xp.maximum(usual, np.finfo(usual.dtype).tiny), 0)
+    unit = xp.nan_to_num(1 / usual)
     suspect = xp.maximum(high - middle, middle - low) * unit > HUGE
     tameness = tameness_of(table.excess(middle, unit, suspect), weight)
 
